@@ -1,0 +1,1 @@
+//! Databases, proxies and waits for pgrondo's own tests.

@@ -1,0 +1,1 @@
+//! A transactional job queue on PostgreSQL.

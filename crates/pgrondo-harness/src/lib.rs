@@ -1,1 +1,16 @@
 //! Databases, proxies and waits for pgrondo's own tests.
+//!
+//! Everything here panics when it fails, since its callers are tests.
+
+mod link;
+mod proxy;
+mod scratch;
+mod server;
+mod wait;
+
+pub use link::Link;
+pub use pgrondo_devdb as devdb;
+pub use proxy::{Proxy, Trap};
+pub use scratch::{Scratch, connect};
+pub use server::{OwnServer, test_server};
+pub use wait::{PATIENCE, wait_for, wait_until, within};

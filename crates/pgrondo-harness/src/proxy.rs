@@ -1,0 +1,192 @@
+//! A TCP proxy that fails on request. It runs on threads of its own, so it keeps forwarding while
+//! a test blocks or pauses its runtime.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::link::{Flow, Link, contains};
+use crate::scratch::UrlParts;
+use crate::wait::wait_until;
+
+/// Stands between clients and a server, on the loopback interface.
+pub struct Proxy {
+    address: SocketAddr,
+    url: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    links: Vec<Link>,
+    traps: Vec<Trap>,
+    accepted: usize,
+    admission: Admission,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Admission {
+    #[default]
+    Forward,
+    Stall,
+    Refuse,
+    Ended,
+}
+
+/// Lies in wait for one statement. See [`Proxy::drop_answer_to`].
+#[derive(Clone)]
+pub struct Trap {
+    text: String,
+    pub(crate) afterwards: Flow,
+    pub(crate) sprung: Arc<AtomicBool>,
+}
+
+impl Trap {
+    /// Waits until the server has answered the statement, and the answer was thrown away.
+    pub async fn sprung(&self) {
+        let what = format!("an answer to a statement with {:?}", self.text);
+        wait_until(&what, async || self.sprung.load(Ordering::SeqCst)).await;
+    }
+}
+
+impl State {
+    pub(crate) fn take_trap_for(&mut self, sent: &[u8], fresh: usize) -> Option<Trap> {
+        let index = self.traps.iter().position(|trap| {
+            // The text may have begun in the previous read, but it must end in this one.
+            let start = sent
+                .len()
+                .saturating_sub(fresh + trap.text.len().saturating_sub(1));
+            contains(&sent[start..], &trap.text)
+        })?;
+        Some(self.traps.remove(index))
+    }
+}
+
+impl Proxy {
+    /// Starts a proxy for the server that a `postgres://` URL names.
+    pub fn to(url: &str) -> Self {
+        let parts = UrlParts::of(url);
+        let mut upstream = parts.address.to_owned();
+        if !upstream.contains(':') {
+            upstream += ":5432";
+        }
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let address = listener.local_addr().unwrap();
+        let state = Arc::<Mutex<State>>::default();
+        let shared = Arc::clone(&state);
+        std::thread::spawn(move || accept(&listener, &upstream, &shared));
+        // Statements can only be recognised in the clear.
+        let url = format!("{}{address}{}?sslmode=disable", parts.login, parts.path);
+        Self {
+            address,
+            url,
+            state,
+        }
+    }
+
+    /// The same database, through the proxy. The URL already has a query.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.address.port()
+    }
+
+    /// The open connections, oldest first.
+    pub fn links(&self) -> Vec<Link> {
+        let mut state = self.state.lock().unwrap();
+        state.links.retain(Link::is_open);
+        state.links.clone()
+    }
+
+    /// The open connections on which the client has sent `text`, such as `"LISTEN"`.
+    pub fn links_that_sent(&self, text: &str) -> Vec<Link> {
+        self.links()
+            .into_iter()
+            .filter(|link| link.has_sent(text))
+            .collect()
+    }
+
+    /// How many connections clients have opened or tried to open so far.
+    pub fn accepted(&self) -> usize {
+        self.state.lock().unwrap().accepted
+    }
+
+    /// Closes every open connection. New ones are not affected.
+    pub fn cut(&self) {
+        self.links().iter().for_each(Link::cut);
+    }
+
+    /// Half-closes every open connection. See [`Link::half_close`].
+    pub fn half_close(&self) {
+        self.links().iter().for_each(Link::half_close);
+    }
+
+    /// Silently stops forwarding, on open connections and on new ones, until [`Self::resume`].
+    pub fn stall(&self) {
+        self.state.lock().unwrap().admission = Admission::Stall;
+        self.links().iter().for_each(Link::stall);
+    }
+
+    /// Closes new connections at once, until [`Self::resume`]. Open ones are not affected.
+    pub fn refuse(&self) {
+        self.state.lock().unwrap().admission = Admission::Refuse;
+    }
+
+    /// Takes new connections again, and lets stalled ones go on.
+    pub fn resume(&self) {
+        self.state.lock().unwrap().admission = Admission::Forward;
+        self.links().iter().for_each(Link::resume);
+    }
+
+    /// Lets the server run the next statement that contains `text`, then closes that connection
+    /// in place of the answer.
+    pub fn drop_answer_to(&self, text: &str) -> Trap {
+        self.set_trap(text, Flow::Closed)
+    }
+
+    /// Like [`Self::drop_answer_to`], but the connection stays open, and silent for good.
+    pub fn withhold_answer_to(&self, text: &str) -> Trap {
+        self.set_trap(text, Flow::Mute)
+    }
+
+    fn set_trap(&self, text: &str, afterwards: Flow) -> Trap {
+        let trap = Trap {
+            text: text.to_owned(),
+            afterwards,
+            sprung: Arc::default(),
+        };
+        self.state.lock().unwrap().traps.push(trap.clone());
+        trap
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.state.lock().unwrap().admission = Admission::Ended;
+        self.cut();
+        // Wakes the accepting thread, so that it sees the end.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+fn accept(listener: &TcpListener, upstream: &str, shared: &Arc<Mutex<State>>) {
+    for client in listener.incoming().flatten() {
+        let mut state = shared.lock().unwrap();
+        state.accepted += 1;
+        let flow = match state.admission {
+            Admission::Forward => Flow::Open,
+            Admission::Stall => Flow::Stalled,
+            Admission::Refuse => continue,
+            Admission::Ended => return,
+        };
+        if let Ok(server) = TcpStream::connect(upstream) {
+            state.links.retain(Link::is_open);
+            state
+                .links
+                .push(Link::open(client, server, flow, Arc::clone(shared)));
+        }
+    }
+}

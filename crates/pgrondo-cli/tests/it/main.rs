@@ -1,0 +1,1 @@
+//! The binary, run as users run it. One test binary holds all modules, because linking is slow.

@@ -1,0 +1,20 @@
+//! Connections to PostgreSQL, configured as libpq configures them.
+//!
+//! A connection string becomes [`Config`], from which a [`Connector`] opens [`Session`]s, which a
+//! [`Pool`] lends out. This module is public for the `pgrondo` binary only, and may change in any
+//! release.
+
+mod certificate;
+mod config;
+mod connector;
+mod conninfo;
+mod environment;
+mod passfile;
+mod pool;
+mod session;
+mod tls;
+
+pub use config::Config;
+pub use connector::Connector;
+pub use pool::{Connection, Pool};
+pub use session::{Notifications, Params, Session};

@@ -1,0 +1,211 @@
+//! One open connection, and the only way in which we send statements.
+//!
+//! Statements are unnamed and carry their parameters' types, so each is one round trip and works
+//! behind a transaction pooler. Their results must have built-in types: for any other, the driver
+//! prepares a named statement to look it up.
+
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::AbortHandle;
+use tokio_postgres::error::Severity;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, IsolationLevel, Notification, Row, Transaction};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::Schema;
+
+/// A statement's parameters, each with its type.
+pub type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
+
+/// What `NOTIFY` sends to a session. It yields `None` once the connection has ended.
+pub type Notifications = mpsc::UnboundedReceiver<Notification>;
+
+/// An open connection. Its methods point `pgrondo.` at the schema, and run at READ COMMITTED.
+///
+/// To give up on a statement, drop its future and then the session. The statement may still commit.
+#[derive(Debug)]
+pub struct Session {
+    client: Client,
+    schema: Schema,
+    socket_task: AbortHandle,
+    /// Statements that were sent and not answered. One whose future was dropped counts for good.
+    unanswered: AtomicUsize,
+    broken: AtomicBool,
+    read_only: AtomicBool,
+    /// Present when a pooler kept our settings from a database with another default isolation.
+    /// Each statement then gets a transaction of its own, one at a time.
+    own_transactions: Option<Mutex<()>>,
+}
+
+impl Session {
+    pub(super) fn start<S, T>(
+        (client, mut socket): (Client, tokio_postgres::Connection<S, T>),
+        schema: Schema,
+    ) -> (Self, Notifications)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let (sender, notifications) = mpsc::unbounded_channel();
+        let socket_task = tokio::spawn(async move {
+            while let Some(message) = poll_fn(|cx| socket.poll_message(cx)).await {
+                match message {
+                    Ok(AsyncMessage::Notification(notification)) => drop(sender.send(notification)),
+                    Ok(AsyncMessage::Notice(notice)) if notice.severity() == "WARNING" => {
+                        tracing::warn!("the database warns: {}", notice.message());
+                    }
+                    Ok(_) => {}
+                    Err(error) => {
+                        return tracing::debug!("a connection ended: {}", Error::from(error));
+                    }
+                }
+            }
+        });
+        let session = Self {
+            client,
+            schema,
+            socket_task: socket_task.abort_handle(),
+            unanswered: AtomicUsize::new(0),
+            broken: AtomicBool::new(false),
+            read_only: AtomicBool::new(false),
+            own_transactions: None,
+        };
+        (session, notifications)
+    }
+
+    pub(super) fn set_isolation_per_statement(&mut self) {
+        self.own_transactions = Some(Mutex::new(()));
+    }
+
+    /// The schema that `pgrondo.` stands for.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    /// Runs a statement and returns its rows.
+    pub async fn query(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>> {
+        self.run(self.client.query_typed(&self.schema.sql(sql), params))
+            .await
+    }
+
+    /// Runs a statement that returns exactly one row.
+    pub async fn query_one(&self, sql: &str, params: &Params<'_>) -> Result<Row> {
+        self.run(self.client.query_typed_one(&self.schema.sql(sql), params))
+            .await
+    }
+
+    /// Runs a statement that returns at most one row.
+    pub async fn query_opt(&self, sql: &str, params: &Params<'_>) -> Result<Option<Row>> {
+        self.run(self.client.query_typed_opt(&self.schema.sql(sql), params))
+            .await
+    }
+
+    /// Runs a statement and returns how many rows it changed.
+    pub async fn execute(&self, sql: &str, params: &Params<'_>) -> Result<u64> {
+        self.run(self.client.execute_typed(&self.schema.sql(sql), params))
+            .await
+    }
+
+    /// Runs statements that have no parameters, such as `LISTEN`.
+    pub async fn batch(&self, sql: &str) -> Result<()> {
+        self.run(self.client.batch_execute(&self.schema.sql(sql)))
+            .await
+    }
+
+    /// Begins a READ COMMITTED transaction. It is the driver's own, so use its `_typed` methods
+    /// and pass their SQL through [`Schema::sql`].
+    pub async fn transaction(&mut self) -> Result<Transaction<'_>> {
+        self.unanswered.fetch_add(1, Relaxed);
+        let begun = self
+            .client
+            .build_transaction()
+            .isolation_level(IsolationLevel::ReadCommitted)
+            .start()
+            .await?;
+        self.unanswered.fetch_sub(1, Relaxed);
+        Ok(begun)
+    }
+
+    /// The driver's client, for what the methods above do not cover. Nothing done through it is
+    /// watched: after a timeout, call [`Self::discard`].
+    pub fn driver(&self) -> &Client {
+        &self.client
+    }
+
+    /// Closes the socket at once, without waiting for the server. A pool will not reuse it.
+    pub fn discard(&self) {
+        self.broken.store(true, Relaxed);
+        self.socket_task.abort();
+    }
+
+    /// Whether it is open, has no statement under way, and has not turned read-only.
+    pub fn is_usable(&self) -> bool {
+        !self.client.is_closed()
+            && !self.broken.load(Relaxed)
+            && self.unanswered.load(Relaxed) == 0
+            && !self.turned_read_only()
+    }
+
+    pub(super) fn turned_read_only(&self) -> bool {
+        self.read_only.load(Relaxed)
+    }
+
+    async fn run<T>(
+        &self,
+        statement: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
+        self.unanswered.fetch_add(1, Relaxed);
+        let outcome = match &self.own_transactions {
+            None => statement.await,
+            Some(turn) => {
+                let _turn = turn.lock().await;
+                self.in_own_transaction(statement).await
+            }
+        };
+        self.unanswered.fetch_sub(1, Relaxed);
+        outcome.map_err(|error| self.note_failure(error))
+    }
+
+    async fn in_own_transaction<T>(
+        &self,
+        statement: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, tokio_postgres::Error> {
+        self.client
+            .batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            .await?;
+        let outcome = statement.await;
+        // After a failure, COMMIT rolls back.
+        let committed = self.client.batch_execute("COMMIT").await;
+        outcome.and_then(|value| committed.map(|()| value))
+    }
+
+    fn note_failure(&self, error: tokio_postgres::Error) -> Error {
+        // After a FATAL the server closes the socket, but the driver may not have seen that yet.
+        let is_fatal = error.as_db_error().is_some_and(|sent| {
+            sent.parsed_severity()
+                .map_or(sent.severity() != "ERROR", |severity| {
+                    severity != Severity::Error
+                })
+        });
+        let error = Error::from(error);
+        if is_fatal || error.kind() == ErrorKind::Unavailable {
+            self.broken.store(true, Relaxed);
+        }
+        if error.sqlstate() == Some("25006") {
+            self.read_only.store(true, Relaxed);
+        }
+        self.schema.explain(error)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // Left alone, the task says goodbye to the server, but only after every answer has come.
+        if self.unanswered.load(Relaxed) > 0 {
+            self.socket_task.abort();
+        }
+    }
+}

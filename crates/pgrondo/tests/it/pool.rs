@@ -1,0 +1,158 @@
+use pgrondo::db::Session;
+use pgrondo::{Client, ErrorKind};
+use pgrondo_harness::{Scratch, wait_until, within};
+
+pub async fn text(session: &Session, sql: &str) -> String {
+    session
+        .query_one(&format!("SELECT ({sql})::text"), &[])
+        .await
+        .unwrap()
+        .get(0)
+}
+
+pub async fn ask(client: &Client, sql: &str) -> String {
+    text(&client.connection().await.unwrap(), sql).await
+}
+
+async fn single_connection(url: &str) -> Client {
+    Client::builder()
+        .url(url)
+        .pool_size(1)
+        .connect()
+        .await
+        .unwrap()
+}
+
+#[tokio::test]
+async fn sessions_ignore_the_databases_isolation_and_timeouts() {
+    let scratch = Scratch::new().await;
+    let db = scratch.connect().await;
+    for setting in [
+        "default_transaction_isolation = serializable",
+        "statement_timeout = 1",
+        "lock_timeout = 1",
+    ] {
+        db.batch_execute(&format!("ALTER DATABASE {} SET {setting}", scratch.name()))
+            .await
+            .unwrap();
+    }
+
+    let client = Client::connect(scratch.url()).await.unwrap();
+
+    assert_eq!(
+        ask(&client, "current_setting('transaction_isolation')").await,
+        "read committed"
+    );
+    assert_eq!(
+        ask(&client, "current_setting('statement_timeout')").await,
+        "0"
+    );
+    assert_eq!(ask(&client, "current_setting('lock_timeout')").await, "0");
+    assert_eq!(
+        ask(&client, "current_setting('application_name')").await,
+        "pgrondo"
+    );
+}
+
+#[tokio::test]
+async fn the_users_options_override_ours_except_for_isolation() {
+    let scratch = Scratch::new().await;
+    let proxy = scratch.proxy();
+    let options = "-c%20statement_timeout=90s%20-c%20default_transaction_isolation=serializable";
+    let client = Client::connect(&format!("{}&options={options}", proxy.url()))
+        .await
+        .unwrap();
+
+    assert_eq!(
+        ask(&client, "current_setting('statement_timeout')").await,
+        "90s"
+    );
+    assert_eq!(
+        ask(&client, "current_setting('transaction_isolation')").await,
+        "read committed"
+    );
+}
+
+#[tokio::test]
+async fn a_session_keeps_its_settings_between_uses_and_after_an_error() {
+    let scratch = Scratch::new().await;
+    let client = single_connection(scratch.url()).await;
+    ask(&client, "set_config('test.mark', 'kept', false)").await;
+
+    let raise =
+        "DO $$ BEGIN RAISE 'no luck' USING DETAIL = 'none at all', HINT = 'try later'; END $$";
+    let error = client
+        .connection()
+        .await
+        .unwrap()
+        .batch(raise)
+        .await
+        .unwrap_err();
+
+    assert_eq!(
+        error.to_string(),
+        "no luck\ndetail: none at all\nhint: try later"
+    );
+    assert_eq!(
+        (error.kind(), error.sqlstate()),
+        (ErrorKind::Database, Some("P0001"))
+    );
+    assert!(!error.is_transient());
+    assert_eq!(ask(&client, "current_setting('test.mark')").await, "kept");
+}
+
+#[tokio::test]
+async fn a_connection_whose_statement_was_given_up_on_is_closed_and_replaced() {
+    let scratch = Scratch::new().await;
+    let proxy = scratch.proxy();
+    let client = single_connection(proxy.url()).await;
+    let link = proxy.links().remove(0);
+    let trap = proxy.withhold_answer_to("never answered");
+
+    tokio::select! {
+        _ = ask(&client, "'never answered'") => panic!("it was answered"),
+        () = trap.sprung() => {}
+    }
+
+    assert_eq!(within("the next statement", ask(&client, "1")).await, "1");
+    wait_until("the old socket closes", async || !link.is_open()).await;
+}
+
+#[tokio::test]
+async fn a_terminated_session_gives_a_transient_error_and_is_replaced() {
+    let scratch = Scratch::new().await;
+    let client = single_connection(scratch.url()).await;
+
+    let terminate = "SELECT pg_terminate_backend(pg_backend_pid())";
+    let error = client
+        .connection()
+        .await
+        .unwrap()
+        .batch(terminate)
+        .await
+        .unwrap_err();
+
+    assert!(error.is_transient(), "{error:?}");
+    assert_eq!(ask(&client, "1").await, "1");
+}
+
+#[tokio::test]
+async fn a_listening_session_gets_notifications_until_its_connection_ends() {
+    let scratch = Scratch::new().await;
+    let proxy = scratch.proxy();
+    let client = Client::connect(proxy.url()).await.unwrap();
+    let (session, mut notifications) = client.pool().connector().listen().await.unwrap();
+    session.batch("LISTEN bell").await.unwrap();
+
+    ask(&client, "pg_notify('bell', 'ding')").await;
+    assert_eq!(
+        within("a notification", notifications.recv())
+            .await
+            .unwrap()
+            .payload(),
+        "ding"
+    );
+
+    proxy.cut();
+    assert!(within("the end", notifications.recv()).await.is_none());
+}

@@ -237,10 +237,9 @@ pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N], Error> {
 
 /// Up to 16 random bytes, in hexadecimal.
 pub(crate) fn random_hex(bytes: usize) -> Result<String, Error> {
-    let random = random_bytes::<16>()?;
-    Ok(random
-        .iter()
-        .take(bytes)
-        .map(|byte| format!("{byte:02x}"))
-        .collect())
+    Ok(hex(&random_bytes::<16>()?[..bytes]))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

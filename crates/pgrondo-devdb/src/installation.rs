@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::account;
+use crate::download::Download;
 use crate::error::{Error, failed_to};
 
 /// The oldest major version of PostgreSQL that pgrondo runs on.
@@ -32,8 +33,8 @@ pub struct Installation {
 
 impl Installation {
     /// The installation in `PGRONDO_PG_BIN`, else the first that is found on `PATH`, through
-    /// `pg_config`, in the active conda environment or where package managers put it.
-    /// With `major`, only that version will do.
+    /// `pg_config`, in the active conda environment, where package managers put it, or in the
+    /// cache of an earlier [`Download`]. With `major`, only that version will do.
     pub fn find(major: Option<u32>) -> Result<Self, Error> {
         if let Some(bin) = env::var_os("PGRONDO_PG_BIN").filter(|bin| !bin.is_empty()) {
             return Self::at(bin).map_err(|cause| {
@@ -49,6 +50,7 @@ impl Installation {
                     .inspect_err(|cause| tracing::debug!("passing over an installation: {cause}"))
                     .ok()
             })
+            .chain(std::iter::once_with(|| Download::from_env().cached()).flatten())
             .find(|found| major.is_none_or(|major| major == found.major))
             .ok_or(Error::NotInstalled { major })
     }

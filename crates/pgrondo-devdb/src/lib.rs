@@ -12,12 +12,14 @@
 mod account;
 mod builder;
 mod cluster;
+mod download;
 mod error;
 mod installation;
 mod postmaster;
 mod server;
 
 pub use builder::Builder;
+pub use download::Download;
 pub use error::Error;
 pub use installation::{Installation, OLDEST_MAJOR, install_command};
 pub use server::Server;

@@ -1,1 +1,37 @@
-fn main() {}
+//! The `pgrondo` command. Results go to stdout and logs to stderr.
+
+mod cmd;
+mod dev_record;
+mod exit;
+mod globals;
+mod logging;
+mod output;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A transactional job queue on PostgreSQL
+#[derive(Parser)]
+#[command(name = "pgrondo", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: cmd::Command,
+    #[command(flatten)]
+    globals: globals::Globals,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, globals } = Cli::parse();
+    logging::start(globals.log_format);
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(command.run(&globals));
+            // A read of stdin or a name lookup may never return, and must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    exit::report(outcome, globals.log_format)
+}

@@ -1,1 +1,4 @@
 //! The binary, run as users run it. One test binary holds all modules, because linking is slow.
+
+mod dev;
+mod program;

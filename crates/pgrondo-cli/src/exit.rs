@@ -1,0 +1,45 @@
+//! The exit status: 0, 1 for a failure, 2 for a wrong call.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use crate::logging::LogFormat;
+use crate::output::{self, ReaderGone};
+
+/// A mistake in how the command was called.
+#[derive(Debug)]
+struct WrongCall(String);
+
+impl fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
+
+/// An error that ends the program with status 2.
+pub fn wrong_call(message: impl Into<String>) -> anyhow::Error {
+    WrongCall(message.into()).into()
+}
+
+/// Prints a command's error, if any, and picks the status.
+pub fn report(outcome: anyhow::Result<()>, format: LogFormat) -> ExitCode {
+    let error = match outcome {
+        Err(error) if !error.is::<ReaderGone>() => error,
+        _ => return ExitCode::SUCCESS,
+    };
+    match format {
+        LogFormat::Json => tracing::error!("{error:#}"),
+        LogFormat::Text => {
+            let lines: Vec<_> = format!("{error:#}").lines().map(output::escape).collect();
+            let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+        }
+    }
+    let kind = error.downcast_ref().map(pgrondo::Error::kind);
+    if error.is::<WrongCall>() || kind == Some(pgrondo::ErrorKind::InvalidInput) {
+        return ExitCode::from(2);
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,95 @@
+//! Runs the binary in a directory of its own, cut off from the developer's settings.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use pgrondo_harness::within;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+/// A working directory that is also the home directory.
+pub struct Sandbox(TempDir);
+
+/// How a run ended.
+#[derive(Debug)]
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// `pgrondo ARGS`, with its output piped. It is killed if the test drops it.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pgrondo"));
+        for (name, _) in std::env::vars() {
+            let is_setting =
+                name.starts_with("PG") || name.starts_with("XDG_") || name == "DATABASE_URL";
+            if is_setting && name != "PGRONDO_PG_BIN" {
+                command.env_remove(name);
+            }
+        }
+        command
+            .args(args)
+            .env("HOME", self.path())
+            .current_dir(self.path());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        command
+    }
+
+    pub async fn run(&self, args: &[&str]) -> Finished {
+        run(&mut self.command(args)).await
+    }
+}
+
+pub async fn run(command: &mut Command) -> Finished {
+    finish(command.spawn().unwrap()).await
+}
+
+pub async fn finish(child: Child) -> Finished {
+    let output = within("pgrondo to exit", child.wait_with_output())
+        .await
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Finished {
+        status: output.status.code(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
+}
+
+pub fn signal(child: &Child, signal: Signal) {
+    kill(Pid::from_raw(child.id().unwrap().cast_signed()), signal).unwrap();
+}
+
+impl Finished {
+    /// Asserts success, and gives stdout.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.status, Some(0), "{self:#?}");
+        self.stdout
+    }
+
+    /// Asserts the status, and that stderr says `text`.
+    #[track_caller]
+    pub fn fails(&self, status: i32, text: &str) {
+        assert!(
+            self.status == Some(status) && self.stderr.contains(text),
+            "wanted {status} and {text:?}: {self:#?}"
+        );
+    }
+}

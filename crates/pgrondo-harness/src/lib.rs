@@ -3,6 +3,7 @@
 //! Everything here panics when it fails, since its callers are tests.
 
 mod link;
+mod pooler;
 mod proxy;
 mod scratch;
 mod server;
@@ -10,6 +11,7 @@ mod wait;
 
 pub use link::Link;
 pub use pgrondo_devdb as devdb;
+pub use pooler::Pooler;
 pub use proxy::{Proxy, Trap};
 pub use scratch::{Scratch, connect};
 pub use server::{OwnServer, test_server};

@@ -139,6 +139,10 @@ fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let no_value = || malformed("a parameter after the ? has no =").with_hint(ENCODING_HINT);
         let (name, value) = pair.split_once('=').ok_or_else(no_value)?;
+        if query.contains('@') && name != "ssl" && keyword(name).is_none() {
+            // This "name" may be the end of a password that has a slash and a question mark.
+            return Err(malformed("a parameter after the ? is not known").with_hint(ENCODING_HINT));
+        }
         pairs.push(match (name, value) {
             ("ssl", "true") => ("sslmode".to_owned(), "require".to_owned()),
             _ => (decode(name)?, decode(value)?),

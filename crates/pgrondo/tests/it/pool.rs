@@ -1,6 +1,6 @@
 use pgrondo::db::Session;
 use pgrondo::{Client, ErrorKind};
-use pgrondo_harness::{Scratch, wait_until, within};
+use pgrondo_harness::{Pooler, Scratch, wait_until, within};
 
 pub async fn text(session: &Session, sql: &str) -> String {
     session
@@ -155,4 +155,45 @@ async fn a_listening_session_gets_notifications_until_its_connection_ends() {
 
     proxy.cut();
     assert!(within("the end", notifications.recv()).await.is_none());
+}
+
+#[tokio::test]
+async fn behind_pgbouncer_statements_run_at_read_committed_and_leave_no_setting_behind() {
+    let scratch = Scratch::new().await;
+    let serializable = format!(
+        "ALTER DATABASE {} SET default_transaction_isolation = serializable",
+        scratch.name()
+    );
+    scratch
+        .connect()
+        .await
+        .batch_execute(&serializable)
+        .await
+        .unwrap();
+    let pooler = Pooler::to(scratch.url()).await;
+    let client = Client::connect(pooler.url()).await.unwrap();
+    let isolation = "current_setting('transaction_isolation')";
+
+    client.migrate().await.unwrap();
+    let answers = futures_util::future::join_all((0..20).map(|_| ask(&client, isolation))).await;
+    let error = client
+        .connection()
+        .await
+        .unwrap()
+        .batch("SELECT 1 / 0")
+        .await
+        .unwrap_err();
+
+    assert_eq!(answers, ["read committed"; 20]);
+    assert_eq!(error.sqlstate(), Some("22012"));
+    assert_eq!(
+        ask(&client, "SELECT count(*) FROM pg_prepared_statements").await,
+        "0"
+    );
+    let application = pgrondo_harness::connect(pooler.url()).await;
+    let theirs = application
+        .query_typed_one(&format!("SELECT {isolation}"), &[])
+        .await
+        .unwrap();
+    assert_eq!(theirs.get::<_, &str>(0), "serializable");
 }

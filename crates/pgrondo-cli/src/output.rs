@@ -68,3 +68,14 @@ pub fn escape(text: &str) -> String {
     }
     escaped
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_cannot_steer_the_terminal_and_otherwise_stays_as_it_is() {
+        assert_eq!(
+            super::escape("a\n\u{1b}[2J\u{202e}é\"\\"),
+            r#"a\n\u{1b}[2J\u{202e}é"\"#
+        );
+    }
+}

@@ -29,7 +29,7 @@ impl managed::Manager for Source {
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
-        if session.is_usable() {
+        if session.is_reusable().await {
             Ok(())
         } else {
             Err(RecycleError::message("closed"))

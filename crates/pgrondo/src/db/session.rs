@@ -6,6 +6,7 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, mpsc};
@@ -16,6 +17,9 @@ use tokio_postgres::{AsyncMessage, Client, IsolationLevel, Notification, Row, Tr
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::Schema;
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A statement's parameters, each with its type.
 pub type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
@@ -33,6 +37,9 @@ pub struct Session {
     socket_task: AbortHandle,
     /// Statements that were sent and not answered. One whose future was dropped counts for good.
     unanswered: AtomicUsize,
+    /// Set when the driver was used directly, so that `unanswered` may have missed something.
+    unwatched: AtomicBool,
+    in_transaction: AtomicBool,
     broken: AtomicBool,
     read_only: AtomicBool,
     /// Present when a pooler kept our settings from a database with another default isolation.
@@ -69,6 +76,8 @@ impl Session {
             schema,
             socket_task: socket_task.abort_handle(),
             unanswered: AtomicUsize::new(0),
+            unwatched: AtomicBool::new(false),
+            in_transaction: AtomicBool::new(false),
             broken: AtomicBool::new(false),
             read_only: AtomicBool::new(false),
             own_transactions: None,
@@ -115,9 +124,33 @@ impl Session {
             .await
     }
 
+    /// Begins a transaction that the methods above then run in, for callers that cannot keep the
+    /// borrow of [`Self::transaction`]. If it is never ended, a pool closes the session.
+    pub async fn begin(&self) -> Result<()> {
+        self.in_transaction.store(true, Relaxed);
+        self.batch(BEGIN).await
+    }
+
+    /// Commits what [`Self::begin`] began. If one of its statements failed, it rolls back.
+    pub async fn commit(&self) -> Result<()> {
+        self.end("COMMIT").await
+    }
+
+    /// Rolls back what [`Self::begin`] began.
+    pub async fn rollback(&self) -> Result<()> {
+        self.end("ROLLBACK").await
+    }
+
+    async fn end(&self, statement: &str) -> Result<()> {
+        let outcome = self.batch(statement).await;
+        self.in_transaction.store(false, Relaxed);
+        outcome
+    }
+
     /// Begins a READ COMMITTED transaction. It is the driver's own, so use its `_typed` methods
     /// and pass their SQL through [`Schema::sql`].
     pub async fn transaction(&mut self) -> Result<Transaction<'_>> {
+        self.unwatched.store(true, Relaxed);
         self.unanswered.fetch_add(1, Relaxed);
         let begun = self
             .client
@@ -129,9 +162,9 @@ impl Session {
         Ok(begun)
     }
 
-    /// The driver's client, for what the methods above do not cover. Nothing done through it is
-    /// watched: after a timeout, call [`Self::discard`].
+    /// The driver's client, for what the methods above do not cover.
     pub fn driver(&self) -> &Client {
+        self.unwatched.store(true, Relaxed);
         &self.client
     }
 
@@ -141,12 +174,29 @@ impl Session {
         self.socket_task.abort();
     }
 
-    /// Whether it is open, has no statement under way, and has not turned read-only.
+    /// Whether it is open, has no statement or transaction under way, and has not turned read-only.
     pub fn is_usable(&self) -> bool {
         !self.client.is_closed()
             && !self.broken.load(Relaxed)
             && self.unanswered.load(Relaxed) == 0
+            && !self.in_transaction.load(Relaxed)
             && !self.turned_read_only()
+    }
+
+    /// Whether a pool may lend it again. A statement that was given up on inside the driver may
+    /// still be running, and the next borrower would queue behind it, so that case is probed.
+    pub(super) async fn is_reusable(&self) -> bool {
+        if !self.is_usable() {
+            return false;
+        }
+        if !self.unwatched.swap(false, Relaxed) {
+            return true;
+        }
+        let probe = self.run(self.client.batch_execute(""));
+        matches!(
+            tokio::time::timeout(PROBE_PATIENCE, probe).await,
+            Ok(Ok(()))
+        )
     }
 
     pub(super) fn turned_read_only(&self) -> bool {
@@ -159,11 +209,11 @@ impl Session {
     ) -> Result<T> {
         self.unanswered.fetch_add(1, Relaxed);
         let outcome = match &self.own_transactions {
-            None => statement.await,
-            Some(turn) => {
+            Some(turn) if !self.in_transaction.load(Relaxed) => {
                 let _turn = turn.lock().await;
                 self.in_own_transaction(statement).await
             }
+            _ => statement.await,
         };
         self.unanswered.fetch_sub(1, Relaxed);
         outcome.map_err(|error| self.note_failure(error))
@@ -173,9 +223,7 @@ impl Session {
         &self,
         statement: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, tokio_postgres::Error> {
-        self.client
-            .batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-            .await?;
+        self.client.batch_execute(BEGIN).await?;
         let outcome = statement.await;
         // After a failure, COMMIT rolls back.
         let committed = self.client.batch_execute("COMMIT").await;

@@ -119,6 +119,36 @@ async fn a_connection_whose_statement_was_given_up_on_is_closed_and_replaced() {
 }
 
 #[tokio::test]
+async fn nobody_inherits_a_transaction_that_was_given_up_on() {
+    let scratch = Scratch::new().await;
+    let proxy = scratch.proxy();
+    let client = single_connection(proxy.url()).await;
+    let trap = proxy.withhold_answer_to("never answered");
+    let stuck = async {
+        let mut connection = client.connection().await.unwrap();
+        let transaction = connection.transaction().await.unwrap();
+        transaction.batch_execute("SELECT 'never answered'").await
+    };
+    tokio::select! {
+        _ = stuck => panic!("it was answered"),
+        () = trap.sprung() => {}
+    }
+
+    let connection = within("a connection", client.connection()).await.unwrap();
+    within("BEGIN", connection.begin()).await.unwrap();
+    connection
+        .batch("CREATE TABLE unfinished ()")
+        .await
+        .unwrap();
+    drop(connection);
+
+    assert_eq!(
+        ask(&client, "to_regclass('unfinished') IS NULL").await,
+        "true"
+    );
+}
+
+#[tokio::test]
 async fn a_terminated_session_gives_a_transient_error_and_is_replaced() {
     let scratch = Scratch::new().await;
     let client = single_connection(scratch.url()).await;
@@ -184,6 +214,12 @@ async fn behind_pgbouncer_statements_run_at_read_committed_and_leave_no_setting_
         .await
         .unwrap_err();
 
+    let connection = client.connection().await.unwrap();
+    connection.begin().await.unwrap();
+    connection.batch("CREATE TABLE undone ()").await.unwrap();
+    connection.rollback().await.unwrap();
+
+    assert_eq!(ask(&client, "to_regclass('undone') IS NULL").await, "true");
     assert_eq!(answers, ["read committed"; 20]);
     assert_eq!(error.sqlstate(), Some("22012"));
     assert_eq!(

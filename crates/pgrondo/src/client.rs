@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::db::{Config, Connection, Connector, Pool};
 use crate::error::{Error, Result};
+use crate::results::Waiters;
 use crate::schema::Schema;
 
 const DEFAULT_POOL_SIZE: usize = 4;
@@ -13,6 +15,8 @@ const DEFAULT_POOL_SIZE: usize = 4;
 #[derive(Clone)]
 pub struct Client {
     pool: Pool,
+    schema_checked: Arc<AtomicBool>,
+    waiters: Arc<Waiters>,
 }
 
 impl Client {
@@ -46,6 +50,19 @@ impl Client {
     #[doc(hidden)]
     pub async fn connection(&self) -> Result<Connection> {
         self.pool.get().await
+    }
+
+    /// Spares every call after the first the cost of checking the schema's version.
+    pub(crate) async fn check_schema_once(&self) -> Result<()> {
+        if !self.schema_checked.load(Relaxed) {
+            self.check_schema().await?;
+            self.schema_checked.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn waiters(&self) -> &Waiters {
+        &self.waiters
     }
 }
 
@@ -110,6 +127,8 @@ impl ClientBuilder {
         }
         Ok(Client {
             pool: Pool::new(Arc::new(Connector::new(config, schema)), size),
+            schema_checked: Arc::default(),
+            waiters: Arc::default(),
         })
     }
 }

@@ -1,14 +1,67 @@
 //! A transactional job queue on PostgreSQL.
+//!
+//! A job that is enqueued in your own transaction exists if, and only if, that commits.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use pgrondo::{Client, Job};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Greet { name: String }
+//!
+//! impl Job for Greet { const KIND: &str = "greet"; }
+//!
+//! # async fn example(tx: tokio_postgres::Transaction<'_>) -> pgrondo::Result<()> {
+//! let db = Client::from_env().await?;
+//! db.migrate().await?;
+//!
+//! Greet { name: "Ada".into() }.enqueue(&db).await?;
+//! Greet { name: "Bo".into() }.enqueue(&tx).delay(Duration::from_secs(60)).unique_key("bo").await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | connect and install | [`Client`], [`Client::migrate`] |
+//! | enqueue | [`Job`], [`NewJob`], [`Options`] |
+//! | use your own transaction, cancel, signal | [`Target`] |
+//! | group jobs, or repeat them | [`Batch`], [`Schedule`] |
+//! | await a result | [`Client::result`] |
+//! | look into the queue and operate it | [`Client`]'s other methods, and [`admin`] |
+//!
+//! The cargo features `sqlx`, `diesel-async` and `sea-orm` make those libraries' connections and
+//! transactions [targets](Target).
 
+mod adapter;
+pub mod admin;
+mod batch;
+mod bulk;
 mod client;
 #[doc(hidden)]
 pub mod db;
 pub mod duration;
+mod enqueue;
 mod error;
+mod job;
+mod json;
+mod json_array;
 mod migrate;
+mod options;
+mod results;
+mod schedule;
 mod schema;
+mod target;
 
+pub use batch::Batch;
+pub use bulk::EnqueueMany;
 pub use client::{Client, ClientBuilder};
+pub use enqueue::{Enqueue, Enqueued};
 pub use error::{Error, ErrorKind, Result};
+pub use job::{Job, NewJob};
 pub use migrate::Migrated;
+pub use options::{OnDuplicate, OnParentFailure, Options, UniqueWhile};
+pub use results::ResultError;
+pub use schedule::{Missed, Overlap, Schedule};
 pub use schema::Schema;
+pub use target::{InSchema, Target};

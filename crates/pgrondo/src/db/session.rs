@@ -100,6 +100,11 @@ impl Session {
             .await
     }
 
+    /// Like [`Self::query`], for a statement that names its schema already.
+    pub(crate) async fn query_verbatim(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>> {
+        self.run(self.client.query_typed(sql, params)).await
+    }
+
     /// Runs a statement that returns exactly one row.
     pub async fn query_one(&self, sql: &str, params: &Params<'_>) -> Result<Row> {
         self.run(self.client.query_typed_one(&self.schema.sql(sql), params))

@@ -1,0 +1,91 @@
+//! Enqueueing one job.
+
+use std::fmt;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::job::NewJob;
+use crate::options::{Options, option_setters};
+use crate::target::{Driver, Param, Target, call_for_one};
+
+const PLAIN: &str = "SELECT ARRAY[pgrondo.enqueue($1, $2::jsonb, $3, $4::jsonb)]";
+
+/// The statement that enqueues the JSON array in a parameter, and marks the duplicates.
+pub(crate) fn enqueue_jobs_sql(parameter: usize) -> String {
+    format!(
+        "SELECT ARRAY(SELECT CASE WHEN duplicate THEN -id ELSE id END \
+         FROM pgrondo.enqueue_jobs(${parameter}::jsonb))"
+    )
+}
+
+/// A job that is in the queue, or will be once its transaction commits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Enqueued {
+    /// The job's id.
+    pub id: i64,
+    /// Whether a job held the unique key already. The id is then that job's.
+    pub duplicate: bool,
+}
+
+impl Enqueued {
+    /// Statements answer with numbers only, so a duplicate's id comes negated.
+    pub(crate) fn from_answer(number: i64) -> Self {
+        Self {
+            id: number.abs(),
+            duplicate: number < 0,
+        }
+    }
+}
+
+/// A job on its way to the queue. Set its options, then await it.
+#[must_use = "nothing is enqueued until this is awaited"]
+pub struct Enqueue<'a> {
+    target: Box<dyn Driver + 'a>,
+    job: NewJob,
+}
+
+impl<'a> Enqueue<'a> {
+    pub(crate) fn new(target: impl Target + 'a, job: NewJob) -> Self {
+        Self {
+            target: Box::new(target),
+            job,
+        }
+    }
+
+    option_setters!();
+
+    fn options_mut(&mut self) -> &mut Options {
+        self.job.options_mut()
+    }
+
+    async fn send(mut self) -> Result<Enqueued> {
+        let (target, head) = (&mut *self.target, self.job.head());
+        let answer = if head.options.is_unique() {
+            let jobs = format!("[{}]", self.job.to_json()?);
+            call_for_one(target, &enqueue_jobs_sql(1), &[Param::Text(&jobs)]).await?
+        } else {
+            let options = head.checked_options()?;
+            let params = [&head.kind, self.job.args()?, head.queue(), &options].map(Param::Text);
+            call_for_one(target, PLAIN, &params).await?
+        };
+        Ok(Enqueued::from_answer(answer))
+    }
+}
+
+impl<'a> IntoFuture for Enqueue<'a> {
+    type Output = Result<Enqueued>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.send())
+    }
+}
+
+impl fmt::Debug for Enqueue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Enqueue").field(&self.job).finish()
+    }
+}

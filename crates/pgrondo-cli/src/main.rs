@@ -7,6 +7,7 @@ mod globals;
 mod logging;
 mod output;
 mod signals;
+mod web;
 
 use std::process::ExitCode;
 

@@ -18,7 +18,7 @@ use crate::signals::StopSignals;
 
 const DEFAULT_DIR: &str = ".pgrondo";
 
-/// Run a private PostgreSQL with pgrondo installed, until Ctrl-C
+/// Run a private PostgreSQL with pgrondo installed, and the dashboard, until Ctrl-C
 ///
 /// Its URL is printed, and other pgrondo commands find it without being told. Its data lasts
 /// between runs.
@@ -36,6 +36,10 @@ pub struct Args {
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
 
+    /// The dashboard's address [default: 127.0.0.1:8470, else any free port]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+
     /// One of PostgreSQL's settings, for this run (repeatable)
     #[arg(long = "set", value_name = "NAME=VALUE")]
     settings: Vec<String>,
@@ -50,11 +54,17 @@ type Companions<'a> = FuturesUnordered<LocalBoxFuture<'a, Result<()>>>;
 /// What runs beside the server. Each gets options that lead to it, and returns once `stop` is
 /// cancelled. If one fails, everything stops.
 fn companions<'a>(
-    _args: &'a Args,
-    _globals: &'a Globals,
-    _stop: &'a CancellationToken,
+    args: &'a Args,
+    globals: &'a Globals,
+    stop: &'a CancellationToken,
 ) -> Companions<'a> {
-    Companions::new()
+    let companions = Companions::new();
+    companions.push(Box::pin(crate::web::beside_dev(
+        args.listen.as_deref(),
+        globals,
+        stop,
+    )));
+    companions
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod dev;
 mod migrate;
+mod serve;
 
 use anyhow::Result;
 
@@ -11,6 +12,7 @@ use crate::globals::Globals;
 pub enum Command {
     Dev(dev::Args),
     Migrate(migrate::Args),
+    Serve(serve::Args),
 }
 
 impl Command {
@@ -18,6 +20,7 @@ impl Command {
         match self {
             Self::Dev(args) => dev::run(args, globals).await,
             Self::Migrate(args) => migrate::run(args, globals).await,
+            Self::Serve(args) => serve::run(args, globals).await,
         }
     }
 }

@@ -1,0 +1,277 @@
+//! `/metrics`: the state of the whole queue, from the readings that the pages use.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use pgrondo::admin::{Minute, QueueRecord, Segment};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+use tokio::try_join;
+
+use super::problem::Problem;
+use super::show::Moment;
+use super::site::{Counts, HOUR, Site, by_state, is_stuck, oldest_wait};
+
+const MOST_LABELS: usize = 200;
+const OTHER: &str = "(other)";
+const MEAN_OVER_SECONDS: f64 = 300.0;
+/// Under Prometheus's default timeout.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The queues that have a label of their own. None ever loses it, or counters would jump.
+#[derive(Default)]
+pub struct QueueLabels(Mutex<HashSet<String>>);
+
+impl QueueLabels {
+    /// The fullest queues get the labels that are left.
+    fn assign(&self, queues: &[QueueRecord]) -> HashSet<String> {
+        let mut queues: Vec<_> = queues.iter().collect();
+        queues.sort_by_key(|queue| std::cmp::Reverse(queue.ready + queue.running + queue.workers));
+        let mut labelled = self.0.lock().unwrap();
+        for queue in queues {
+            if labelled.len() < MOST_LABELS {
+                labelled.insert(queue.queue.clone());
+            }
+        }
+        labelled.clone()
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug, Default)]
+struct Sheet(Vec<Series>);
+
+#[derive(Debug)]
+struct Series {
+    name: &'static str,
+    help: &'static str,
+    kind: MetricType,
+    values: BTreeMap<Labels, f64>,
+}
+
+pub async fn scrape(State(site): State<Arc<Site>>) -> impl IntoResponse {
+    let (mut sheet, up) = match measure(&site).await {
+        Ok(sheet) => (sheet, 1.0),
+        Err(_) => (Sheet::default(), 0.0),
+    };
+    sheet
+        .gauge("database_up", "Whether the database could be read.")
+        .add(&[], up);
+    let mut registry = Registry::with_prefix("pgrondo");
+    registry.register_collector(Box::new(sheet));
+    let mut body = String::new();
+    text::encode(&mut body, &registry).expect("a string takes any text");
+    (
+        [(
+            CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        body,
+    )
+}
+
+async fn measure(site: &Site) -> Result<Sheet, Problem> {
+    let counts = async {
+        match site.counts(Some(PATIENCE)).await {
+            Err(problem) if problem.is_pending() => site.counts(None).await,
+            answer => answer,
+        }
+    };
+    let (counts, history, storage, workers, schedules) = try_join!(
+        counts,
+        site.history(HOUR, None),
+        site.storage(),
+        site.workers(),
+        site.schedules()
+    )?;
+    let labelled = site.labels.assign(&counts.queues);
+    let label = |queue: &str| labelled.get(queue).map_or(OTHER, String::as_str);
+
+    let mut sheet = Sheet::default();
+    sheet
+        .gauge("counts_age_seconds", "How long ago the jobs were counted.")
+        .add(&[], counts.at.age());
+    sheet.queues(&counts, label);
+    sheet.means(&history, label);
+    sheet.storage(&storage.segments);
+    sheet
+        .gauge("upkeep_held", "Whether an operator holds pruning.")
+        .add(&[], storage.is_held());
+    let series = sheet.gauge("workers", "Workers, by whether they still beat.");
+    for (state, alive) in [("alive", true), ("lapsed", false)] {
+        let workers = workers
+            .iter()
+            .filter(|worker| worker.alive == alive)
+            .count();
+        series.add(&[("state", state)], workers as f64);
+    }
+    let due = schedules
+        .iter()
+        .filter(|one| !one.paused)
+        .filter_map(|one| one.next_at);
+    let series = sheet.gauge(
+        "schedule_overdue_seconds",
+        "How late the latest schedule is.",
+    );
+    series.add(&[], due.map(|at| at.age()).fold(0.0, f64::max));
+    Ok(sheet)
+}
+
+impl Sheet {
+    fn queues<'a>(&mut self, counts: &Counts, label: impl Fn(&str) -> &'a str) {
+        for queue in &counts.queues {
+            let name = ("queue", label(&queue.queue));
+            let series = self.gauge("queue_jobs", "Jobs that are live or dead, by state.");
+            for (state, jobs) in by_state(queue) {
+                series.add(&[name, ("state", state.as_str())], jobs as f64);
+            }
+            self.gauge(
+                "queue_oldest_ready_seconds",
+                "How long the oldest ready job has waited.",
+            )
+            .raise(&[name], oldest_wait(queue));
+            self.gauge("queue_workers", "Live workers that serve the queue.")
+                .raise(&[name], queue.workers as f64);
+            if name.1 != OTHER {
+                self.gauge("queue_paused", "Whether the queue is paused.")
+                    .add(&[name], queue.paused_at.is_some());
+            }
+        }
+        for tally in &counts.tally {
+            let name = ("queue", label(&tally.queue));
+            self.counter("queue_enqueued", "Jobs enqueued.")
+                .add(&[name], tally.enqueued as f64);
+            let series = self.counter("queue_ended", "Jobs that ended, by outcome.");
+            for (outcome, jobs) in [
+                ("completed", tally.completed),
+                ("cancelled", tally.cancelled),
+                ("dead", tally.dead),
+            ] {
+                series.add(&[name, ("outcome", outcome)], jobs as f64);
+            }
+            self.counter("queue_failures", "Attempts that failed.")
+                .add(&[name], tally.failures as f64);
+            self.counter("queue_rescues", "Jobs taken back from a worker.")
+                .add(&[name], tally.rescues as f64);
+        }
+    }
+
+    fn means<'a>(&mut self, history: &[Minute], label: impl Fn(&str) -> &'a str) {
+        let mut sums = BTreeMap::<_, (f64, f64, f64)>::new();
+        for minute in history
+            .iter()
+            .filter(|row| row.runs > 0 && row.minute.age() < MEAN_OVER_SECONDS)
+        {
+            let sum = sums.entry(label(&minute.queue)).or_default();
+            *sum = (
+                sum.0 + minute.runs as f64,
+                sum.1 + minute.wait_seconds,
+                sum.2 + minute.run_seconds,
+            );
+        }
+        for (queue, (runs, waited, ran)) in sums {
+            self.gauge(
+                "queue_mean_wait_seconds",
+                "From due to started, over five minutes.",
+            )
+            .add(&[("queue", queue)], waited / runs);
+            self.gauge(
+                "queue_mean_run_seconds",
+                "From started to ended, over five minutes.",
+            )
+            .add(&[("queue", queue)], ran / runs);
+        }
+    }
+
+    fn storage(&mut self, segments: &[Segment]) {
+        let series = self.gauge("segments", "Segments, by state.");
+        for state in ["free", "open", "sealed", "retired", "overflow"] {
+            let found = segments
+                .iter()
+                .filter(|segment| segment.state == state)
+                .count();
+            series.add(&[("state", state)], found as f64);
+        }
+        for segment in segments {
+            self.gauge("segments_blocked", "Segments whose prune is blocked.")
+                .add(&[], is_stuck(segment));
+            self.gauge("segments_bytes", "The size of all segments.")
+                .add(&[], segment.bytes.unwrap_or(0) as f64);
+            let series = self.counter("prunes", "Attempts to prune a segment, by outcome.");
+            for (outcome, count) in [
+                ("pruned", segment.pruned),
+                ("blocked", segment.blocked),
+                ("revived", segment.revived),
+            ] {
+                series.add(&[("outcome", outcome)], count as f64);
+            }
+        }
+    }
+
+    fn gauge(&mut self, name: &'static str, help: &'static str) -> &mut Series {
+        self.series(name, help, MetricType::Gauge)
+    }
+
+    fn counter(&mut self, name: &'static str, help: &'static str) -> &mut Series {
+        self.series(name, help, MetricType::Counter)
+    }
+
+    fn series(&mut self, name: &'static str, help: &'static str, kind: MetricType) -> &mut Series {
+        let index = self
+            .0
+            .iter()
+            .position(|series| series.name == name)
+            .unwrap_or_else(|| {
+                self.0.push(Series {
+                    name,
+                    help,
+                    kind,
+                    values: BTreeMap::new(),
+                });
+                self.0.len() - 1
+            });
+        &mut self.0[index]
+    }
+}
+
+impl Series {
+    fn add(&mut self, labels: &[(&'static str, &str)], value: impl Into<f64>) {
+        *self.value(labels) += value.into();
+    }
+
+    fn raise(&mut self, labels: &[(&'static str, &str)], to: f64) {
+        let value = self.value(labels);
+        *value = value.max(to);
+    }
+
+    fn value(&mut self, labels: &[(&'static str, &str)]) -> &mut f64 {
+        let labels = labels
+            .iter()
+            .map(|(name, value)| (*name, (*value).to_owned()));
+        self.values.entry(labels.collect()).or_default()
+    }
+}
+
+impl Collector for Sheet {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        for series in &self.0 {
+            let mut family =
+                encoder.encode_descriptor(series.name, series.help, None, series.kind)?;
+            for (labels, value) in &series.values {
+                let mut one = family.encode_family(labels)?;
+                match series.kind {
+                    MetricType::Counter => one.encode_counter::<Labels, _, f64>(value, None)?,
+                    _ => one.encode_gauge(value)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,258 @@
+//! What all requests share, and the readings of the database that several of them use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pgrondo::Client;
+use pgrondo::admin::{
+    DeadCause, Filter, JobState, Minute, QueueRecord, RateLimit, ScheduleRecord, Segment, Setting,
+    Tally, WorkerRecord,
+};
+use tokio::try_join;
+
+use super::bulk::Bulk;
+use super::cache::{Cache, Reading};
+use super::metrics::QueueLabels;
+use super::problem::{Problem, within};
+use super::samples::{Sample, Samples};
+use super::settings::Settings;
+use super::show::Moment;
+
+/// For a statement whose work is bounded.
+pub const LOOKUP_LIMIT: Duration = Duration::from_secs(20);
+/// For one whose work grows with the number of jobs.
+pub const COUNT_LIMIT: Duration = Duration::from_secs(120);
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub type Read<V> = Result<Reading<V>, Problem>;
+
+pub struct Site {
+    pub settings: Settings,
+    pub db: Client,
+    pub samples: Arc<Samples>,
+    pub bulk: Bulk,
+    pub labels: QueueLabels,
+    cache: Cache,
+    /// Anyone may ask for readiness, so it is cached too, but briefly whatever the settings say.
+    probes: Cache,
+}
+
+pub struct Counts {
+    pub queues: Vec<QueueRecord>,
+    pub tally: Vec<Tally>,
+}
+
+pub struct Storage {
+    pub segments: Vec<Segment>,
+    pub config: Vec<Setting>,
+}
+
+impl Site {
+    pub fn new(settings: Settings, db: Client) -> Self {
+        Self {
+            cache: Cache::new(settings.refresh),
+            probes: Cache::new(Duration::from_secs(1)),
+            settings,
+            db,
+            samples: Arc::default(),
+            bulk: Bulk::default(),
+            labels: QueueLabels::default(),
+        }
+    }
+
+    /// Where the data is, without any password.
+    pub fn database(&self) -> String {
+        let target = self.db.pool().connector().target();
+        match self.db.schema().name() {
+            "pgrondo" => target,
+            schema => format!("{target}, schema {schema}"),
+        }
+    }
+
+    /// A cached reading that is quick whatever the size of the queue, and so is always waited for.
+    pub async fn lookup<V, F>(&self, key: &str, load: impl FnOnce(Client) -> F) -> Read<V>
+    where
+        V: Send + Sync + 'static,
+        F: Future<Output = pgrondo::Result<V>> + Send + 'static,
+    {
+        self.cache
+            .get(key, None, within(LOOKUP_LIMIT, load(self.db.clone())))
+            .await
+    }
+
+    /// A cached reading that may be slow. See [`Cache::get`] for `patience`.
+    pub async fn count<V, F>(
+        &self,
+        key: &str,
+        patience: Option<Duration>,
+        load: impl FnOnce(Client) -> F,
+    ) -> Read<V>
+    where
+        V: Send + Sync + 'static,
+        F: Future<Output = pgrondo::Result<V>> + Send + 'static,
+    {
+        self.cache
+            .get(key, patience, within(COUNT_LIMIT, load(self.db.clone())))
+            .await
+    }
+
+    /// Makes an operator's change, which the next page then shows. Enqueues and signals do not come
+    /// this way: a busy webhook would keep the cache empty.
+    pub async fn change<T>(
+        &self,
+        call: impl Future<Output = pgrondo::Result<T>>,
+    ) -> Result<T, Problem> {
+        let outcome = within(COUNT_LIMIT, call).await;
+        self.forget();
+        outcome
+    }
+
+    pub fn forget(&self) {
+        self.cache.clear();
+    }
+
+    pub async fn readiness(&self) -> Result<(), Problem> {
+        let db = self.db.clone();
+        let check = within(
+            Duration::from_secs(5),
+            async move { db.check_schema().await },
+        );
+        self.probes.get("", None, check).await.map(drop)
+    }
+
+    pub async fn counts(&self, patience: Option<Duration>) -> Read<Counts> {
+        let samples = self.samples.clone();
+        self.count("", patience, |db| async move {
+            let at = Timestamp::now();
+            let counts = Counts {
+                tally: db.tally().await?,
+                queues: db.queues().await?,
+            };
+            samples.record(at, counts.sample());
+            Ok(counts)
+        })
+        .await
+    }
+
+    pub async fn history(&self, last: Duration, patience: Option<Duration>) -> Read<Vec<Minute>> {
+        let key = last.as_secs().to_string();
+        self.count(&key, patience, |db| async move { db.history(last).await })
+            .await
+    }
+
+    pub async fn dead_causes(
+        &self,
+        filter: Filter,
+        patience: Option<Duration>,
+    ) -> Read<Vec<DeadCause>> {
+        let key = format!("{filter:?}");
+        self.count(
+            &key,
+            patience,
+            |db| async move { db.dead_causes(&filter).await },
+        )
+        .await
+    }
+
+    pub async fn workers(&self) -> Read<Vec<WorkerRecord>> {
+        self.lookup("", |db| async move { db.workers().await })
+            .await
+    }
+
+    pub async fn schedules(&self) -> Read<Vec<ScheduleRecord>> {
+        self.lookup("", |db| async move { db.schedules().await })
+            .await
+    }
+
+    pub async fn rate_limits(&self) -> Read<Vec<RateLimit>> {
+        self.lookup("", |db| async move { db.rate_limits().await })
+            .await
+    }
+
+    pub async fn storage(&self) -> Read<Storage> {
+        self.lookup("", |db| async move {
+            let (segments, config) = try_join!(db.segments(), db.config())?;
+            Ok(Storage { segments, config })
+        })
+        .await
+    }
+}
+
+/// The states that a queue's row counts, in the order in which pages show them.
+pub const COUNTED: [JobState; 6] = [
+    JobState::Ready,
+    JobState::Running,
+    JobState::Scheduled,
+    JobState::Retrying,
+    JobState::Blocked,
+    JobState::Dead,
+];
+
+pub fn by_state(queue: &QueueRecord) -> [(JobState, u64); 6] {
+    let QueueRecord {
+        ready,
+        running,
+        scheduled,
+        retrying,
+        blocked,
+        dead,
+        ..
+    } = *queue;
+    let jobs = [ready, running, scheduled, retrying, blocked, dead];
+    std::array::from_fn(|index| (COUNTED[index], jobs[index]))
+}
+
+/// Seconds for which its oldest ready job has waited.
+pub fn oldest_wait(queue: &QueueRecord) -> f64 {
+    queue.oldest_ready_at.map_or(0.0, |at| at.age().max(0.0))
+}
+
+impl Counts {
+    /// For one queue or for all together.
+    pub fn totals(&self, name: Option<&str>) -> [(JobState, u64); 6] {
+        let mut totals = COUNTED.map(|state| (state, 0));
+        for queue in self
+            .queues
+            .iter()
+            .filter(|queue| name.is_none_or(|name| name == queue.queue))
+        {
+            for (total, (_, jobs)) in totals.iter_mut().zip(by_state(queue)) {
+                total.1 += jobs;
+            }
+        }
+        totals
+    }
+
+    fn sample(&self) -> HashMap<String, Sample> {
+        let mut samples = HashMap::<_, Sample>::new();
+        for queue in &self.queues {
+            let sample = samples.entry(queue.queue.clone()).or_default();
+            (sample.ready, sample.oldest) = (queue.ready.cast_signed(), oldest_wait(queue));
+        }
+        for tally in &self.tally {
+            let sample = samples.entry(tally.queue.clone()).or_default();
+            (sample.completed, sample.failures) = (tally.completed, tally.failures);
+        }
+        samples
+    }
+}
+
+impl Storage {
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.config
+            .iter()
+            .find(|found| found.name == name)
+            .map(|found| found.value.as_str())
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.setting("held_until").is_some()
+    }
+}
+
+/// Whether a segment still waits for the prune that was last refused its lock.
+pub fn is_stuck(segment: &Segment) -> bool {
+    segment.state == "retired" && segment.last_outcome.as_deref() == Some("blocked")
+}

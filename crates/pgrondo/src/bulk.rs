@@ -181,6 +181,7 @@ impl Bulk {
         for Chunk { args, mut runs } in self.chunks {
             for (head, _) in &mut runs {
                 head.options.overlay(overrides);
+                head.options.add_trace();
             }
             let jobs = args.len();
             // Only `enqueue_jobs` tells duplicates from new jobs.

@@ -62,6 +62,7 @@ impl<'a> Enqueue<'a> {
     }
 
     async fn send(mut self) -> Result<Enqueued> {
+        self.job.options_mut().add_trace();
         let (target, head) = (&mut *self.target, self.job.head());
         let answer = if head.options.is_unique() {
             let jobs = format!("[{}]", self.job.to_json()?);

@@ -26,12 +26,15 @@
 //! | connect and install | [`Client`], [`Client::migrate`] |
 //! | enqueue | [`Job`], [`NewJob`], [`Options`] |
 //! | use your own transaction, cancel, signal | [`Target`] |
+//! | run jobs | [`Worker`], [`Context`], [`Failure`] |
+//! | test your own jobs | [`testing`] |
 //! | group jobs, or repeat them | [`Batch`], [`Schedule`] |
 //! | await a result | [`Client::result`] |
 //! | look into the queue and operate it | [`Client`]'s other methods, and [`admin`] |
 //!
 //! The cargo features `sqlx`, `diesel-async` and `sea-orm` make those libraries' connections and
-//! transactions [targets](Target).
+//! transactions [targets](Target). With `opentelemetry`, a trace goes on from an enqueue to its
+//! handler.
 
 mod adapter;
 pub mod admin;
@@ -52,6 +55,9 @@ mod results;
 mod schedule;
 mod schema;
 mod target;
+pub mod testing;
+mod trace;
+pub mod worker;
 
 pub use batch::Batch;
 pub use bulk::EnqueueMany;
@@ -65,3 +71,4 @@ pub use results::ResultError;
 pub use schedule::{Missed, Overlap, Schedule};
 pub use schema::Schema;
 pub use target::{InSchema, Target};
+pub use worker::{Context, Failure, Worker};

@@ -263,6 +263,13 @@ impl Options {
         self.fault.get_or_insert(error);
     }
 
+    /// Puts the current trace, if there is one, into `meta`.
+    pub(crate) fn add_trace(&mut self) {
+        if let Some(meta) = crate::trace::add_to(self.values.get("meta").map(String::as_str)) {
+            self.values.insert("meta".into(), meta);
+        }
+    }
+
     pub(crate) fn chosen_queue(&self) -> Option<&str> {
         self.queue.as_deref()
     }

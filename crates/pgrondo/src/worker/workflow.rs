@@ -1,0 +1,218 @@
+//! What a handler keeps across attempts: steps, sleeps, signals and checkpoints.
+//!
+//! A job that sleeps or waits leaves its handler, and later runs it again from the top.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio::sync::OnceCell;
+
+use super::call::JsonText;
+use super::context::Context;
+use super::failure::Failure;
+use super::outcome::{Outcome, clean_json};
+use super::raw::Signal;
+use super::run::Stop;
+use crate::error::{Error, ErrorKind, Result};
+use crate::target::{self, Param, Target};
+
+/// One run's knowledge of the runs before it.
+#[derive(Debug, Default)]
+pub(super) struct Replay {
+    loaded: OnceCell<()>,
+    steps: Mutex<HashMap<String, Box<RawValue>>>,
+    /// How often this run has waited for each signal.
+    waits: Mutex<HashMap<String, i32>>,
+}
+
+fn locked<T, R>(value: &Mutex<T>, use_it: impl FnOnce(&mut T) -> R) -> R {
+    use_it(&mut value.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn encode(value: &(impl Serialize + ?Sized), what: &str) -> Result<String> {
+    serde_json::to_string(value).map_err(|cause| {
+        Error::new(
+            ErrorKind::Conversion,
+            format!("could not encode {what}: {cause}"),
+        )
+    })
+}
+
+/// A job that this one waited for.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Parent {
+    /// Its id.
+    pub id: i64,
+    /// Its kind.
+    pub kind: String,
+    /// `completed`, unless the child runs whatever becomes of its parents.
+    pub state: String,
+    /// What its handler returned.
+    pub result: Option<Box<RawValue>>,
+    /// Its last error, if it did not complete.
+    pub error: Option<String>,
+}
+
+impl Parent {
+    /// Decodes its result, which is `null` if it has none.
+    pub fn result<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        JsonText(self.result.as_deref().map_or("null", RawValue::get)).parse("a parent's result")
+    }
+}
+
+impl Context {
+    fn replay(&self) -> &Replay {
+        self.run.replay.get_or_init(Box::default)
+    }
+
+    /// Runs `work` and stores its result, unless an earlier run did: then that result is returned.
+    /// A name stands for one step of the job, so in a loop give each its own.
+    ///
+    /// A crash between the work and the store repeats the work.
+    ///
+    /// ```no_run
+    /// # async fn charge() -> std::io::Result<String> { Ok(String::new()) }
+    /// # async fn handler(ctx: pgrondo::Context) -> Result<(), pgrondo::Failure> {
+    /// let receipt: String = ctx.step("charge", async { Ok(charge().await?) }).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn step<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        super::queue::check_name(name, "a step's name")?;
+        let replay = self.replay();
+        let load = || async {
+            let stored = self.raw().steps().await?;
+            locked(&replay.steps, |steps| steps.extend(stored));
+            Ok::<_, Error>(())
+        };
+        replay.loaded.get_or_try_init(load).await?;
+        let what = format!("the result of the step {name:?}");
+        let stored = match locked(&replay.steps, |steps| steps.get(name).cloned()) {
+            Some(stored) => stored,
+            None => {
+                let result = encode(&work.await?, &what)?;
+                let stored = self.raw().save_step(name, &result).await?;
+                locked(&replay.steps, |steps| {
+                    steps.insert(name.to_owned(), stored.clone())
+                });
+                stored
+            }
+        };
+        // Decoded on the first run too, so that every run sees the same.
+        Ok(JsonText(stored.get()).parse(&what)?)
+    }
+
+    /// Sleeps without holding a slot or spending an attempt. Pass the error on with `?`: the
+    /// handler runs again once `duration` has passed since the first call, and this then returns `Ok`.
+    pub async fn sleep(&self, name: &str, duration: Duration) -> Result<(), Failure> {
+        match self.raw().sleep_step(name, duration).await? {
+            Duration::ZERO => Ok(()),
+            left => Err(Failure::snooze(left)),
+        }
+    }
+
+    /// Waits for a [signal](crate::Target::signal) without holding a slot, and returns its payload,
+    /// or `None` after the timeout. Pass the error on with `?`, as for [`Self::sleep`].
+    ///
+    /// A signal that was sent earlier counts. Each wait on a name takes the next signal of that
+    /// name, so wait outside of steps, which later runs skip.
+    pub async fn wait_for_signal<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Option<T>, Failure> {
+        let nth = locked(&self.replay().waits, |waits| {
+            let count = waits.entry(name.to_owned()).or_default();
+            *count += 1;
+            *count
+        });
+        match self.raw().await_signal(name, nth, timeout.into()).await? {
+            Signal::Received(payload) => {
+                Ok(Some(JsonText(payload.get()).parse("the signal's payload")?))
+            }
+            Signal::TimedOut => Ok(None),
+            Signal::Waiting(delay) => Err(Failure(Outcome::Waiting {
+                signal: name.to_owned(),
+                delay,
+            })),
+        }
+    }
+
+    /// Stores where the job has got to, for [`Self::checkpoint`] in a later attempt.
+    pub async fn save_checkpoint(&self, checkpoint: &(impl Serialize + ?Sized)) -> Result<()> {
+        let progress = format!(
+            r#"{{"checkpoint":{}}}"#,
+            encode(checkpoint, "the checkpoint")?
+        );
+        self.raw().save_progress(&progress).await
+    }
+
+    /// The checkpoint that was stored last.
+    pub async fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let stored = self.raw().checkpoint().await?;
+        stored
+            .map(|json| JsonText(json.get()).parse("the checkpoint"))
+            .transpose()
+    }
+
+    /// The jobs that this one waited for, by id, with their results.
+    pub async fn parents(&self) -> Result<Vec<Parent>> {
+        self.raw().parents().await
+    }
+
+    /// Prepares to complete the job inside your own transaction, so that its effects on this
+    /// database happen exactly once. Call this before the transaction begins.
+    ///
+    /// ```no_run
+    /// # async fn handler(ctx: pgrondo::Context, pg: &mut tokio_postgres::Client) -> Result<(), pgrondo::Failure> {
+    /// let completion = ctx.isolate().await?;
+    /// let tx = pg.transaction().await?;
+    /// tx.execute("UPDATE accounts SET balance = balance + 10 WHERE id = 1", &[]).await?;
+    /// completion.complete(&tx, &()).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn isolate(&self) -> Result<Completion, Failure> {
+        match self.raw().isolate().await? {
+            true => Ok(Completion(self.clone())),
+            false => Err(Stop::LeaseLost.into()),
+        }
+    }
+}
+
+/// The right to complete a job in a transaction. See [`Context::isolate`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Completion(Context);
+
+impl Completion {
+    /// Completes the job with `result` if the transaction commits. Whatever the handler returns
+    /// after that is ignored. If the job is no longer this worker's, the transaction fails.
+    pub async fn complete(
+        &self,
+        transaction: impl Target,
+        result: &(impl Serialize + ?Sized),
+    ) -> Result<()> {
+        const SQL: &str =
+            "SELECT '{}'::bigint[] FROM pgrondo.complete($1, $2, nullif($3, 'null')::jsonb)";
+        let context = &self.0;
+        let result = encode(result, "the job's result")?;
+        let result = clean_json(&result);
+        let params = [
+            Param::Int(context.raw().lease()),
+            Param::Int(context.id()),
+            Param::Text(&result),
+        ];
+        context.raw().keep_running();
+        let target = transaction.in_schema(context.client().schema());
+        target::call(target, SQL, &params).await.map(drop)
+    }
+}

@@ -1,0 +1,197 @@
+"""Runs a statement on whatever the caller holds, inside the caller's transaction.
+
+No driver is imported before one of its objects arrives. A connection or a session is never
+committed here; a pool or an engine lends a connection for one transaction.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import lru_cache, update_wrapper
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
+
+from ._statement import Statement, Style
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Pending = Coroutine[Any, Any, T]
+
+
+class _AsyncContextManager(Protocol):
+    def __aenter__(self) -> Awaitable[Any]: ...
+
+
+class _AsyncCommitter(Protocol):
+    async def commit(self) -> None: ...
+
+
+class _Asyncpg(Protocol):
+    @property
+    def fetchval(self) -> Any: ...
+
+
+class _AsyncEngine(Protocol):
+    @property
+    def sync_engine(self) -> Any: ...
+
+
+AsyncTarget = _AsyncContextManager | _AsyncCommitter | _Asyncpg | _AsyncEngine
+
+
+class Driver(NamedTuple):
+    fetch: Callable[[Any, Statement[Any]], Any]
+    is_async: bool
+    owns_transaction: bool = False
+
+
+def _named(statement: Statement[Any]) -> dict[str, str | None]:
+    return {f"p{n}": value for n, value in enumerate(statement.values(), 1)}
+
+
+def _for_cursor(cursor: Any, statement: Statement[Any]) -> tuple[str, object]:
+    raw = any(base.__name__ == "RawCursorMixin" for base in type(cursor).__mro__)
+    style: Style = "dollar" if raw else "percent"
+    return statement.sql(style), statement.values() if raw else _named(statement)
+
+
+def _psycopg(conn: Any, statement: Statement[Any]) -> Any:
+    from psycopg.rows import tuple_row
+
+    with conn.cursor(row_factory=tuple_row) as cursor:
+        return cursor.execute(*_for_cursor(cursor, statement)).fetchone()[0]
+
+
+async def _psycopg_async(conn: Any, statement: Statement[Any]) -> Any:
+    from psycopg.rows import tuple_row
+
+    async with conn.cursor(row_factory=tuple_row) as cursor:
+        await cursor.execute(*_for_cursor(cursor, statement))
+        return (await cursor.fetchone())[0]
+
+
+def _psycopg_pool(pool: Any, statement: Statement[Any]) -> Any:
+    with pool.connection() as conn:
+        return _psycopg(conn, statement)
+
+
+async def _psycopg_async_pool(pool: Any, statement: Statement[Any]) -> Any:
+    async with pool.connection() as conn:
+        return await _psycopg_async(conn, statement)
+
+
+def _dbapi(conn: Any, statement: Statement[Any]) -> Any:
+    with conn.cursor() as cursor:
+        cursor.execute(statement.sql("percent"), _named(statement))
+        found = cursor.fetchone()
+    return found["answer"] if isinstance(found, Mapping) else found[0]
+
+
+def _asyncpg(conn: Any, statement: Statement[Any]) -> Any:
+    return conn.fetchval(statement.sql("dollar"), *statement.values())
+
+
+def _sqlalchemy(conn: Any, statement: Statement[Any]) -> Any:
+    from sqlalchemy import text
+
+    return conn.scalar(text(statement.sql("colon")), _named(statement))
+
+
+def _sqlalchemy_engine(engine: Any, statement: Statement[Any]) -> Any:
+    with engine.begin() as conn:
+        return _sqlalchemy(conn, statement)
+
+
+async def _sqlalchemy_async_engine(engine: Any, statement: Statement[Any]) -> Any:
+    async with engine.begin() as conn:
+        return await _sqlalchemy(conn, statement)
+
+
+def _through_connection(fetch: Callable[[Any, Statement[Any]], Any], is_async: bool) -> Driver:
+    return Driver(lambda held, statement: fetch(held.connection, statement), is_async)
+
+
+_DRIVERS = {
+    "psycopg.Connection": Driver(_psycopg, False),
+    "psycopg.Cursor": _through_connection(_psycopg, False),
+    "psycopg.Transaction": _through_connection(_psycopg, False),
+    "psycopg.AsyncConnection": Driver(_psycopg_async, True),
+    "psycopg.AsyncCursor": _through_connection(_psycopg_async, True),
+    "psycopg.AsyncTransaction": _through_connection(_psycopg_async, True),
+    "psycopg_pool.ConnectionPool": Driver(_psycopg_pool, False, True),
+    "psycopg_pool.AsyncConnectionPool": Driver(_psycopg_async_pool, True, True),
+    "psycopg2.connection": Driver(_dbapi, False),
+    "psycopg2.cursor": _through_connection(_dbapi, False),
+    "asyncpg.Connection": Driver(_asyncpg, True),
+    "asyncpg.PoolConnectionProxy": Driver(_asyncpg, True),
+    "asyncpg.Pool": Driver(_asyncpg, True, True),
+    "sqlalchemy.Connection": Driver(_sqlalchemy, False),
+    "sqlalchemy.Session": Driver(_sqlalchemy, False),
+    "sqlalchemy.scoped_session": Driver(_sqlalchemy, False),
+    "sqlalchemy.Engine": Driver(_sqlalchemy_engine, False, True),
+    "sqlalchemy.AsyncConnection": Driver(_sqlalchemy, True),
+    "sqlalchemy.AsyncSession": Driver(_sqlalchemy, True),
+    "sqlalchemy.async_scoped_session": Driver(_sqlalchemy, True),
+    "sqlalchemy.AsyncEngine": Driver(_sqlalchemy_async_engine, True, True),
+    "django.ConnectionProxy": Driver(_dbapi, False),
+    "django.BaseDatabaseWrapper": Driver(_dbapi, False),
+    "django.CursorWrapper": Driver(lambda cursor, statement: _dbapi(cursor.db, statement), False),
+    "pgrondo.Recorder": Driver(lambda recorder, statement: recorder._record(statement), False),
+    "pgrondo.AsyncRecorder": Driver(lambda recorder, statement: recorder._later(statement), True),
+}
+
+
+@lru_cache(maxsize=128)
+def _driver_of(kind: type) -> Driver:
+    for base in kind.__mro__:
+        if found := _DRIVERS.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
+            return found
+    raise TypeError(
+        "the first argument must be a connection, session or pool of psycopg, asyncpg, "
+        f"SQLAlchemy or Django, not {kind.__qualname__}"
+    )
+
+
+def driver(conn: object) -> Driver:
+    kind: type = conn.__class__
+    return _driver_of(kind)
+
+
+def run(conn: object, statement: Statement[Any]) -> Any:
+    """The statement's outcome, or on an async driver a coroutine for it."""
+    fetch, is_async, _ = driver(conn)
+    if is_async:
+        return _run_async(conn, statement)
+    step: Any = statement
+    while isinstance(step, Statement):
+        step = step.answer(fetch(conn, step))
+    return step
+
+
+async def _run_async(conn: object, step: Any) -> Any:
+    while isinstance(step, Statement):
+        step = step.answer(await driver(conn).fetch(conn, step))
+    return step
+
+
+class BoundOperation(Protocol[P, T]):  # type: ignore[misc]
+    @overload
+    def __call__(self, conn: AsyncTarget, /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
+    @overload
+    def __call__(self, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
+class operation(Generic[P, T]):
+    """Turns a method that builds a statement into one that takes a connection first and runs it."""
+
+    def __init__(self, build: Callable[Concatenate[Any, P], Statement[T]]) -> None:
+        def method(owner: object, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+            return run(conn, build(owner, *args, **kwargs))
+
+        signature = inspect.signature(build)
+        owner, *rest = signature.parameters.values()
+        first = [inspect.Parameter(name, owner.POSITIONAL_ONLY) for name in ("self", "conn")]
+        self._method: Any = update_wrapper(method, build)
+        self._method.__signature__ = inspect.Signature([*first, *rest])
+
+    def __get__(self, owner: object, kind: type | None = None) -> BoundOperation[P, T]:
+        bound: BoundOperation[P, T] = self._method.__get__(owner, kind)
+        return bound

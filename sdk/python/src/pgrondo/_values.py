@@ -1,0 +1,82 @@
+"""JSON that keeps every value as it is, or refuses it with the cause."""
+
+import json
+import re
+import secrets
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+# The C encoder cannot emit raw text, so a Decimal passes through it as a marked string.
+_MARK = secrets.token_hex(12)
+_MARKED = re.compile(f'"{_MARK}([^"]*)"')
+
+
+def _encode_other(value: object) -> object:
+    if isinstance(value, Decimal):
+        if not value.is_finite():
+            raise ValueError(f"JSON has no {value}")
+        return f"{_MARK}{value}"
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"JSON has no {type(value).__name__}; convert it to a str, number or dict")
+
+
+def _decode_fraction(text: str) -> float | Decimal:
+    number = float(text)
+    if len(text) <= 16 or repr(number) == text:
+        return number
+    exact = Decimal(text)
+    return number if Decimal(repr(number)) == exact else exact
+
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_encode_other
+).encode
+_decoder = json.JSONDecoder(parse_float=_decode_fraction)
+loads = _decoder.decode
+load_prefix = _decoder.raw_decode
+
+
+def dumps(value: object, what: str) -> str:
+    """`value` as JSON that `jsonb` accepts. `what` names it in an error."""
+    try:
+        text = _encode(value)
+    except TypeError as error:
+        raise TypeError(f"cannot store {what}: {error}") from None
+    except RecursionError:
+        raise ValueError(f"cannot store {what}: it is nested too deeply") from None
+    except ValueError as error:
+        cause = "JSON has no NaN or Infinity" if "Out of range" in str(error) else error
+        raise ValueError(f"cannot store {what}: {cause}") from None
+    if "\\u0000" in text and "\\u0000" in text.replace("\\\\", ""):
+        raise ValueError(f"cannot store {what}: PostgreSQL's JSON cannot hold a NUL character")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise ValueError(f"cannot store {what}: a text holds a lone surrogate") from None
+    return _MARKED.sub(r"\1", text) if _MARK in text else text
+
+
+def clean(text: str) -> str:
+    """An error or a message, made storable whatever it holds."""
+    return text.replace("\0", "\ufffd").encode(errors="backslashreplace").decode()
+
+
+def setting(value: object) -> Any:
+    """A duration or a time as SQL takes it; anything else as it is."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise ValueError(f"{value} has no time zone: use datetime.now(UTC) or pass tzinfo")
+        return value.isoformat()
+    if isinstance(value, set | frozenset | range):
+        return list(value)
+    return value
+
+
+def settings(values: Mapping[str, object]) -> dict[str, Any]:
+    return {name: setting(value) for name, value in values.items()}

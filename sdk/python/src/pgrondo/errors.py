@@ -1,0 +1,72 @@
+"""What a task raises to steer its job, and what the SDK raises at its caller."""
+
+from datetime import timedelta
+
+Duration = float | str | timedelta
+"""Seconds, a `timedelta`, or a text such as ``"250ms"`` or ``"1h30m"``."""
+
+
+class Fatal(Exception):
+    """Raise it in a task to end the job as `dead`, with no further attempt."""
+
+
+class Retry(Exception):
+    """Raise it in a task to fail the attempt and choose the delay before the next."""
+
+    def __init__(self, message: str, *, delay: Duration) -> None:
+        super().__init__(message)
+        self.delay = delay
+
+
+class Interrupt(BaseException):
+    """Unwinds a task without failing it. `except Exception` lets it pass, as it must."""
+
+
+class Snooze(Interrupt):
+    """Raise it in a task to run the job again after `delay`, at no cost in attempts."""
+
+    def __init__(self, delay: Duration) -> None:
+        super().__init__(delay)
+        self.delay = delay
+
+
+class Parked(Interrupt):
+    """Unwinds a task that waits for a signal, so that the wait holds no slot."""
+
+    def __init__(self, signal: str, delay: float | None) -> None:
+        super().__init__(signal)
+        self.signal = signal
+        self.delay = delay
+
+
+class Cancelled(Interrupt, KeyboardInterrupt):
+    """Raised in a sync task that was cancelled, timed out or is being shut down.
+
+    It is a `KeyboardInterrupt` so that libraries clean up as they do for one: psycopg cancels
+    its query, and `subprocess.run` ends its process.
+    """
+
+
+class SignalTimeout(TimeoutError):
+    """The signal that a task waited for did not come in time."""
+
+
+class CallFailed(Exception):
+    """A call through a task's context failed. `code` is `stale`, `invalid` or `unavailable`."""
+
+    def __init__(self, message: str, code: str = "invalid") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class JobFailed(Exception):
+    """The awaited job ended `dead` or `cancelled`."""
+
+    def __init__(self, id: int, state: str, error: str | None) -> None:
+        super().__init__(id, state, error)
+        self.id = id
+        self.state = state
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"job {self.id} ended {self.state}" + (f": {self.error}" if self.error else "")

@@ -1,0 +1,80 @@
+"""The keyword arguments that SQL takes as JSON. SQL checks them, and suggests the nearest name."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+from .errors import Duration
+
+State = Literal[
+    "scheduled", "blocked", "ready", "running", "retrying", "completed", "cancelled", "dead"
+]
+
+
+class Options(TypedDict, total=False):
+    """How a job is enqueued. `None` gives an option its default."""
+
+    queue: str | None
+    priority: int | None
+    run_at: datetime | str | None
+    delay: Duration | None
+    expires_at: datetime | str | None
+    max_attempts: int | None
+    backoff: Duration | None
+    timeout: Duration | None
+    unique_key: str | None
+    on_duplicate: Literal["keep", "replace"] | None
+    unique_while: Literal["live", "waiting"] | None
+    unique_for: Duration | None
+    key: str | None
+    key_limit: int | None
+    after: Collection[int] | None
+    on_parent_failure: Literal["wait", "run"] | None
+    batch: int | None
+    meta: Mapping[str, Any] | None
+    notify: bool | None
+
+
+class Timing(TypedDict, total=False):
+    """How a schedule reads its times, and what it does about missed and overlapping runs."""
+
+    timezone: str
+    missed: Literal["once", "skip", "all"]
+    overlap: Literal["allow", "skip"]
+
+
+class QueueSettings(TypedDict, total=False):
+    """A queue's limits, exact across all workers. `None` resets one."""
+
+    key_limit: int | None
+    max_running: int | None
+    rate: str | None
+    burst: int | None
+    rate_limits: Collection[str] | None
+    low_priority_share: float | None
+
+
+class Filter(TypedDict, total=False):
+    """Which jobs a listing or a bulk change is about."""
+
+    queue: str
+    kind: str
+    key: str
+    state: State
+    batch: int
+    since: datetime | str
+    until: datetime | str
+    error: str
+    search: str
+    cause: str
+    ids: Collection[int]
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**base, **over}
+    for given, rival in (("delay", "run_at"), ("run_at", "delay")):
+        if over.get(given) is not None and rival not in over:
+            merged.pop(rival, None)
+    if base.get("meta") and over.get("meta"):
+        merged["meta"] = {**base["meta"], **over["meta"]}
+    return merged

@@ -1,0 +1,123 @@
+"""A function that runs as a job, and the ways to enqueue it."""
+
+import copy
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+
+from . import _enqueue, _tracing
+from ._attempt import Link, Run
+from ._client import Client
+from ._drivers import AsyncTarget, Pending, operation, run
+from ._enqueue import NewJob
+from ._statement import Statement
+from .context import AsyncContext, Context
+from .options import Options, merge
+from .records import JobId
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    hint = parameter.annotation
+    if isinstance(hint, str) and re.fullmatch(r"(pgrondo\.)?(Async)?Context", hint):
+        return True
+    return parameter.name == "ctx" or hint is Context or hint is AsyncContext
+
+
+class Task(Generic[P, R_co]):
+    """`App.task` makes one. Calling it calls the function, here and now."""
+
+    def __init__(
+        self, client: Client, kind: str, function: Callable[..., R_co], options: Mapping[str, Any]
+    ) -> None:
+        update_wrapper(self, function)
+        self.kind = kind
+        self.function = function
+        self._client = client
+        self._options = options
+        self._is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
+        self._is_async |= inspect.iscoroutinefunction(function)
+        parameters = list(inspect.signature(function).parameters.values())
+        self._context: type[Context | AsyncContext] | None = None
+        if parameters and _is_context(parameters[0]):
+            self._context = AsyncContext if self._is_async else Context
+            del parameters[0]
+        for parameter in parameters:
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+                raise TypeError(f"task {kind}: args arrive as keywords, which {parameter} refuses")
+        self._signature = inspect.Signature(parameters)
+        self._names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    def __repr__(self) -> str:
+        return f"<pgrondo task {self.kind}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        return self.function(*args, **kwargs)
+
+    def options(self, **options: Unpack[Options]) -> Self:
+        """A copy of the task that enqueues with these options on top of its own."""
+        changed = copy.copy(self)
+        changed._options = merge(self._options, options)
+        return changed
+
+    def job(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
+        """The job, not yet enqueued: for `enqueue_jobs`, a batch's callback or a schedule."""
+        self._check(args, kwargs)
+        return NewJob(self.kind, dict(zip(self._names, args, strict=False)) | kwargs, self._options)
+
+    @overload
+    def enqueue(
+        self, conn: AsyncTarget, /, *args: P.args, **kwargs: P.kwargs
+    ) -> Pending[JobId]: ...
+    @overload
+    def enqueue(self, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> JobId: ...
+    def enqueue(self, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Enqueue a job in `conn`'s transaction. Await it if `conn` is async."""
+        return run(conn, _enqueue.one(self._client.schema, self.job(*args, **kwargs)))
+
+    @operation
+    def enqueue_many(self, args: Iterable[Mapping[str, Any]]) -> Statement[list[JobId]]:
+        """Enqueue a job for each mapping of keywords, in one statement."""
+        listed = list(args)
+        if not all(isinstance(each, Mapping) for each in listed):
+            raise TypeError(f"task {self.kind}: enqueue_many takes one dict of keywords per job")
+        for names in {tuple(each) for each in listed}:
+            self._check((), dict.fromkeys(names))
+        return _enqueue.many(self._client.schema, self.kind, listed, self._options)
+
+    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        try:
+            self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"task {self.kind}{self._signature}: {error}") from None
+
+    def _start(self, run: Run, link: Link) -> Any:
+        """Call the function for one attempt, inside its trace if it has one."""
+        meta = run.frame.get("meta")
+        if meta is None or "traceparent" not in meta:
+            return self._call(run, link)
+        span = _tracing.span(self.kind, run.frame["queue"], run.id, meta)
+        if not self._is_async:
+            with span:
+                return self._call(run, link)
+
+        async def traced() -> Any:
+            with span:
+                return await self._call(run, link)
+
+        return traced()
+
+    def _call(self, run: Run, link: Link) -> Any:
+        args = run.frame["args"]
+        if args.__class__ is not dict:
+            if args is not None:
+                found = type(args).__name__
+                raise TypeError(f"task {self.kind} needs a JSON object as its args, not a {found}")
+            args = {}
+        if self._context is None:
+            return self.function(**args)
+        return self.function(self._context(run, link), **args)

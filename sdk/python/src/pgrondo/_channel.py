@@ -28,13 +28,18 @@ class Channel:
         self._nudges: SimpleQueue[None] = SimpleQueue()
         self._refs = itertools.count(1)
         self._awaited: dict[int, Deliver] = {}
-        threading.Thread(target=self._write_requests, name="pgrondo-writer", daemon=True).start()
+        threading.Thread(
+            target=self._write_requests, name="pgrondo-writer", daemon=True
+        ).start()
 
     def send(self, data: bytes) -> None:
         """Write now, after any requests that are still queued."""
         with self._writing:
             if self._outbox:
-                data = b"".join([self._outbox.popleft() for _ in range(len(self._outbox))]) + data
+                data = (
+                    b"".join([self._outbox.popleft() for _ in range(len(self._outbox))])
+                    + data
+                )
             try:
                 if data:
                     self._socket.sendall(data)
@@ -49,7 +54,9 @@ class Channel:
             ref = next(self._refs)
             self._awaited[ref] = deliver
             head += f',"ref":{ref}'
-        self._outbox.append((head + ("}" if fields == "{}" else "," + fields[1:]) + "\n").encode())
+        self._outbox.append(
+            (head + ("}" if fields == "{}" else "," + fields[1:]) + "\n").encode()
+        )
         self._nudges.put(None)
 
     def deliver(self, reply: dict[str, Any]) -> None:
@@ -89,8 +96,15 @@ def _parse(line: str) -> dict[str, Any]:
         # JSON can hold what Python refuses, and that concerns one job only.
         if (head := _HEAD.match(line)) is None:
             raise
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        cause = (
+            "it is nested too deeply" if isinstance(error, RecursionError) else error
+        )
         what = "the job's args" if head[1] == "job" else "a stored value"
         problem = f"Python cannot decode {what}: {cause}"
-        return {"type": head[1], "id": int(head[2]), "ref": int(head[3] or 0), "error": problem}
+        return {
+            "type": head[1],
+            "id": int(head[2]),
+            "ref": int(head[3] or 0),
+            "error": problem,
+        }
     return frame

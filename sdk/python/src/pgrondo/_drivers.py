@@ -7,7 +7,16 @@ committed here; a pool or an engine lends a connection for one transaction.
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import lru_cache, update_wrapper
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    overload,
+)
 
 from ._statement import Statement, Style
 
@@ -105,7 +114,9 @@ async def _sqlalchemy_async_engine(engine: Any, statement: Statement[Any]) -> An
         return await _sqlalchemy(conn, statement)
 
 
-def _through_connection(fetch: Callable[[Any, Statement[Any]], Any], is_async: bool) -> Driver:
+def _through_connection(
+    fetch: Callable[[Any, Statement[Any]], Any], is_async: bool
+) -> Driver:
     return Driver(lambda held, statement: fetch(held.connection, statement), is_async)
 
 
@@ -133,16 +144,24 @@ _DRIVERS = {
     "sqlalchemy.AsyncEngine": Driver(_sqlalchemy_async_engine, True, True),
     "django.ConnectionProxy": Driver(_dbapi, False),
     "django.BaseDatabaseWrapper": Driver(_dbapi, False),
-    "django.CursorWrapper": Driver(lambda cursor, statement: _dbapi(cursor.db, statement), False),
-    "pgrondo.Recorder": Driver(lambda recorder, statement: recorder._record(statement), False),
-    "pgrondo.AsyncRecorder": Driver(lambda recorder, statement: recorder._later(statement), True),
+    "django.CursorWrapper": Driver(
+        lambda cursor, statement: _dbapi(cursor.db, statement), False
+    ),
+    "pgrondo.Recorder": Driver(
+        lambda recorder, statement: recorder._record(statement), False
+    ),
+    "pgrondo.AsyncRecorder": Driver(
+        lambda recorder, statement: recorder._later(statement), True
+    ),
 }
 
 
 @lru_cache(maxsize=128)
 def _driver_of(kind: type) -> Driver:
     for base in kind.__mro__:
-        if found := _DRIVERS.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
+        if found := _DRIVERS.get(
+            f"{base.__module__.partition('.')[0]}.{base.__name__}"
+        ):
             return found
     raise TypeError(
         "the first argument must be a connection, session or pool of psycopg, asyncpg, "
@@ -174,7 +193,9 @@ async def _run_async(conn: object, step: Any) -> Any:
 
 class BoundOperation(Protocol[P, T]):  # type: ignore[misc]
     @overload
-    def __call__(self, conn: AsyncTarget, /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
+    def __call__(
+        self, conn: AsyncTarget, /, *args: P.args, **kwargs: P.kwargs
+    ) -> Pending[T]: ...
     @overload
     def __call__(self, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> T: ...
 
@@ -183,14 +204,19 @@ class operation(Generic[P, T]):
     """Turns a method that builds a statement into one that takes a connection first and runs it."""
 
     def __init__(self, build: Callable[Concatenate[Any, P], Statement[T]]) -> None:
-        def method(owner: object, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        def method(
+            owner: object, conn: object, /, *args: P.args, **kwargs: P.kwargs
+        ) -> Any:
             return run(conn, build(owner, *args, **kwargs))
 
         signature = inspect.signature(build)
         owner, *rest = signature.parameters.values()
-        first = [inspect.Parameter(name, owner.POSITIONAL_ONLY) for name in ("self", "conn")]
-        self._method: Any = update_wrapper(method, build)
-        self._method.__signature__ = inspect.Signature([*first, *rest])
+        first = [
+            inspect.Parameter(name, owner.POSITIONAL_ONLY) for name in ("self", "conn")
+        ]
+        update_wrapper(method, build)
+        self._method: Any = method
+        vars(method)["__signature__"] = inspect.Signature([*first, *rest])
 
     def __get__(self, owner: object, kind: type | None = None) -> BoundOperation[P, T]:
         bound: BoundOperation[P, T] = self._method.__get__(owner, kind)

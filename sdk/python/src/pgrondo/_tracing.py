@@ -10,7 +10,9 @@ from typing import Any
 @cache
 def _propagator() -> Any:
     try:
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+        from opentelemetry.trace.propagation.tracecontext import (
+            TraceContextTextMapPropagator,
+        )
     except ImportError:
         return None
     return TraceContextTextMapPropagator()
@@ -33,7 +35,11 @@ def span(kind: str, queue: str, id: int, meta: Mapping[str, Any]) -> Iterator[No
         return
     from opentelemetry import trace
 
-    carrier = {k: meta[k] for k in ("traceparent", "tracestate") if isinstance(meta.get(k), str)}
+    carrier = {
+        k: meta[k]
+        for k in ("traceparent", "tracestate")
+        if isinstance(meta.get(k), str)
+    }
     with trace.get_tracer("pgrondo").start_as_current_span(
         f"process {kind}",
         context=propagator.extract(carrier),

@@ -7,7 +7,14 @@ from typing import Any, Literal, TypedDict
 from .errors import Duration
 
 State = Literal[
-    "scheduled", "blocked", "ready", "running", "retrying", "completed", "cancelled", "dead"
+    "scheduled",
+    "blocked",
+    "ready",
+    "running",
+    "retrying",
+    "completed",
+    "cancelled",
+    "dead",
 ]
 
 

@@ -41,18 +41,24 @@ class Recorder:
         for job in spelt:
             queue = {} if job["queue"] == "default" else {"queue": job["queue"]}
             self.jobs.append(NewJob(job["kind"], job["args"], job["options"] | queue))
-        return [{"id": id, "duplicate": False} for id in range(first, len(self.jobs) + 1)]
+        return [
+            {"id": id, "duplicate": False} for id in range(first, len(self.jobs) + 1)
+        ]
 
     def _record(self, statement: Statement[Any]) -> str:
         params = [str(param) for param in statement.params]
         if statement.expression == _enqueue.MIXED:
             return dumps(self._add(loads(params[0])), "ids")
         if statement.expression not in (_enqueue.ONE, _enqueue.MANY):
-            raise TypeError("a Recorder only takes enqueues: this call needs a database")
+            raise TypeError(
+                "a Recorder only takes enqueues: this call needs a database"
+            )
         single = statement.expression == _enqueue.ONE
         kind, args, queue, options = params
         shared = {"kind": kind, "queue": queue, "options": loads(options)}
-        added = self._add({**shared, "args": a} for a in loads(f"[{args}]" if single else args))
+        added = self._add(
+            {**shared, "args": a} for a in loads(f"[{args}]" if single else args)
+        )
         return dumps(added[0]["id"] if single else [job["id"] for job in added], "ids")
 
 
@@ -91,9 +97,20 @@ class FakeJob:
         """Call the task as a worker would, its args passing through JSON. Await an async one."""
         job = task.job(*args, **kwargs)
         queue, options = _enqueue.split(job.options, {})
-        frame = {"max_attempts": 20, **options, "id": self.id, "kind": job.kind, "queue": queue}
-        frame |= {"attempt": self.attempt, "meta": {**(options.get("meta") or {}), **self.meta}}
-        attempt = Run(frame | {"args": loads(dumps(job.args, f"the args of {job.kind}"))}, task)
+        frame = {
+            "max_attempts": 20,
+            **options,
+            "id": self.id,
+            "kind": job.kind,
+            "queue": queue,
+        }
+        frame |= {
+            "attempt": self.attempt,
+            "meta": {**(options.get("meta") or {}), **self.meta},
+        }
+        attempt = Run(
+            frame | {"args": loads(dumps(job.args, f"the args of {job.kind}"))}, task
+        )
         attempt.stop_reason = self.stop_reason
         self.attempt += 1
         result: R = task._start(attempt, _Memory(self))
@@ -139,7 +156,9 @@ class _Memory:
 
 def _need_sync(conn: object) -> None:
     if driver(conn).is_async:
-        raise TypeError("this helper needs a sync connection; it runs async tasks all the same")
+        raise TypeError(
+            "this helper needs a sync connection; it runs async tasks all the same"
+        )
 
 
 def enqueued(app: App, conn: object, **filter: Unpack[Filter]) -> list[Job]:
@@ -215,7 +234,9 @@ def drain(app: App, conn: object, *queues: str, raise_errors: bool = True) -> in
     would, and then raised, unless `raise_errors` is false.
     """
     _need_sync(conn)
-    names = queues or sorted({t._options.get("queue") or "default" for t in app._tasks.values()})
+    names = queues or sorted(
+        {t._options.get("queue") or "default" for t in app._tasks.values()}
+    )
     ran, idle_rounds = 0, 0
     with closing(asyncio.Runner()) as loop:
         # A claim that only settles keys or parents returns no job, but makes some ready.
@@ -229,14 +250,18 @@ def drain(app: App, conn: object, *queues: str, raise_errors: bool = True) -> in
     return ran
 
 
-def _run_claimed(app: App, worker: _Worker, job: dict[str, Any], loop: asyncio.Runner, strict: bool) -> bool:
+def _run_claimed(
+    app: App, worker: _Worker, job: dict[str, Any], loop: asyncio.Runner, strict: bool
+) -> bool:
     if (task := app._tasks.get(job["kind"])) is None:
         worker.finish(job["id"], b'{"type":"unknown_kind","delay":60}')
         return False
     attempt = Run({"max_attempts": 20, **(job["options"] or {}), **job}, task)
     try:
         result = task._start(attempt, worker)
-        outcome = completed(attempt.id, loop.run(result) if inspect.iscoroutine(result) else result)
+        outcome = completed(
+            attempt.id, loop.run(result) if inspect.iscoroutine(result) else result
+        )
     except (Exception, Interrupt, BaseExceptionGroup) as caught:
         error = unwrap(caught)
         worker.finish(attempt.id, raised(attempt, error))

@@ -1,0 +1,73 @@
+// Calls to the queue's SQL functions, in the one shape that every driver can run. Every parameter
+// is text and the answer is one text value that holds JSON, so neither a driver's type mapping nor
+// an application's custom parsers can change a value on the way.
+import { parse } from "./values.js";
+
+type Values = (string | null)[];
+
+/**
+ * The caller's own connection or transaction: a `pg` client or pool, a postgres.js `sql`, or for
+ * any ORM a function that runs the statement and returns its rows, or an object with `rows`.
+ */
+export type Target =
+  | { query(text: string, values: Values): PromiseLike<unknown> }
+  | { unsafe(text: string, values: never[]): PromiseLike<unknown> }
+  | ((statement: Statement<unknown>) => PromiseLike<unknown>);
+
+/** One statement, for an ORM to run. `read` makes sense of what the ORM returns. */
+export class Statement<T> {
+  /** The SQL, with `$1`, `$2` and so on. */
+  readonly text: string;
+  /** The SQL between the values, for a template tag: `sql(strings, ...values)`. */
+  readonly strings: TemplateStringsArray;
+  readonly values: Values;
+  /** @internal */
+  readonly expression: string;
+  readonly #decode: (answer: never) => T;
+
+  /** @internal `expression` uses each parameter once, in order. */
+  constructor(schema: string, expression: string, params: unknown[], decode: (answer: never) => T) {
+    const quoted = `"${schema.replaceAll('"', '""')}".`;
+    const parts = `SELECT to_jsonb(${expression})::text AS answer`
+      .split(/\$\d+/)
+      .map((part, n) => (n ? "::text" : "") + part.replaceAll("pgrondo.", () => quoted));
+    this.text = parts.reduce((text, part, n) => `${text}$${n}${part}`);
+    this.strings = Object.assign(parts, { raw: [...parts] });
+    this.values = params.map((param) => (param === null || param === undefined ? null : String(param)));
+    this.expression = expression;
+    this.#decode = decode;
+  }
+
+  read(returned: unknown): T {
+    const found = Array.isArray(returned) ? returned : (returned as { rows?: unknown } | null)?.rows;
+    const first: unknown = Array.isArray(found) ? found[0] : undefined;
+    const text: unknown = Array.isArray(first) ? first[0] : Object.values(first ?? {})[0];
+    if (text !== null && typeof text !== "string") {
+      throw new TypeError("the statement's rows did not come back: return them, or an object with `rows`");
+    }
+    return this.#decode((text === null ? null : parse(text)) as never);
+  }
+}
+
+/** @internal */
+export async function run<T>(db: Target, statement: Statement<T>): Promise<T> {
+  const { text, values } = statement;
+  if (typeof db === "function" || (typeof db === "object" && db !== null)) {
+    if ("unsafe" in db) return statement.read(await db.unsafe(text, values as never[]));
+    if (typeof db === "function") return statement.read(await db(statement));
+    if (typeof db.query === "function") return statement.read(await db.query(text, values));
+  }
+  throw new TypeError(
+    "the first argument must be a pg client or pool, a postgres.js sql, or a function that runs a statement",
+  );
+}
+
+/** @internal An expression for all rows of `query`, in its order. */
+export function rows(query: string): string {
+  return `ARRAY(SELECT to_jsonb(r) FROM (${query}) r)`;
+}
+
+/** @internal An expression for the one row of `query`, or null. */
+export function row(query: string): string {
+  return `(SELECT to_jsonb(r) FROM (${query}) r)`;
+}

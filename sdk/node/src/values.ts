@@ -1,0 +1,125 @@
+// JSON that keeps every value as it is, or refuses it with the cause.
+import { randomBytes } from "node:crypto";
+
+/** A JSON number with more digits than a `number` holds. It is stored again digit for digit. */
+export class Decimal {
+  constructor(readonly text: string) {
+    if (!/^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/.test(text)) {
+      throw new TypeError(`${JSON.stringify(text)} is not a JSON number`);
+    }
+  }
+
+  toString(): string {
+    return this.text;
+  }
+
+  valueOf(): number {
+    return Number(this.text);
+  }
+}
+
+// Node 20 can neither read nor write a number's raw text, so it passes as a marked string.
+const MARK = randomBytes(12).toString("hex");
+const MARKED = new RegExp(`"${MARK}([^"]*)"`, "g");
+const LONG_NUMBER = /(?:^|[\s:,[])-?\d[\d.]{15}/;
+
+function replace(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  const where = (): string => (key === "" ? "" : ` (at ${JSON.stringify(key)})`);
+  const original = this[key];
+  // Applications often patch BigInt.prototype.toJSON, which would make a string of it.
+  if (typeof original === "bigint" || original instanceof Decimal) return MARK + original.toString();
+  switch (typeof value) {
+    case "bigint":
+      return MARK + value.toString();
+    case "number":
+      if (!Number.isFinite(value)) throw new TypeError(`JSON has no NaN or Infinity${where()}`);
+      return value;
+    case "function":
+    case "symbol":
+      throw new TypeError(`JSON has no ${typeof value}${where()}`);
+    case "object":
+      if (original instanceof Date && value === null) throw new TypeError(`invalid Date${where()}`);
+      if (value !== null && !Array.isArray(value)) {
+        // Each of these would silently become `{}`, or an object of indexes.
+        const kind = Object.prototype.toString.call(value).slice(8, -1);
+        if (/^(Map|Set|Promise|Error|RegExp|Weak\w+|\w*Array\w*|\w*Generator)$/.test(kind)) {
+          throw new TypeError(`JSON has no ${kind}${where()}`);
+        }
+      }
+  }
+  return value;
+}
+
+/** `value` as JSON that `jsonb` accepts. `what` names it in an error. */
+export function stringify(value: unknown, what: string): string {
+  let text: string;
+  try {
+    text = JSON.stringify(value ?? null, replace);
+  } catch (error) {
+    const deep = error instanceof RangeError && error.message.includes("stack");
+    const cause = deep ? "it is nested too deeply" : (error as Error).message;
+    throw new TypeError(`cannot store ${what}: ${cause}`, { cause: error });
+  }
+  if (text.includes("\\u")) {
+    const escapes = text.replaceAll("\\\\", "");
+    if (escapes.includes("\\u0000")) {
+      throw new TypeError(`cannot store ${what}: PostgreSQL's JSON cannot hold a NUL character`);
+    }
+    if (escapes.includes("\\ud")) {
+      throw new TypeError(`cannot store ${what}: a text holds a lone surrogate`);
+    }
+  }
+  return text.includes(MARK) ? text.replace(MARKED, "$1") : text;
+}
+
+/** Like `JSON.parse`, but an unsafe integer is a `bigint` and a longer fraction a `Decimal`. */
+export function parse(text: string): unknown {
+  const marked = LONG_NUMBER.test(text) ? markLongNumbers(text) : text;
+  if (marked === text) return JSON.parse(text);
+  return JSON.parse(marked, (_key, value: unknown) => {
+    if (typeof value !== "string" || !value.startsWith(MARK)) return value;
+    const number = value.slice(MARK.length);
+    return /^-?\d+$/.test(number) ? BigInt(number) : new Decimal(number);
+  });
+}
+
+function markLongNumbers(text: string): string {
+  const token = /\\.|"|-?\d[\d.eE+-]*/g;
+  let inString = false;
+  return text.replace(token, (found) => {
+    if (found === '"') inString = !inString;
+    return inString || found.length < 16 || fits(found) ? found : `"${MARK}${found}"`;
+  });
+}
+
+function fits(number: string): boolean {
+  const value = Number(number);
+  if (/^-?\d+$/.test(number)) return Number.isSafeInteger(value);
+  const digits = (text: string): string =>
+    text.replace(/[eE].*|[-.]/g, "").replace(/^0+/, "").replace(/(?<!0)0+$/, "");
+  return digits(String(value)) === digits(number);
+}
+
+/** An error or a message, made storable whatever it holds. */
+export function clean(text: string): string {
+  return text.replaceAll("\0", "\ufffd").toWellFormed();
+}
+
+/** Options under their SQL names. */
+export function snakeCase(options: object): Record<string, unknown> {
+  const named: Record<string, unknown> = {};
+  for (const [name, value] of Object.entries(options)) {
+    if (value !== undefined) named[name.replace(/[A-Z]/g, (c) => `_${c.toLowerCase()}`)] = value;
+  }
+  return named;
+}
+
+/** A row under JavaScript's names, its times as dates. Values inside it stay as they are. */
+export function record(row: unknown): never {
+  const named: Record<string, unknown> = {};
+  for (const [name, value] of Object.entries(row as object)) {
+    const isTime = name.endsWith("_at") && typeof value === "string";
+    named[name.replace(/_(.)/g, (_, c: string) => c.toUpperCase())] = isTime ? new Date(value) : value;
+  }
+  return named as never;
+}

@@ -10,7 +10,13 @@ export type Frame =
   | ({ type: "job"; error?: string } & JobFrame)
   | { type: "stop"; id: number; reason: StopReason }
   | { type: "recall" }
-  | { type: "reply"; ref: number; value?: unknown; error?: string | null; code?: CallFailed["code"] };
+  | {
+      type: "reply";
+      ref: number;
+      value?: unknown;
+      error?: string | null;
+      code?: CallFailed["code"];
+    };
 
 const HEAD = /^\{"type":"(\w+)","id":(\d+)(?:,"ref":(\d+))?/;
 const POLL_EVERY_MS = 1;
@@ -19,7 +25,10 @@ export class Channel implements Link {
   readonly ended: Promise<void>;
   readonly #buffer = Buffer.allocUnsafe(1 << 16);
   readonly #decoder = new StringDecoder();
-  readonly #awaited = new Map<number, { resolve(value: unknown): void; reject(error: Error): void }>();
+  readonly #awaited = new Map<
+    number,
+    { resolve(value: unknown): void; reject(error: Error): void }
+  >();
   readonly #nap = new Int32Array(new SharedArrayBuffer(4));
   #partial = "";
   #ref = 0;
@@ -30,8 +39,16 @@ export class Channel implements Link {
     private readonly receive: (frames: Frame[]) => void,
   ) {
     // With `onread` the stream buffers nothing, so `poll` cannot overtake earlier bytes.
-    const onread = { buffer: this.#buffer, callback: (size: number): boolean => (this.#take(size), true) };
-    const socket = new Socket({ fd: descriptor, readable: true, writable: false, onread } as SocketConstructorOpts);
+    const onread = {
+      buffer: this.#buffer,
+      callback: (size: number): boolean => (this.#take(size), true),
+    };
+    const socket = new Socket({
+      fd: descriptor,
+      readable: true,
+      writable: false,
+      onread,
+    } as SocketConstructorOpts);
     this.ended = new Promise((resolve) => socket.on("end", resolve).on("error", () => resolve()));
   }
 

@@ -40,7 +40,12 @@ export class Client {
   }
 
   /** Enqueue by name, for a task that another program or language defines. */
-  async enqueue(db: Target, kind: string, args?: unknown, options?: T.Options): Promise<T.Enqueued> {
+  async enqueue(
+    db: Target,
+    kind: string,
+    args?: unknown,
+    options?: T.Options,
+  ): Promise<T.Enqueued> {
     return run(db, one(this.schema, { kind, args, options }));
   }
 
@@ -85,7 +90,10 @@ export class Client {
   }
 
   /** One page of jobs, newest first. */
-  async listJobs(db: Target, filter: T.Filter & { before?: number; limit?: number } = {}): Promise<T.Page> {
+  async listJobs(
+    db: Target,
+    filter: T.Filter & { before?: number; limit?: number } = {},
+  ): Promise<T.Page> {
     const page = await this.#ask<T.Page>(db, "pgrondo.list_jobs($1::jsonb)", filterText(filter));
     return { jobs: page.jobs.map(record), next: page.next };
   }
@@ -125,9 +133,15 @@ export class Client {
   ): Promise<T.Changed> {
     const total = { matched: 0, changed: 0 };
     const call = "pgrondo.change_jobs($1, $2::jsonb, $3::jsonb)";
-    for (let next: object | null = snakeCase(options); next !== null; ) {
+    for (let next: object | null = snakeCase(options); next !== null;) {
       const text = stringify(next, "the options");
-      const step: T.Changed & { next: object | null } = await this.#ask(db, call, action, filterText(filter), text);
+      const step: T.Changed & { next: object | null } = await this.#ask(
+        db,
+        call,
+        action,
+        filterText(filter),
+        text,
+      );
       total.matched += step.matched;
       total.changed += step.changed;
       next = step.next;
@@ -140,7 +154,9 @@ export class Client {
     db: Target,
     options: { name?: string; onSuccess?: T.NewJob; onEnd?: T.NewJob } = {},
   ): Promise<number> {
-    const [onSuccess, onEnd] = [options.onSuccess, options.onEnd].map((job) => job && spell(job, currentTrace()));
+    const [onSuccess, onEnd] = [options.onSuccess, options.onEnd].map(
+      (job) => job && spell(job, currentTrace()),
+    );
     const text = stringify(snakeCase({ ...options, onSuccess, onEnd }), "the batch");
     return this.#ask(db, "pgrondo.create_batch($1::jsonb)", text);
   }
@@ -172,7 +188,11 @@ export class Client {
   }
 
   /** Start no more jobs of a queue. False if it was paused already. */
-  pause(db: Target, queue: string, options: { reason?: string; pausedBy?: string } = {}): Promise<boolean> {
+  pause(
+    db: Target,
+    queue: string,
+    options: { reason?: string; pausedBy?: string } = {},
+  ): Promise<boolean> {
     return this.#ask(db, "pgrondo.pause($1, $2, $3)", queue, options.reason, options.pausedBy);
   }
 
@@ -182,7 +202,12 @@ export class Client {
   }
 
   /** Save a limit, such as `"10/s"`, that queues share through `rateLimits`. */
-  setRateLimit(db: Target, name: string, rate: string, options: { burst?: number } = {}): Promise<void> {
+  setRateLimit(
+    db: Target,
+    name: string,
+    rate: string,
+    options: { burst?: number } = {},
+  ): Promise<void> {
     return this.#do(db, "pgrondo.set_rate_limit($1, $2, $3::int)", name, rate, options.burst);
   }
 
@@ -192,9 +217,18 @@ export class Client {
   }
 
   /** Save a schedule that enqueues `job` once at each instant of `spec`. */
-  async setSchedule(db: Target, name: string, spec: string, job: T.NewJob, timing: T.Timing = {}): Promise<void> {
+  async setSchedule(
+    db: Target,
+    name: string,
+    spec: string,
+    job: T.NewJob,
+    timing: T.Timing = {},
+  ): Promise<void> {
     const { kind, args, queue, options } = spell(job);
-    const [argsText, rest] = [stringify(args, `the args of ${kind}`), stringify({ ...options, ...timing }, "the options")];
+    const [argsText, rest] = [
+      stringify(args, `the args of ${kind}`),
+      stringify({ ...options, ...timing }, "the options"),
+    ];
     const call = "pgrondo.set_schedule($1, $2, $3, $4::jsonb, $5, $6::jsonb)";
     return this.#do(db, call, name, spec, kind, argsText, queue, rest);
   }
@@ -228,9 +262,14 @@ export class Client {
   async nextInstants(
     db: Target,
     spec: string,
-    { timezone = "UTC", count = 5, after }: { timezone?: string; count?: number; after?: Date } = {},
+    {
+      timezone = "UTC",
+      count = 5,
+      after,
+    }: { timezone?: string; count?: number; after?: Date } = {},
   ): Promise<Date[]> {
-    const call = "ARRAY(SELECT pgrondo.next_instants($1, $2, $3::int, coalesce($4::timestamptz, now())))";
+    const call =
+      "ARRAY(SELECT pgrondo.next_instants($1, $2, $3::int, coalesce($4::timestamptz, now())))";
     const found = await this.#ask<string[]>(db, call, spec, timezone, count, after?.toISOString());
     return found.map((instant) => new Date(instant));
   }

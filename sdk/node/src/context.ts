@@ -68,7 +68,11 @@ export class Context {
     if (fraction != null && !(fraction >= 0 && fraction <= 1)) {
       throw new RangeError(`progress is a fraction from 0 to 1, not ${fraction}`);
     }
-    this.#link.tell("progress", this.id, stringify({ fraction, message: message && clean(message) }, "progress"));
+    this.#link.tell(
+      "progress",
+      this.id,
+      stringify({ fraction, message: message && clean(message) }, "progress"),
+    );
   }
 
   /** Write to the supervisor's log, tagged with this job. */
@@ -82,7 +86,10 @@ export class Context {
       const stored = await this.#ask<{ found: boolean; result: R }>("load_step", { name });
       if (stored.found) return stored.result;
       this.#checkGoing();
-      const fields = stringify({ name, result: (await work()) ?? null }, `the result of step ${name}`);
+      const fields = stringify(
+        { name, result: (await work()) ?? null },
+        `the result of step ${name}`,
+      );
       return (await this.#link.ask("save_step", this.id, fields)) as R;
     });
   }
@@ -102,7 +109,11 @@ export class Context {
     const nth = ((this.#waits ??= new Map()).get(name) ?? 0) + 1;
     this.#waits.set(name, nth);
     type Answer = { status: string; payload?: unknown; wait?: number | null };
-    const { status, payload, wait } = await this.#ask<Answer>("await_signal", { name, nth, timeout });
+    const { status, payload, wait } = await this.#ask<Answer>("await_signal", {
+      name,
+      nth,
+      timeout,
+    });
     if (status === "waiting") this.#suspend({ type: "waiting", signal: name, delay: wait });
     return status === "received" ? (payload ?? null) : undefined;
   }
@@ -141,7 +152,11 @@ export class Context {
     }
     await this.isolate();
     if (!this.#lease) return;
-    const params = [this.#lease.lease, this.id, result == null ? null : stringify(result, "the result")];
+    const params = [
+      this.#lease.lease,
+      this.id,
+      result == null ? null : stringify(result, "the result"),
+    ];
     const call = "pgrondo.complete($1::bigint, $2::bigint, $3::jsonb)::text";
     await run(db, new Statement(this.#lease.schema, call, params, () => undefined));
   }
@@ -163,7 +178,10 @@ export class Context {
   /** In a loop, a reused name would silently give every turn the first turn's result. */
   async #once<R>(name: string, work: () => Promise<R>): Promise<R> {
     const names = (this.#names ??= new Set());
-    if (names.has(name)) throw new Error(`this run has already passed a step named ${JSON.stringify(name)}: number it`);
+    if (names.has(name))
+      throw new Error(
+        `this run has already passed a step named ${JSON.stringify(name)}: number it`,
+      );
     names.add(name);
     try {
       return await work();

@@ -1,6 +1,16 @@
 export { App } from "./app.js";
 export type { Context } from "./context.js";
-export { CallFailed, Cancelled, type Duration, Fatal, JobFailed, Retry, Snooze, Suspended, WaitTimeout } from "./errors.js";
+export {
+  CallFailed,
+  Cancelled,
+  type Duration,
+  Fatal,
+  JobFailed,
+  Retry,
+  Snooze,
+  Suspended,
+  WaitTimeout,
+} from "./errors.js";
 export type { StopReason } from "./run.js";
 export type { Statement, Target } from "./statement.js";
 export type { Handler, Task } from "./task.js";

@@ -63,7 +63,10 @@ export class Run {
     if (this.stopReason !== null) return this.#line({ type: "stopped", error: describe(error) });
     if (this.suspension !== null) return this.#line(this.suspension);
     if (error instanceof Snooze) return this.#line({ type: "snoozed", delay: error.delay });
-    const [fatal, delay] = [error instanceof Fatal || undefined, error instanceof Retry ? error.delay : undefined];
+    const [fatal, delay] = [
+      error instanceof Fatal || undefined,
+      error instanceof Retry ? error.delay : undefined,
+    ];
     return this.#line({ type: "failed", error: describe(error), fatal, delay });
   }
 
@@ -84,6 +87,13 @@ function describe(error: unknown): string {
   } catch {
     text = "the task threw a value that cannot be shown";
   }
-  const ours = (line: string): boolean => /^\s+at .*[^{]$/.test(line) && line.includes(`${__dirname}/`);
-  return clean(text.slice(0, 64_000).split("\n").filter((line) => !ours(line)).join("\n"));
+  const ours = (line: string): boolean =>
+    /^\s+at .*[^{]$/.test(line) && line.includes(`${__dirname}/`);
+  return clean(
+    text
+      .slice(0, 64_000)
+      .split("\n")
+      .filter((line) => !ours(line))
+      .join("\n"),
+  );
 }

@@ -28,7 +28,14 @@ export class Child {
 
   async serve(schedules: object[]): Promise<void> {
     const kinds = [...this.tasks.keys()];
-    const hello = { type: "hello", protocol: 1, kinds, concurrency: this.#slots, ahead: true, schedules };
+    const hello = {
+      type: "hello",
+      protocol: 1,
+      kinds,
+      concurrency: this.#slots,
+      ahead: true,
+      schedules,
+    };
     this.#channel.send(`${stringify(hello, "the schedules")}\n`);
     await this.#channel.ended;
     if (this.#running.size > 0 || this.#next < this.#waiting.length) process.exit(1);
@@ -58,7 +65,8 @@ export class Child {
   }
 
   #wake(): void {
-    if (this.#starting || this.#next === this.#waiting.length || this.#running.size === this.#slots) return;
+    if (this.#starting || this.#next === this.#waiting.length || this.#running.size === this.#slots)
+      return;
     this.#starting = true;
     if (this.#running.size === 0) this.#startJobs();
     else this.#startAfterPromises();
@@ -70,7 +78,7 @@ export class Child {
   }
 
   readonly #startJobs = (): void => {
-    for (let job; this.#running.size < this.#slots && (job = this.#waiting[this.#next]); ) {
+    for (let job; this.#running.size < this.#slots && (job = this.#waiting[this.#next]);) {
       if (performance.now() > this.#yieldAt) return void setImmediate(this.#resume);
       this.#next++;
       if (this.#start(job) && this.#running.size < this.#slots) return this.#startAfterPromises();

@@ -33,17 +33,23 @@ export class Statement<T> {
       .map((part, n) => (n ? "::text" : "") + part.replaceAll("pgrondo.", () => quoted));
     this.text = parts.reduce((text, part, n) => `${text}$${n}${part}`);
     this.strings = Object.assign(parts, { raw: [...parts] });
-    this.values = params.map((param) => (param === null || param === undefined ? null : String(param)));
+    this.values = params.map((param) =>
+      param === null || param === undefined ? null : String(param),
+    );
     this.expression = expression;
     this.#decode = decode;
   }
 
   read(returned: unknown): T {
-    const found = Array.isArray(returned) ? returned : (returned as { rows?: unknown } | null)?.rows;
+    const found = Array.isArray(returned)
+      ? returned
+      : (returned as { rows?: unknown } | null)?.rows;
     const first: unknown = Array.isArray(found) ? found[0] : undefined;
     const text: unknown = Array.isArray(first) ? first[0] : Object.values(first ?? {})[0];
     if (text !== null && typeof text !== "string") {
-      throw new TypeError("the statement's rows did not come back: return them, or an object with `rows`");
+      throw new TypeError(
+        "the statement's rows did not come back: return them, or an object with `rows`",
+      );
     }
     return this.#decode((text === null ? null : parse(text)) as never);
   }

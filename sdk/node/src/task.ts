@@ -33,7 +33,11 @@ export class Task<A = unknown, R = unknown> {
 
   /** The job, not yet enqueued: for `enqueueJobs`, a batch's callback or a schedule. */
   job(...[args, options]: Call<A>): NewJob {
-    return { kind: this.kind, args: args === undefined ? {} : args, options: merge(this.defaults, options) };
+    return {
+      kind: this.kind,
+      args: args === undefined ? {} : args,
+      options: merge(this.defaults, options),
+    };
   }
 
   /** The statement of `enqueue`, for an ORM to run. */

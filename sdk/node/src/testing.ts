@@ -27,11 +27,19 @@ export function recorder(): Target & { jobs: Required<NewJob>[] } {
       throw new TypeError("a recorder only takes enqueues: this call needs a database");
     }
     const each = parse(expression === ONE ? `[${args}]` : args) as unknown[];
-    const added = each.map((one) => ({ kind, args: one, queue, options: parse(options) as Spelt["options"] }));
+    const added = each.map((one) => ({
+      kind,
+      args: one,
+      queue,
+      options: parse(options) as Spelt["options"],
+    }));
     const ids = keep(jobs, added).map(({ id }) => id);
     return expression === ONE ? ids[0] : ids;
   };
-  return Object.assign(async (statement: Statement<unknown>) => [[JSON.stringify(answer(statement))]], { jobs });
+  return Object.assign(
+    async (statement: Statement<unknown>) => [[JSON.stringify(answer(statement))]],
+    { jobs },
+  );
 }
 
 interface Asked {
@@ -69,14 +77,21 @@ export class FakeJob {
 
   /** Call the task as a worker would, its args passing through JSON. */
   async run<A, R>(task: Task<A, R>, args?: A): Promise<R> {
-    const { kind, queue, options, args: given } = spell({ kind: task.kind, args, options: task.defaults });
+    const {
+      kind,
+      queue,
+      options,
+      args: given,
+    } = spell({ kind: task.kind, args, options: task.defaults });
     const job = { max_attempts: 20, ...options, id: this.id, kind, queue, attempt: this.attempt++ };
     const meta = { ...task.defaults.meta, ...this.meta };
     const attempt = new Run({ ...job, meta, args: parse(stringify(given, `the args of ${kind}`)) });
     attempt.stopReason = this.stopReason;
     return (await task.start(attempt, {
-      ask: async (type, _id, fields) => parse(stringify(this.#answer(type, parse(fields) as Asked), "a reply")),
-      tell: (type, _id, fields) => type === "progress" && this.progress.push(parse(fields) as object),
+      ask: async (type, _id, fields) =>
+        parse(stringify(this.#answer(type, parse(fields) as Asked), "a reply")),
+      tell: (type, _id, fields) =>
+        type === "progress" && this.progress.push(parse(fields) as object),
     })) as R;
   }
 
@@ -84,7 +99,9 @@ export class FakeJob {
     const { name } = asked;
     switch (type) {
       case "load_step":
-        return Object.hasOwn(this.steps, name) ? { found: true, result: this.steps[name] } : { found: false };
+        return Object.hasOwn(this.steps, name)
+          ? { found: true, result: this.steps[name] }
+          : { found: false };
       case "save_step":
         return (this.steps[name] = asked.result);
       case "sleep":
@@ -92,7 +109,9 @@ export class FakeJob {
         return 0;
       case "await_signal": {
         const sent = this.signals[name] ?? [];
-        return asked.nth > sent.length ? { status: "timed_out" } : { status: "received", payload: sent[asked.nth - 1] };
+        return asked.nth > sent.length
+          ? { status: "timed_out" }
+          : { status: "received", payload: sent[asked.nth - 1] };
       }
       case "save_checkpoint":
         return (this.checkpoint = asked.checkpoint);
@@ -111,7 +130,7 @@ export class FakeJob {
 /** Every matching job that `db` can see, oldest first. */
 export async function enqueued(app: App, db: Target, filter: Filter = {}): Promise<Job[]> {
   const jobs: Job[] = [];
-  for (let before: number | null | undefined; before !== null; ) {
+  for (let before: number | null | undefined; before !== null;) {
     const page = await app.listJobs(db, { ...filter, before, limit: 1000 });
     jobs.push(...page.jobs);
     before = page.next;
@@ -125,7 +144,9 @@ const REQUESTS: Record<string, string> = {
     WHERE name = asked->>'name'), jsonb_build_object('found', false))`,
   save_step: `pgrondo.save_step(${NAMED}, asked->'result')`,
   sleep: `pgrondo.sleep_step(${NAMED}, asked->'duration')`,
-  await_signal: row(`SELECT * FROM pgrondo.await_signal(${NAMED}, (asked->>'nth')::int, asked->'timeout')`),
+  await_signal: row(
+    `SELECT * FROM pgrondo.await_signal(${NAMED}, (asked->>'nth')::int, asked->'timeout')`,
+  ),
   load_checkpoint: "(SELECT checkpoint FROM pgrondo.job(q.job) j)",
   save_checkpoint: "pgrondo.save_progress(lease, job, asked)::text",
   progress: "pgrondo.save_progress(lease, job, jsonb_strip_nulls(asked))::text",
@@ -147,20 +168,28 @@ class Worker implements Link {
 
   async ask(type: string, id: number, fields: string): Promise<unknown> {
     const call = `(SELECT ${REQUESTS[type]} FROM (SELECT $1::bigint, $2::bigint, $3::jsonb) q (lease, job, asked))`;
-    const value = await run(this.db, new Statement(this.schema, call, [this.#lease, id, fields], (found: unknown) => found));
+    const value = await run(
+      this.db,
+      new Statement(this.schema, call, [this.#lease, id, fields], (found: unknown) => found),
+    );
     return type === "isolate" ? { lease: this.#lease, schema: this.schema } : value;
   }
 
   tell(type: string, id: number, fields: string): void {
     // Progress is best effort: the job may have completed in its own transaction meanwhile.
-    if (type === "progress") this.#told = this.#told.then(() => this.ask(type, id, fields)).catch(() => null);
+    if (type === "progress")
+      this.#told = this.#told.then(() => this.ask(type, id, fields)).catch(() => null);
   }
 
   async claim(queue: string): Promise<JobFrame | undefined> {
     const call = rows("SELECT * FROM pgrondo.claim($1, $2::uuid, $3::bigint, 1)");
-    const first = ([job, status]: [JobFrame & { options: object | null }, unknown]): JobFrame | undefined =>
+    const first = ([job, status]: [JobFrame & { options: object | null }, unknown]):
+      JobFrame | undefined =>
       status === undefined ? undefined : { ...job.options, ...job, queue };
-    const job = await run(this.db, new Statement(this.schema, call, [queue, randomUUID(), this.#lease], first));
+    const job = await run(
+      this.db,
+      new Statement(this.schema, call, [queue, randomUUID(), this.#lease], first),
+    );
     return job && { ...job, max_attempts: job.max_attempts ?? 20 };
   }
 
@@ -180,11 +209,14 @@ class Worker implements Link {
 export async function drain(
   app: App,
   db: Target,
-  { queues = app.queueNames(), throwErrors = true }: { queues?: string[]; throwErrors?: boolean } = {},
+  {
+    queues = app.queueNames(),
+    throwErrors = true,
+  }: { queues?: string[]; throwErrors?: boolean } = {},
 ): Promise<number> {
   let ran = 0;
   // A claim that only settles keys or parents returns no job, but makes some ready.
-  for (let idleRounds = 0; idleRounds++ < 3; ) {
+  for (let idleRounds = 0; idleRounds++ < 3;) {
     for (const queue of queues) {
       const worker = new Worker(app.schema, db);
       const job = await worker.claim(queue);

@@ -33,7 +33,10 @@ export function currentTrace(): Record<string, string> | undefined {
   if (!span || !otel?.trace.isSpanContextValid(span)) return undefined;
   const flags = span.traceFlags.toString(16).padStart(2, "0");
   const tracestate = span.traceState?.serialize();
-  return { traceparent: `00-${span.traceId}-${span.spanId}-${flags}`, ...(tracestate && { tracestate }) };
+  return {
+    traceparent: `00-${span.traceId}-${span.spanId}-${flags}`,
+    ...(tracestate && { tracestate }),
+  };
 }
 
 /** Runs one attempt in a consumer span, under the span that enqueued the job. */
@@ -56,17 +59,19 @@ export function traced(job: JobFrame, work: () => unknown): unknown {
     "messaging.message.id": String(job.id),
   };
   const options = { kind: otel.SpanKind.CONSUMER, attributes };
-  return otel.trace.getTracer("pgrondo").startActiveSpan(`process ${job.kind}`, options, parent, async (span) => {
-    try {
-      return await work();
-    } catch (error) {
-      if (!(error instanceof Snooze || error instanceof Suspended)) {
-        if (error instanceof Error) span.recordException(error);
-        span.setStatus({ code: otel.SpanStatusCode.ERROR });
+  return otel.trace
+    .getTracer("pgrondo")
+    .startActiveSpan(`process ${job.kind}`, options, parent, async (span) => {
+      try {
+        return await work();
+      } catch (error) {
+        if (!(error instanceof Snooze || error instanceof Suspended)) {
+          if (error instanceof Error) span.recordException(error);
+          span.setStatus({ code: otel.SpanStatusCode.ERROR });
+        }
+        throw error;
+      } finally {
+        span.end();
       }
-      throw error;
-    } finally {
-      span.end();
-    }
-  });
+    });
 }

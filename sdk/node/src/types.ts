@@ -2,14 +2,7 @@
 import type { Duration } from "./errors.js";
 
 export type State =
-  | "scheduled"
-  | "blocked"
-  | "ready"
-  | "running"
-  | "retrying"
-  | "completed"
-  | "cancelled"
-  | "dead";
+  "scheduled" | "blocked" | "ready" | "running" | "retrying" | "completed" | "cancelled" | "dead";
 
 /** A job's or a batch's id. Drivers read a `bigint` column as any of these. */
 export type Id = number | bigint | string;

@@ -27,7 +27,8 @@ function replace(this: Record<string, unknown>, key: string, value: unknown): un
   const where = (): string => (key === "" ? "" : ` (at ${JSON.stringify(key)})`);
   const original = this[key];
   // Applications often patch BigInt.prototype.toJSON, which would make a string of it.
-  if (typeof original === "bigint" || original instanceof Decimal) return MARK + original.toString();
+  if (typeof original === "bigint" || original instanceof Decimal)
+    return MARK + original.toString();
   switch (typeof value) {
     case "bigint":
       return MARK + value.toString();
@@ -96,7 +97,10 @@ function fits(number: string): boolean {
   const value = Number(number);
   if (/^-?\d+$/.test(number)) return Number.isSafeInteger(value);
   const digits = (text: string): string =>
-    text.replace(/[eE].*|[-.]/g, "").replace(/^0+/, "").replace(/(?<!0)0+$/, "");
+    text
+      .replace(/[eE].*|[-.]/g, "")
+      .replace(/^0+/, "")
+      .replace(/(?<!0)0+$/, "");
   return digits(String(value)) === digits(number);
 }
 
@@ -119,7 +123,9 @@ export function record(row: unknown): never {
   const named: Record<string, unknown> = {};
   for (const [name, value] of Object.entries(row as object)) {
     const isTime = name.endsWith("_at") && typeof value === "string";
-    named[name.replace(/_(.)/g, (_, c: string) => c.toUpperCase())] = isTime ? new Date(value) : value;
+    named[name.replace(/_(.)/g, (_, c: string) => c.toUpperCase())] = isTime
+      ? new Date(value)
+      : value;
   }
   return named as never;
 }

@@ -10,7 +10,12 @@ export interface WaitOptions {
 
 interface Answer {
   writing: boolean;
-  ended: { id: number; state: "completed" | "dead" | "cancelled" | null; result: unknown; error: string | null }[];
+  ended: {
+    id: number;
+    state: "completed" | "dead" | "cancelled" | null;
+    result: unknown;
+    error: string | null;
+  }[];
 }
 
 interface Waiter {
@@ -41,12 +46,18 @@ export class Waiters {
   async wait(id: number, { timeout, signal }: WaitOptions): Promise<unknown> {
     signal?.throwIfAborted();
     if (!Number.isSafeInteger(id)) throw new TypeError("a job's id must be an integer");
-    if (timeout !== undefined && !(timeout >= 0)) throw new TypeError("timeout must be a number of seconds");
+    if (timeout !== undefined && !(timeout >= 0))
+      throw new TypeError("timeout must be a number of seconds");
     let waiter!: Waiter;
-    const outcome = new Promise((resolve, reject) => this.#waiters.add((waiter = { id, resolve, reject })));
+    const outcome = new Promise((resolve, reject) =>
+      this.#waiters.add((waiter = { id, resolve, reject })),
+    );
     const abort = (): void => waiter.reject(signal?.reason);
     const expire = (): void => waiter.reject(new WaitTimeout(`job ${id} did not end in time`));
-    const timer = timeout !== undefined && timeout * 1000 < LONGEST_TIMER ? setTimeout(expire, timeout * 1000) : undefined;
+    const timer =
+      timeout !== undefined && timeout * 1000 < LONGEST_TIMER
+        ? setTimeout(expire, timeout * 1000)
+        : undefined;
     signal?.addEventListener("abort", abort);
     if (this.#pause !== FIRST_PAUSE || this.#timer === undefined) this.#schedule(0);
     this.#pause = FIRST_PAUSE;
@@ -62,7 +73,10 @@ export class Waiters {
 
   #schedule(delay: number): void {
     clearTimeout(this.#timer);
-    this.#timer = this.#polling || this.#waiters.size === 0 ? undefined : setTimeout(() => void this.#poll(), delay);
+    this.#timer =
+      this.#polling || this.#waiters.size === 0
+        ? undefined
+        : setTimeout(() => void this.#poll(), delay);
   }
 
   async #poll(): Promise<void> {
@@ -70,7 +84,10 @@ export class Waiters {
     const asked = [...this.#waiters];
     const ids = `{${[...new Set(asked.map((waiter) => waiter.id))].join()}}`;
     try {
-      const answer = await run(this.db, new Statement(this.schema, POLL, [ids], (found: Answer) => found));
+      const answer = await run(
+        this.db,
+        new Statement(this.schema, POLL, [ids], (found: Answer) => found),
+      );
       const ended = new Map(answer.ended.map((job) => [job.id, job]));
       for (const waiter of asked) settle(waiter, ended.get(waiter.id), answer.writing);
     } catch (error) {
@@ -82,11 +99,16 @@ export class Waiters {
   }
 }
 
-function settle({ id, resolve, reject }: Waiter, job: Answer["ended"][number] | undefined, writing: boolean): void {
+function settle(
+  { id, resolve, reject }: Waiter,
+  job: Answer["ended"][number] | undefined,
+  writing: boolean,
+): void {
   if (job === undefined) {
     const why = "this transaction has written, and no worker sees its jobs until it ends";
     if (writing) reject(new Error(`commit before you wait for job ${id}: ${why}`));
   } else if (job.state === "completed") resolve(job.result);
-  else if (job.state === null) reject(new RangeError(`job ${id} is unknown, or past the retention`));
+  else if (job.state === null)
+    reject(new RangeError(`job ${id} is unknown, or past the retention`));
   else reject(new JobFailed(id, job.state, job.error));
 }

@@ -77,9 +77,7 @@ def unwrap(error: BaseException) -> BaseException:
 def describe(error: BaseException) -> str:
     """The traceback, without the SDK's frames."""
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [
-        frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)
-    ]
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
     text = "".join(report.format()).rstrip()
     # The database cuts a long error at its end, which is where Python names the exception.
     if len(text) > 2 * _ERROR_HALF:

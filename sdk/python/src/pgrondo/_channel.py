@@ -28,18 +28,13 @@ class Channel:
         self._nudges: SimpleQueue[None] = SimpleQueue()
         self._refs = itertools.count(1)
         self._awaited: dict[int, Deliver] = {}
-        threading.Thread(
-            target=self._write_requests, name="pgrondo-writer", daemon=True
-        ).start()
+        threading.Thread(target=self._write_requests, name="pgrondo-writer", daemon=True).start()
 
     def send(self, data: bytes) -> None:
         """Write now, after any requests that are still queued."""
         with self._writing:
             if self._outbox:
-                data = (
-                    b"".join([self._outbox.popleft() for _ in range(len(self._outbox))])
-                    + data
-                )
+                data = b"".join([self._outbox.popleft() for _ in range(len(self._outbox))]) + data
             try:
                 if data:
                     self._socket.sendall(data)
@@ -54,9 +49,7 @@ class Channel:
             ref = next(self._refs)
             self._awaited[ref] = deliver
             head += f',"ref":{ref}'
-        self._outbox.append(
-            (head + ("}" if fields == "{}" else "," + fields[1:]) + "\n").encode()
-        )
+        self._outbox.append((head + ("}" if fields == "{}" else "," + fields[1:]) + "\n").encode())
         self._nudges.put(None)
 
     def deliver(self, reply: dict[str, Any]) -> None:
@@ -96,9 +89,7 @@ def _parse(line: str) -> dict[str, Any]:
         # JSON can hold what Python refuses, and that concerns one job only.
         if (head := _HEAD.match(line)) is None:
             raise
-        cause = (
-            "it is nested too deeply" if isinstance(error, RecursionError) else error
-        )
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         what = "the job's args" if head[1] == "job" else "a stored value"
         problem = f"Python cannot decode {what}: {cause}"
         return {

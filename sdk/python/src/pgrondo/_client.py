@@ -39,9 +39,7 @@ class Client:
     def __init__(self, schema: str) -> None:
         self.schema = schema
 
-    def _ask(
-        self, decode: Callable[[Any], T], expression: str, *params: object
-    ) -> Statement[T]:
+    def _ask(self, decode: Callable[[Any], T], expression: str, *params: object) -> Statement[T]:
         return Statement(self.schema, expression, params, decode)
 
     @operation
@@ -52,9 +50,7 @@ class Client:
         **options: Unpack[Options],
     ) -> Statement[JobId]:
         """Enqueue by name, for a task that another program or language defines."""
-        return _enqueue.one(
-            self.schema, NewJob(kind, {} if args is None else args, options)
-        )
+        return _enqueue.one(self.schema, NewJob(kind, {} if args is None else args, options))
 
     @operation
     def enqueue_jobs(self, jobs: Iterable[NewJob]) -> Statement[list[JobId]]:
@@ -67,9 +63,7 @@ class Client:
         return self._ask(nothing, "pgrondo.wake($1)::text", queue)
 
     @overload
-    def wait(
-        self, conn: AsyncTarget, id: int, /, timeout: float | None = None
-    ) -> Pending[Any]: ...
+    def wait(self, conn: AsyncTarget, id: int, /, timeout: float | None = None) -> Pending[Any]: ...
     @overload
     def wait(self, conn: object, id: int, /, timeout: float | None = None) -> Any: ...
     def wait(self, conn: object, id: int, /, timeout: float | None = None) -> Any:
@@ -88,25 +82,19 @@ class Client:
     @operation
     def attempts(self, id: int) -> Statement[list[Attempt]]:
         """A job's ended attempts, oldest first."""
-        return self._ask(
-            each(Attempt), rows("SELECT * FROM pgrondo.attempts($1::bigint)"), id
-        )
+        return self._ask(each(Attempt), rows("SELECT * FROM pgrondo.attempts($1::bigint)"), id)
 
     @operation
     def explain(self, id: int) -> Statement[Explanation | None]:
         """Why a job is not running."""
-        return self._ask(
-            maybe(Explanation), row("SELECT * FROM pgrondo.explain($1::bigint)"), id
-        )
+        return self._ask(maybe(Explanation), row("SELECT * FROM pgrondo.explain($1::bigint)"), id)
 
     @operation
     def list_jobs(
         self, *, before: int | None = None, limit: int = 50, **filter: Unpack[Filter]
     ) -> Statement[Page]:
         """One page of jobs, newest first."""
-        page = {**filter, "limit": limit} | (
-            {} if before is None else {"before": before}
-        )
+        page = {**filter, "limit": limit} | ({} if before is None else {"before": before})
         return self._ask(
             lambda found: Page(each(Job)(found["jobs"]), found["next"]),
             "pgrondo.list_jobs($1::jsonb)",
@@ -119,13 +107,9 @@ class Client:
         return self._ask(bool, "pgrondo.cancel($1::bigint)", id)
 
     @operation
-    def cancel_unique(
-        self, kind: str, unique_key: str, queue: str = "default"
-    ) -> Statement[bool]:
+    def cancel_unique(self, kind: str, unique_key: str, queue: str = "default") -> Statement[bool]:
         """Cancel the job that holds a unique key."""
-        return self._ask(
-            bool, "pgrondo.cancel_unique($1, $2, $3)", kind, unique_key, queue
-        )
+        return self._ask(bool, "pgrondo.cancel_unique($1, $2, $3)", kind, unique_key, queue)
 
     @operation
     def retry(self, id: int) -> Statement[bool]:
@@ -136,9 +120,7 @@ class Client:
     def signal(self, id: int, name: str, payload: object = None) -> Statement[bool]:
         """Send a signal, which is kept until the job waits for it. False if the job has ended."""
         text = dumps(payload, "the signal's payload")
-        return self._ask(
-            bool, "pgrondo.signal($1::bigint, $2, $3::jsonb)", id, name, text
-        )
+        return self._ask(bool, "pgrondo.signal($1::bigint, $2, $3::jsonb)", id, name, text)
 
     @operation
     def dead_causes(self, **filter: Unpack[Filter]) -> Statement[list[DeadCause]]:
@@ -161,9 +143,7 @@ class Client:
 
         def step(options: Mapping[str, Any], total: Changed) -> Statement[Changed]:
             def go_on(done: dict[str, Any]) -> Changed | Statement[Changed]:
-                now = Changed(
-                    total.matched + done["matched"], total.changed + done["changed"]
-                )
+                now = Changed(total.matched + done["matched"], total.changed + done["changed"])
                 return now if done["next"] is None else step(done["next"], now)
 
             params = (action, chosen, dumps(options, "the options"))
@@ -186,9 +166,7 @@ class Client:
         for when, job in (("on_success", on_success), ("on_end", on_end)):
             if job is not None:
                 options[when] = _enqueue.spell(job, _tracing.current())
-        return self._ask(
-            int, "pgrondo.create_batch($1::jsonb)", dumps(options, "the batch")
-        )
+        return self._ask(int, "pgrondo.create_batch($1::jsonb)", dumps(options, "the batch"))
 
     @operation
     def close_batch(self, id: int) -> Statement[None]:
@@ -209,19 +187,13 @@ class Client:
     @operation
     def queues(self) -> Statement[list[Queue]]:
         """Every queue's counts and settings. It counts all live jobs, so cache it."""
-        return self._ask(
-            each(Queue), rows("SELECT * FROM pgrondo.queues ORDER BY queue")
-        )
+        return self._ask(each(Queue), rows("SELECT * FROM pgrondo.queues ORDER BY queue"))
 
     @operation
-    def configure_queue(
-        self, queue: str, **changes: Unpack[QueueSettings]
-    ) -> Statement[None]:
+    def configure_queue(self, queue: str, **changes: Unpack[QueueSettings]) -> Statement[None]:
         """Change the given settings of a queue, live."""
         text = _json(changes, "the settings")
-        return self._ask(
-            nothing, "pgrondo.configure_queue($1, $2::jsonb)::text", queue, text
-        )
+        return self._ask(nothing, "pgrondo.configure_queue($1, $2::jsonb)::text", queue, text)
 
     @operation
     def pause(
@@ -236,9 +208,7 @@ class Client:
         return self._ask(bool, "pgrondo.resume($1)", queue)
 
     @operation
-    def set_rate_limit(
-        self, name: str, rate: str, burst: int | None = None
-    ) -> Statement[None]:
+    def set_rate_limit(self, name: str, rate: str, burst: int | None = None) -> Statement[None]:
         """Save a limit, such as ``"10/s"``, that queues share through `rate_limits`."""
         call = "pgrondo.set_rate_limit($1, $2, $3::int)::text"
         return self._ask(nothing, call, name, rate, burst)
@@ -264,9 +234,7 @@ class Client:
     @operation
     def schedules(self) -> Statement[list[Schedule]]:
         """Every schedule, by name."""
-        return self._ask(
-            each(Schedule), rows("SELECT * FROM pgrondo.schedules ORDER BY name")
-        )
+        return self._ask(each(Schedule), rows("SELECT * FROM pgrondo.schedules ORDER BY name"))
 
     @operation
     def remove_schedule(self, name: str) -> Statement[bool]:
@@ -297,8 +265,9 @@ class Client:
         after: datetime | None = None,
     ) -> Statement[list[datetime]]:
         """When a schedule would fire."""
+        call = "pgrondo.next_instants($1, $2, $3::int, coalesce($4::timestamptz, now()))"
         return self._ask(
             lambda found: [datetime.fromisoformat(instant) for instant in found],
-            "ARRAY(SELECT pgrondo.next_instants($1, $2, $3::int, coalesce($4::timestamptz, now())))",
+            f"ARRAY(SELECT {call})",
             *(spec, timezone, count, setting(after)),
         )

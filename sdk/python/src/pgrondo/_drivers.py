@@ -114,9 +114,7 @@ async def _sqlalchemy_async_engine(engine: Any, statement: Statement[Any]) -> An
         return await _sqlalchemy(conn, statement)
 
 
-def _through_connection(
-    fetch: Callable[[Any, Statement[Any]], Any], is_async: bool
-) -> Driver:
+def _through_connection(fetch: Callable[[Any, Statement[Any]], Any], is_async: bool) -> Driver:
     return Driver(lambda held, statement: fetch(held.connection, statement), is_async)
 
 
@@ -144,24 +142,16 @@ _DRIVERS = {
     "sqlalchemy.AsyncEngine": Driver(_sqlalchemy_async_engine, True, True),
     "django.ConnectionProxy": Driver(_dbapi, False),
     "django.BaseDatabaseWrapper": Driver(_dbapi, False),
-    "django.CursorWrapper": Driver(
-        lambda cursor, statement: _dbapi(cursor.db, statement), False
-    ),
-    "pgrondo.Recorder": Driver(
-        lambda recorder, statement: recorder._record(statement), False
-    ),
-    "pgrondo.AsyncRecorder": Driver(
-        lambda recorder, statement: recorder._later(statement), True
-    ),
+    "django.CursorWrapper": Driver(lambda cursor, statement: _dbapi(cursor.db, statement), False),
+    "pgrondo.Recorder": Driver(lambda recorder, statement: recorder._record(statement), False),
+    "pgrondo.AsyncRecorder": Driver(lambda recorder, statement: recorder._later(statement), True),
 }
 
 
 @lru_cache(maxsize=128)
 def _driver_of(kind: type) -> Driver:
     for base in kind.__mro__:
-        if found := _DRIVERS.get(
-            f"{base.__module__.partition('.')[0]}.{base.__name__}"
-        ):
+        if found := _DRIVERS.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
             return found
     raise TypeError(
         "the first argument must be a connection, session or pool of psycopg, asyncpg, "
@@ -193,9 +183,7 @@ async def _run_async(conn: object, step: Any) -> Any:
 
 class BoundOperation(Protocol[P, T]):  # type: ignore[misc]
     @overload
-    def __call__(
-        self, conn: AsyncTarget, /, *args: P.args, **kwargs: P.kwargs
-    ) -> Pending[T]: ...
+    def __call__(self, conn: AsyncTarget, /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
     @overload
     def __call__(self, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> T: ...
 
@@ -204,16 +192,12 @@ class operation(Generic[P, T]):
     """Turns a method that builds a statement into one that takes a connection first and runs it."""
 
     def __init__(self, build: Callable[Concatenate[Any, P], Statement[T]]) -> None:
-        def method(
-            owner: object, conn: object, /, *args: P.args, **kwargs: P.kwargs
-        ) -> Any:
+        def method(owner: object, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> Any:
             return run(conn, build(owner, *args, **kwargs))
 
         signature = inspect.signature(build)
         owner, *rest = signature.parameters.values()
-        first = [
-            inspect.Parameter(name, owner.POSITIONAL_ONLY) for name in ("self", "conn")
-        ]
+        first = [inspect.Parameter(name, owner.POSITIONAL_ONLY) for name in ("self", "conn")]
         update_wrapper(method, build)
         self._method: Any = method
         vars(method)["__signature__"] = inspect.Signature([*first, *rest])

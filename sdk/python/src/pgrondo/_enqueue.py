@@ -24,9 +24,7 @@ class NewJob:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-def split(
-    options: Mapping[str, Any], trace: Mapping[str, str]
-) -> tuple[str, dict[str, Any]]:
+def split(options: Mapping[str, Any], trace: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
     """The queue, and the other options as SQL takes them."""
     if trace and "traceparent" not in (options.get("meta") or ()):
         options = merge(options, {"meta": trace})
@@ -49,9 +47,7 @@ def one(schema: str, job: NewJob) -> Statement[JobId]:
     if job.options.get("unique_key") is None:
         return Statement(schema, ONE, _params(job.kind, job.args, job.options), JobId)
     # Only enqueue_jobs reports duplicates.
-    return Statement(
-        schema, MIXED, mixed(schema, [job]).params, lambda found: JobId._of(found[0])
-    )
+    return Statement(schema, MIXED, mixed(schema, [job]).params, lambda found: JobId._of(found[0]))
 
 
 def many(
@@ -66,6 +62,4 @@ def many(
 def mixed(schema: str, jobs: Iterable[NewJob]) -> Statement[list[JobId]]:
     trace = _tracing.current()
     text = dumps([spell(job, trace) for job in jobs], "the args or options of a job")
-    return Statement(
-        schema, MIXED, (text,), lambda found: [JobId._of(row) for row in found]
-    )
+    return Statement(schema, MIXED, (text,), lambda found: [JobId._of(row) for row in found])

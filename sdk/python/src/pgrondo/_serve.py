@@ -54,14 +54,12 @@ class Child:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.async_holders: set[asyncio.Task[None]] = set()
 
-    def serve(
-        self, schedules: list[dict[str, Any]], on_start: Hooks, on_stop: Hooks
-    ) -> None:
+    def serve(self, schedules: list[dict[str, Any]], on_start: Hooks, on_stop: Hooks) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)
         signal.signal(_INTERRUPT, self._on_interrupt)
         self._call_hooks(on_start)
-        # What the program and its hooks have set, each job starts from; what a job sets ends with it.
+        # Each job gets a copy, so that the context variables that it sets end with it.
         self.variables = contextvars.copy_context()
         hello = {
             "type": "hello",
@@ -69,9 +67,7 @@ class Child:
             "kinds": list(self.tasks),
             "ahead": True,
         }
-        self.channel.send(
-            line({**hello, "concurrency": self.free, "schedules": schedules})
-        )
+        self.channel.send(line({**hello, "concurrency": self.free, "schedules": schedules}))
         _spawn(self._read, "pgrondo-reader")
         self._work(self.main)
         self._call_hooks(on_stop[::-1])
@@ -102,9 +98,7 @@ class Child:
 
     def _accept(self, frame: dict[str, Any]) -> None:
         if "error" in frame:
-            self.channel.send(
-                line({"type": "failed", "id": frame["id"], "error": frame["error"]})
-            )
+            self.channel.send(line({"type": "failed", "id": frame["id"], "error": frame["error"]}))
         elif (task := self.tasks.get(frame["kind"])) is None:
             self.channel.send(line({"type": "unknown_kind", "id": frame["id"]}))
         else:
@@ -114,9 +108,7 @@ class Child:
     def _control(self, frame: dict[str, Any]) -> None:
         if frame["type"] == "reply":
             self.channel.deliver(frame)
-        elif (
-            frame["type"] == "stop" and (run := self.held.get(frame["id"])) is not None
-        ):
+        elif frame["type"] == "stop" and (run := self.held.get(frame["id"])) is not None:
             self._stop(run, frame["reason"])
         elif frame["type"] == "recall":
             with self.lock:
@@ -124,9 +116,7 @@ class Child:
                 self._fill_slots()
                 ids = [self.held.pop(run.id).id for run in self.waiting]
                 self.waiting.clear()
-            self.channel.send(
-                b"".join(line({"type": "released", "id": id}) for id in ids)
-            )
+            self.channel.send(b"".join(line({"type": "released", "id": id}) for id in ids))
 
     def _stop(self, run: Run, reason: str) -> None:
         with self.lock:

@@ -35,11 +35,7 @@ def span(kind: str, queue: str, id: int, meta: Mapping[str, Any]) -> Iterator[No
         return
     from opentelemetry import trace
 
-    carrier = {
-        k: meta[k]
-        for k in ("traceparent", "tracestate")
-        if isinstance(meta.get(k), str)
-    }
+    carrier = {k: meta[k] for k in ("traceparent", "tracestate") if isinstance(meta.get(k), str)}
     with trace.get_tracer("pgrondo").start_as_current_span(
         f"process {kind}",
         context=propagator.extract(carrier),

@@ -20,9 +20,7 @@ def _encode_other(value: object) -> object:
         return f"{_MARK}{value}"
     if isinstance(value, Mapping):
         return dict(value)
-    raise TypeError(
-        f"JSON has no {type(value).__name__}; convert it to a str, number or dict"
-    )
+    raise TypeError(f"JSON has no {type(value).__name__}; convert it to a str, number or dict")
 
 
 def _decode_fraction(text: str) -> float | Decimal:
@@ -53,16 +51,12 @@ def dumps(value: object, what: str) -> str:
         cause = "JSON has no NaN or Infinity" if "Out of range" in str(error) else error
         raise ValueError(f"cannot store {what}: {cause}") from None
     if "\\u0000" in text and "\\u0000" in text.replace("\\\\", ""):
-        raise ValueError(
-            f"cannot store {what}: PostgreSQL's JSON cannot hold a NUL character"
-        )
+        raise ValueError(f"cannot store {what}: PostgreSQL's JSON cannot hold a NUL character")
     if not text.isascii():
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise ValueError(
-                f"cannot store {what}: a text holds a lone surrogate"
-            ) from None
+            raise ValueError(f"cannot store {what}: a text holds a lone surrogate") from None
     return _MARKED.sub(r"\1", text) if _MARK in text else text
 
 
@@ -77,9 +71,7 @@ def setting(value: object) -> Any:
         return value.total_seconds()
     if isinstance(value, datetime):
         if value.utcoffset() is None:
-            raise ValueError(
-                f"{value} has no time zone: use datetime.now(UTC) or pass tzinfo"
-            )
+            raise ValueError(f"{value} has no time zone: use datetime.now(UTC) or pass tzinfo")
         return value.isoformat()
     if isinstance(value, set | frozenset | range):
         return list(value)

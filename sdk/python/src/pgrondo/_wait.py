@@ -39,9 +39,7 @@ class _Group:
         self.async_turn = asyncio.Lock()
 
     def needs_poll(self, id: int) -> bool:
-        return id not in self.ended and (
-            id in self.unseen or time.monotonic() >= self.due
-        )
+        return id not in self.ended and (id in self.unseen or time.monotonic() >= self.due)
 
     def poll(self) -> Statement[None]:
         with _lock:
@@ -49,17 +47,13 @@ class _Group:
 
         def note(answer: dict[str, Any]) -> None:
             with _lock:
-                self.ended |= {
-                    r["id"]: r for r in answer["ended"] if r["id"] in self.waiters
-                }
+                self.ended |= {r["id"]: r for r in answer["ended"] if r["id"] in self.waiters}
                 self.unseen.difference_update(ids)
             self.writing = answer["writing"]
             self.due = time.monotonic() + self.pause
             self.pause = min(self.pause * 1.5, _LONGEST_PAUSE)
 
-        return Statement(
-            self.schema, _POLL, ("{" + ",".join(map(str, ids)) + "}",), note
-        )
+        return Statement(self.schema, _POLL, ("{" + ",".join(map(str, ids)) + "}",), note)
 
     def nap(self, id: int, deadline: float) -> float:
         if self.writing:

@@ -19,13 +19,9 @@ Hook = TypeVar("Hook", bound=Callable[[], object])
 
 class _Decorator(Protocol):
     @overload
-    def __call__(
-        self, function: Callable[Concatenate[Context, P], R], /
-    ) -> Task[P, R]: ...
+    def __call__(self, function: Callable[Concatenate[Context, P], R], /) -> Task[P, R]: ...
     @overload
-    def __call__(
-        self, function: Callable[Concatenate[AsyncContext, P], R], /
-    ) -> Task[P, R]: ...
+    def __call__(self, function: Callable[Concatenate[AsyncContext, P], R], /) -> Task[P, R]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
 
@@ -41,9 +37,7 @@ class App(Client):
         self._on_stop: list[Callable[[], object]] = []
 
     @overload
-    def task(
-        self, kind: str | None = None, **options: Unpack[Options]
-    ) -> _Decorator: ...
+    def task(self, kind: str | None = None, **options: Unpack[Options]) -> _Decorator: ...
     @overload
     def task(self, kind: Callable[Concatenate[Context, P], R]) -> Task[P, R]: ...
     @overload
@@ -51,7 +45,7 @@ class App(Client):
     @overload
     def task(self, kind: Callable[P, R]) -> Task[P, R]: ...
     def task(self, kind: Any = None, **options: Any) -> Any:
-        """Decorate a function as a task. `kind` defaults to its name; `options` are its defaults."""
+        """Make a function a task. `kind` defaults to its name; `options` are its defaults."""
         if callable(kind):
             return self.task(None, **options)(kind)
 
@@ -64,9 +58,7 @@ class App(Client):
 
         return register
 
-    def schedule(
-        self, name: str, spec: str, job: NewJob, **timing: Unpack[Timing]
-    ) -> None:
+    def schedule(self, name: str, spec: str, job: NewJob, **timing: Unpack[Timing]) -> None:
         """Declare a schedule. It is saved whenever a child that serves this app starts."""
         if name in self._schedules:
             raise ValueError(f"there is already a schedule named {name!r}")
@@ -93,18 +85,10 @@ class App(Client):
         from ._serve import Child
 
         schedules = list(self._schedules.values())
-        Child(int(descriptor), self._tasks).serve(
-            schedules, self._on_start, self._on_stop
-        )
+        Child(int(descriptor), self._tasks).serve(schedules, self._on_start, self._on_stop)
 
     def _how_to_run(self) -> str:
-        queues = {
-            task._options.get("queue") or "default" for task in self._tasks.values()
-        }
-        flags = (
-            []
-            if queues <= {"default"}
-            else [f"--queue={queue}" for queue in sorted(queues)]
-        )
+        queues = {task._options.get("queue") or "default" for task in self._tasks.values()}
+        flags = [] if queues <= {"default"} else [f"--queue={queue}" for queue in sorted(queues)]
         command = shlex.join(["pgrondo", "run", *flags, "--", *sys.orig_argv])
-        return f"This program gets its jobs from the pgrondo supervisor. Start it with:\n\n    {command}"
+        return f"This program gets its jobs from a supervisor. Start it with:\n\n    {command}"

@@ -51,36 +51,24 @@ class _BaseContext:
         """`cancel`, `timeout`, `shutdown` or `lost`, once the task has been asked to stop."""
         return self._run.stop_reason
 
-    def progress(
-        self, fraction: float | None = None, message: str | None = None
-    ) -> None:
+    def progress(self, fraction: float | None = None, message: str | None = None) -> None:
         """Report progress, from 0 to 1. It rides the next heartbeat, so it is cheap."""
         if fraction is not None and not 0 <= fraction <= 1:
             raise ValueError(f"progress is a fraction from 0 to 1, not {fraction}")
-        self._ask(
-            "progress", None, fraction=fraction, message=message and clean(message)
-        )
+        self._ask("progress", None, fraction=fraction, message=message and clean(message))
 
-    def log(
-        self, message: str, level: Literal["error", "warn", "info", "debug"] = "info"
-    ) -> None:
+    def log(self, message: str, level: Literal["error", "warn", "info", "debug"] = "info") -> None:
         """Write to the supervisor's log, tagged with this job."""
         self._ask("log", None, level=level, message=clean(message))
 
     def _ask(self, type: str, deliver: Deliver | None, /, **fields: object) -> None:
-        what = (
-            f"the result of step {fields['name']}"
-            if "result" in fields
-            else f"a {type} request"
-        )
+        what = f"the result of step {fields['name']}" if "result" in fields else f"a {type} request"
         self._link.ask(type, self.id, dumps(fields, what), deliver)
 
     def _check_new(self, name: str) -> None:
         # In a loop, a reused name would silently give every turn the first turn's result.
         if name in self._passed:
-            raise ValueError(
-                f"this run has already passed a step named {name!r}: number it"
-            )
+            raise ValueError(f"this run has already passed a step named {name!r}: number it")
 
     def _pass(self, name: str, result: Any) -> Any:
         self._passed.add(name)
@@ -123,9 +111,7 @@ def _signal(name: str, answer: dict[str, Any]) -> Any:
 def _check_transaction(conn: object, *, is_async: bool) -> None:
     driver = _drivers.driver(conn)
     if driver.owns_transaction:
-        raise TypeError(
-            "complete needs the connection of your transaction, not a pool or engine"
-        )
+        raise TypeError("complete needs the connection of your transaction, not a pool or engine")
     if driver.is_async and not is_async:
         raise TypeError("an async connection needs an `async def` task")
 
@@ -138,16 +124,12 @@ class Context(_BaseContext):
         self._ask(type, replies.put, **fields)
         return _value(replies.get())
 
-    def step(
-        self, name: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    def step(self, name: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work` and store its result, unless an earlier run has: then return that."""
         self._check_new(name)
         stored = self._call("load_step", name=name)
         if not stored["found"]:
-            stored["result"] = self._call(
-                "save_step", name=name, result=work(*args, **kwargs)
-            )
+            stored["result"] = self._call("save_step", name=name, result=work(*args, **kwargs))
         result: T = self._pass(name, stored.get("result"))
         return result
 
@@ -157,10 +139,8 @@ class Context(_BaseContext):
         self._sleep(name, self._call("sleep", name=name, duration=setting(duration)))
 
     def wait_for_signal(self, name: str, timeout: Duration | None = None) -> Any:
-        """The payload of the next signal of this name, or `SignalTimeout`. Waits as `sleep` does."""
-        return _signal(
-            name, self._call("await_signal", **self._next_wait(name, timeout))
-        )
+        """The next such signal's payload, or `SignalTimeout`. It waits as `sleep` does."""
+        return _signal(name, self._call("await_signal", **self._next_wait(name, timeout)))
 
     def checkpoint(self) -> Any:
         """What this or an earlier attempt saved, or None."""
@@ -192,7 +172,7 @@ class Context(_BaseContext):
 
 
 class AsyncContext(_BaseContext):
-    """Given to an async task. It has the methods of `Context`; await those that ask the database."""
+    """`Context` for an async task: await every method but `progress` and `log`."""
 
     async def _call(self, type: str, /, **fields: object) -> Any:
         loop = asyncio.get_running_loop()
@@ -202,9 +182,7 @@ class AsyncContext(_BaseContext):
             if not reply.done():
                 reply.set_result(answer)
 
-        self._ask(
-            type, lambda answer: loop.call_soon_threadsafe(settle, answer), **fields
-        )
+        self._ask(type, lambda answer: loop.call_soon_threadsafe(settle, answer), **fields)
         return _value(await reply)
 
     @overload
@@ -220,9 +198,7 @@ class AsyncContext(_BaseContext):
     async def step(
         self, name: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
-    async def step(
-        self, name: str, work: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> Any:
+    async def step(self, name: str, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._check_new(name)
         stored = await self._call("load_step", name=name)
         if not stored["found"]:
@@ -234,14 +210,10 @@ class AsyncContext(_BaseContext):
 
     async def sleep(self, name: str, duration: Duration) -> None:
         self._check_new(name)
-        self._sleep(
-            name, await self._call("sleep", name=name, duration=setting(duration))
-        )
+        self._sleep(name, await self._call("sleep", name=name, duration=setting(duration)))
 
     async def wait_for_signal(self, name: str, timeout: Duration | None = None) -> Any:
-        return _signal(
-            name, await self._call("await_signal", **self._next_wait(name, timeout))
-        )
+        return _signal(name, await self._call("await_signal", **self._next_wait(name, timeout)))
 
     async def checkpoint(self) -> Any:
         return await self._call("load_checkpoint")
@@ -262,7 +234,5 @@ class AsyncContext(_BaseContext):
     async def complete(self, conn: object, result: object = None) -> None:
         _check_transaction(conn, is_async=True)
         await self.isolate()
-        if self._lease and (
-            done := _drivers.run(conn, self._completion(self._lease, result))
-        ):
+        if self._lease and (done := _drivers.run(conn, self._completion(self._lease, result))):
             await done

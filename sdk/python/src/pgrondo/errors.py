@@ -69,6 +69,4 @@ class JobFailed(Exception):
         self.error = error
 
     def __str__(self) -> str:
-        return f"job {self.id} ended {self.state}" + (
-            f": {self.error}" if self.error else ""
-        )
+        return f"job {self.id} ended {self.state}" + (f": {self.error}" if self.error else "")

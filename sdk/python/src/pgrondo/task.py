@@ -52,9 +52,7 @@ class Task(Generic[P, R_co]):
             del parameters[0]
         for parameter in parameters:
             if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
-                raise TypeError(
-                    f"task {kind}: args arrive as keywords, which {parameter} refuses"
-                )
+                raise TypeError(f"task {kind}: args arrive as keywords, which {parameter} refuses")
         self._signature = inspect.Signature(parameters)
         self._names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
 
@@ -94,9 +92,7 @@ class Task(Generic[P, R_co]):
         """Enqueue a job for each mapping of keywords, in one statement."""
         listed = list(args)
         if not all(isinstance(each, Mapping) for each in listed):
-            raise TypeError(
-                f"task {self.kind}: enqueue_many takes one dict of keywords per job"
-            )
+            raise TypeError(f"task {self.kind}: enqueue_many takes one dict of keywords per job")
         for names in {tuple(each) for each in listed}:
             self._check((), dict.fromkeys(names))
         return _enqueue.many(self._client.schema, self.kind, listed, self._options)
@@ -128,9 +124,7 @@ class Task(Generic[P, R_co]):
         if args.__class__ is not dict:
             if args is not None:
                 found = type(args).__name__
-                raise TypeError(
-                    f"task {self.kind} needs a JSON object as its args, not a {found}"
-                )
+                raise TypeError(f"task {self.kind} needs a JSON object as its args, not a {found}")
             args = {}
         if self._context is None:
             return self.function(**args)

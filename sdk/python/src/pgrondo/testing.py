@@ -41,24 +41,18 @@ class Recorder:
         for job in spelt:
             queue = {} if job["queue"] == "default" else {"queue": job["queue"]}
             self.jobs.append(NewJob(job["kind"], job["args"], job["options"] | queue))
-        return [
-            {"id": id, "duplicate": False} for id in range(first, len(self.jobs) + 1)
-        ]
+        return [{"id": id, "duplicate": False} for id in range(first, len(self.jobs) + 1)]
 
     def _record(self, statement: Statement[Any]) -> str:
         params = [str(param) for param in statement.params]
         if statement.expression == _enqueue.MIXED:
             return dumps(self._add(loads(params[0])), "ids")
         if statement.expression not in (_enqueue.ONE, _enqueue.MANY):
-            raise TypeError(
-                "a Recorder only takes enqueues: this call needs a database"
-            )
+            raise TypeError("a Recorder only takes enqueues: this call needs a database")
         single = statement.expression == _enqueue.ONE
         kind, args, queue, options = params
         shared = {"kind": kind, "queue": queue, "options": loads(options)}
-        added = self._add(
-            {**shared, "args": a} for a in loads(f"[{args}]" if single else args)
-        )
+        added = self._add({**shared, "args": a} for a in loads(f"[{args}]" if single else args))
         return dumps(added[0]["id"] if single else [job["id"] for job in added], "ids")
 
 
@@ -108,9 +102,7 @@ class FakeJob:
             "attempt": self.attempt,
             "meta": {**(options.get("meta") or {}), **self.meta},
         }
-        attempt = Run(
-            frame | {"args": loads(dumps(job.args, f"the args of {job.kind}"))}, task
-        )
+        attempt = Run(frame | {"args": loads(dumps(job.args, f"the args of {job.kind}"))}, task)
         attempt.stop_reason = self.stop_reason
         self.attempt += 1
         result: R = task._start(attempt, _Memory(self))
@@ -156,9 +148,7 @@ class _Memory:
 
 def _need_sync(conn: object) -> None:
     if driver(conn).is_async:
-        raise TypeError(
-            "this helper needs a sync connection; it runs async tasks all the same"
-        )
+        raise TypeError("this helper needs a sync connection; it runs async tasks all the same")
 
 
 def enqueued(app: App, conn: object, **filter: Unpack[Filter]) -> list[Job]:
@@ -176,7 +166,8 @@ _JOB, _ASKED = "$1::bigint, $2::bigint", "$3::jsonb"
 _NAME = f"{_JOB}, {_ASKED}->>'name'"
 _REQUESTS = {
     "load_step": "coalesce((SELECT jsonb_build_object('found', true, 'result', result) FROM "
-    f"pgrondo.steps($2::bigint) WHERE name = {_ASKED}->>'name'), jsonb_build_object('found', false))",
+    f"pgrondo.steps($2::bigint) WHERE name = {_ASKED}->>'name'), "
+    "jsonb_build_object('found', false))",
     "save_step": f"pgrondo.save_step({_NAME}, {_ASKED}->'result')",
     "sleep": f"pgrondo.sleep_step({_NAME}, {_ASKED}->'duration')",
     "await_signal": row(
@@ -223,7 +214,9 @@ class _Worker:
         fields = loads(outcome.decode())
         fields["outcome"] = fields.pop("type")
         fields.pop("id", None)
-        query = "SELECT * FROM pgrondo.finish(ARRAY[$1::bigint], ARRAY[$2::bigint], ARRAY[$3::jsonb])"
+        query = (
+            "SELECT * FROM pgrondo.finish(ARRAY[$1::bigint], ARRAY[$2::bigint], ARRAY[$3::jsonb])"
+        )
         self.call(rows(query), self.lease, id, dumps(fields, "the outcome"))
 
 
@@ -234,9 +227,7 @@ def drain(app: App, conn: object, *queues: str, raise_errors: bool = True) -> in
     would, and then raised, unless `raise_errors` is false.
     """
     _need_sync(conn)
-    names = queues or sorted(
-        {t._options.get("queue") or "default" for t in app._tasks.values()}
-    )
+    names = queues or sorted({t._options.get("queue") or "default" for t in app._tasks.values()})
     ran, idle_rounds = 0, 0
     with closing(asyncio.Runner()) as loop:
         # A claim that only settles keys or parents returns no job, but makes some ready.
@@ -259,9 +250,7 @@ def _run_claimed(
     attempt = Run({"max_attempts": 20, **(job["options"] or {}), **job}, task)
     try:
         result = task._start(attempt, worker)
-        outcome = completed(
-            attempt.id, loop.run(result) if inspect.iscoroutine(result) else result
-        )
+        outcome = completed(attempt.id, loop.run(result) if inspect.iscoroutine(result) else result)
     except (Exception, Interrupt, BaseExceptionGroup) as caught:
         error = unwrap(caught)
         worker.finish(attempt.id, raised(attempt, error))

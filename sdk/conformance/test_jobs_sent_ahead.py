@@ -1,0 +1,101 @@
+"""The rules for jobs sent ahead, with the frames in an order that a real run only chances on."""
+
+import pytest
+from rig import SDKS, Script, encode, job
+
+each_sdk = pytest.mark.parametrize("language", SDKS)
+
+
+@each_sdk
+def test_an_outcome_is_written_before_a_slow_job_starts(language, tmp_path):
+    gate = tmp_path / "gate"
+    slow = "blocking" if language == "node" else "gated"
+    with Script(language) as child:
+        assert child.hello["ahead"] is True
+        child.send(job(1, "noop"), job(2, "describe"), job(3, slow, gate=str(gate)), job(4, "noop"))
+        assert [child.next(), child.next()] == [("completed", 1), ("completed", 2)]
+        gate.touch()
+        rest = [child.next() for _ in range(2 if language == "node" else 3)]
+        assert rest[-2:] == [("completed", 3), ("completed", 4)]
+        assert child.hang_up() == 0
+
+
+def test_a_settled_promise_is_reported_before_a_later_job_blocks_node(tmp_path):
+    with Script("node", slots=2) as child:
+        child.send(job(1, "async_noop"), job(2, "blocking", gate=str(tmp_path / "never")))
+        assert child.next() == ("completed", 1)
+
+
+@each_sdk
+def test_jobs_behind_a_slow_one_can_be_stopped_and_recalled(language, tmp_path):
+    with Script(language) as child:
+        child.send(
+            job(1, "gated", gate=str(tmp_path / "gate")), *(job(n, "noop") for n in (2, 3, 4))
+        )
+        assert child.next() == ("log", 1)
+        child.send({"type": "stop", "id": 3, "reason": "cancel"}, {"type": "recall"})
+        assert [child.next() for _ in range(3)] == [
+            ("stopped", 3),
+            ("released", 2),
+            ("released", 4),
+        ]
+        (tmp_path / "gate").touch()
+        assert child.next() == ("completed", 1)
+
+
+@each_sdk
+def test_slots_run_side_by_side_and_a_stop_hits_only_its_job(language, tmp_path):
+    gate = str(tmp_path / "gate")
+    with Script(language, slots=3) as child:
+        assert child.hello["concurrency"] == 3
+        child.send(*(job(n, "gated", gate=gate) for n in (1, 2, 3)), job(4, "noop"))
+        assert sorted(child.next() for _ in range(3)) == [("log", 1), ("log", 2), ("log", 3)]
+        child.send({"type": "stop", "id": 2, "reason": "timeout"})
+        assert [child.next(), child.next()] == [("stopped", 2), ("completed", 4)]
+        child.send({"type": "stop", "id": 1, "reason": "cancel"})
+        assert child.next() == ("stopped", 1)
+        (tmp_path / "gate").touch()
+        assert child.next() == ("completed", 3)
+
+
+@each_sdk
+def test_stops_that_race_with_the_ends_of_jobs_leave_one_outcome_each(language):
+    with Script(language, slots=4) as child:
+        for first in range(0, 2000, 20):
+            ids = range(first, first + 20)
+            child.send(*(job(id, "echo") for id in ids))
+            child.send(*({"type": "stop", "id": id, "reason": "cancel"} for id in ids[::2]))
+            outcomes = {id: type for type, id in (child.next() for _ in ids)}
+            assert sorted(outcomes) == list(ids)
+            assert {outcomes[id] for id in ids[1::2]} == {"completed"}
+            assert {outcomes[id] for id in ids[::2]} <= {"completed", "stopped"}
+
+
+@each_sdk
+def test_frames_may_be_split_anywhere_or_be_of_a_newer_type(language):
+    with Script(language) as child:
+        frame = encode(job(2, "echo", text="😀"))
+        cut = frame.index("😀".encode()) + 2
+        child.socket.sendall(b'{"type":"newer"}\n\n' + encode(job(1, "noop")) + frame[:cut])
+        assert child.next() == ("completed", 1)
+        child.socket.sendall(frame[cut:])
+        assert child.read()["result"] == {"text": "😀"}
+
+
+@each_sdk
+def test_a_refused_request_fails_the_attempt_with_the_cause(language):
+    with Script(language) as child:
+        child.send(job(1, "gather"))
+        ref = child.read()["ref"]
+        child.send({"type": "reply", "id": 1, "ref": ref, "code": "stale", "error": "lease lost"})
+        outcome = child.read()
+        assert outcome["type"] == "failed" and "lease lost" in outcome["error"]
+
+
+@each_sdk
+def test_a_busy_child_exits_when_the_supervisor_is_gone(language):
+    with Script(language) as child:
+        child.send(job(1, "spin"))
+        assert child.next() == ("progress", 1)
+        child.send({"type": "reply", "id": 1, "ref": child.read()["ref"], "value": None})
+        assert child.hang_up() == 1

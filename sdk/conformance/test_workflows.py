@@ -1,0 +1,54 @@
+from pgrondo import NewJob
+from rig import app, wait_for
+
+
+def test_a_retry_skips_a_finished_step_and_a_finished_sleep(child):
+    id = child.add("flow")
+    assert child.result(id) == [1, 2]
+    assert child.outcomes(id)[-2:] == ["failed", "completed"]
+    assert set(child.outcomes(id)[:-2]) == {"snoozed"}
+
+
+def test_a_wait_for_a_signal_holds_no_slot_and_each_wait_gets_its_own(child):
+    id = child.add("approval", {"timeout": 600}, max_attempts=1)
+    for payload in (1, 2):
+        wait_for("the job to wait", lambda: child.reason(id) == "signal")
+        assert child.result(child.add("noop")) is None
+        assert app.signal(child.conn, id, "approved", payload)
+    assert child.result(id) == [1, 2]
+
+
+def test_signals_sent_before_the_wait_are_kept(child):
+    with child.conn.transaction():
+        id = child.add("approval", {"timeout": 600})
+        app.signal(child.conn, id, "approved", "first")
+        app.signal(child.conn, id, "approved", None)
+    assert child.result(id) == ["first", None]
+
+
+def test_a_wait_for_a_signal_times_out(child):
+    assert child.result(child.add("approval", {"timeout": 0.05}, max_attempts=1)) == "timed out"
+
+
+def test_a_job_reads_its_parents_results(child):
+    with child.conn.transaction():
+        parents = [child.add("echo", {"n": 2**70 + n}) for n in range(3)]
+        id = child.add("gather", after=parents)
+    found = [(parent["id"], parent["result"]) for parent in child.result(id)]
+    assert found == [(parent, {"n": 2**70 + n}) for n, parent in enumerate(parents)]
+
+
+def test_a_task_enqueues_through_the_supervisor(child):
+    id = child.add("spawn")
+    assert child.result(child.result(id)) == {"parent": id}
+
+
+def test_a_batch_runs_its_callback_after_its_jobs(child):
+    with child.conn.transaction():
+        callback = NewJob("echo", {"all": "done"}, {"queue": child.name})
+        batch = app.create_batch(child.conn, on_success=callback)
+        for _ in range(3):
+            child.add("retry_once", batch=batch)
+        app.close_batch(child.conn, batch)
+    assert child.result(app.batch(child.conn, batch).on_success) == {"all": "done"}
+    assert app.batch(child.conn, batch).completed == 3

@@ -1,0 +1,34 @@
+// A migrated database for one test file, on the server of PGRONDO_TEST_URL.
+import { execFileSync } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { after } from "node:test";
+import pg from "pg";
+import { App, Fatal } from "pgrondo";
+
+const schema = 'Odd "one" 100%';
+const name = `sdk_${randomBytes(6).toString("hex")}`;
+const admin = new pg.Client(process.env.PGRONDO_TEST_URL);
+await admin.connect();
+await admin.query(`CREATE DATABASE ${name}`);
+
+export const url = Object.assign(new URL(process.env.PGRONDO_TEST_URL), { pathname: name }).href;
+export const db = new pg.Client(url);
+
+after(async () => {
+  await db.end();
+  await admin.query(`DROP DATABASE ${name} WITH (FORCE)`);
+  await admin.end();
+});
+execFileSync(process.env.PGRONDO_BIN, ["migrate", "--database-url", url, "--schema", schema]);
+await db.connect();
+
+/** An app with two tasks on a queue of their own. */
+export function setUp() {
+  const app = new App({ schema });
+  const queue = `q${randomBytes(4).toString("hex")}`;
+  const greet = app.task("greet", ({ name }) => `Hello, ${name}!`, { queue });
+  const fail = app.task("fail", { queue }, ({ n }) => {
+    throw new Fatal(`order ${n} is missing`);
+  });
+  return { app, queue, greet, fail };
+}

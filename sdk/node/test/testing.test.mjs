@@ -1,0 +1,91 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import pg from "pg";
+import { drain, FakeJob, recorder } from "pgrondo/testing";
+import { db, setUp, url } from "./database.mjs";
+
+function withOnboarding() {
+  const { app, greet, queue } = setUp();
+  const onboard = app.task("onboard", { queue }, async ({ name }, ctx) => {
+    const account = await ctx.step("account", () => ctx.attempt);
+    ctx.progress(0.5, "waiting");
+    await ctx.sleep("settle", 0);
+    const plan = await ctx.waitForSignal("chosen", { timeout: "1h" });
+    if (plan === undefined) throw new Error("no plan");
+    await ctx.saveCheckpoint(plan);
+    await ctx.enqueue(greet.job({ name }));
+    return [account, await ctx.checkpoint(), (await ctx.parents()).map((parent) => parent.result)];
+  });
+  return { app, greet, onboard };
+}
+
+test("a recorder keeps enqueues without a database", async () => {
+  const { app, greet } = setUp();
+  const fake = recorder();
+  await greet.enqueue(fake, { name: "Ada" }, { maxAttempts: 2 });
+  await greet.enqueueMany(fake, [{ name: 2n ** 60n }]);
+  assert.deepEqual(await app.enqueue(fake, "other", {}, { uniqueKey: "k" }), {
+    id: 3,
+    duplicate: false,
+  });
+  const other = { kind: "other", args: {}, options: { uniqueKey: "k" } };
+  assert.deepEqual(fake.jobs, [
+    greet.job({ name: "Ada" }, { maxAttempts: 2 }),
+    greet.job({ name: 2n ** 60n }),
+    other,
+  ]);
+  await assert.rejects(app.cancel(fake, 1), /needs a database/);
+});
+
+test("a fake job keeps its steps for the next run", async () => {
+  const { greet, onboard } = withOnboarding();
+  const job = new FakeJob();
+  await assert.rejects(job.run(onboard, { name: "Ada" }), /no plan/);
+  job.signals = { chosen: ["pro"] };
+  assert.deepEqual(await job.run(onboard, { name: "Ada" }), [1, "pro", []]);
+  assert.deepEqual(
+    [job.sleeps, job.progress[0]],
+    [{ settle: 0 }, { fraction: 0.5, message: "waiting" }],
+  );
+  assert.deepEqual(job.enqueued, [greet.job({ name: "Ada" })]);
+});
+
+test("a step name used twice in one run is an error", async () => {
+  const loop = setUp().app.task("loop", async (_, ctx) => [
+    await ctx.step("same", () => 1),
+    await ctx.step("same", () => 2),
+  ]);
+  await assert.rejects(new FakeJob().run(loop), /already passed a step named "same"/);
+});
+
+test("drain runs a workflow inside the test's transaction", async (t) => {
+  const { app, greet, onboard } = withOnboarding();
+  await db.query("BEGIN");
+  t.after(() => db.query("ROLLBACK"));
+  const parent = await greet.enqueue(db, { name: "parent" });
+  const { id } = await onboard.enqueue(db, { name: "Ada" }, { after: [String(parent.id)] });
+  assert.equal(await drain(app, db), 2);
+  assert.equal((await app.explain(db, id)).reason, "signal");
+  await app.signal(db, id, "chosen", "pro");
+  assert.equal(await drain(app, db), 2);
+  assert.deepEqual((await app.job(db, id)).result, [1, "pro", ["Hello, parent!"]]);
+});
+
+test("drain records an error and then throws it", async () => {
+  const { app, fail } = setUp();
+  const { id } = await fail.enqueue(db, { n: 7 });
+  await assert.rejects(drain(app, db), /order 7 is missing/);
+  assert.equal((await app.job(db, id)).state, "dead");
+});
+
+test("a task completes itself on a client, never on a pool", async () => {
+  const { app, queue } = setUp();
+  const settle = app.task("settle", { queue }, async (_, ctx) => {
+    await assert.rejects(ctx.complete(new pg.Pool({ connectionString: url })), /not a pool/);
+    await ctx.complete(db, "inside");
+    return "outside";
+  });
+  const { id } = await settle.enqueue(db);
+  await drain(app, db);
+  assert.equal((await app.job(db, id)).result, "inside");
+});

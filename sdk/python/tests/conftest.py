@@ -1,0 +1,49 @@
+import secrets
+
+import pgrondo
+import psycopg
+import pytest
+from scratch_database import scratch_database
+
+# Every character that some driver's placeholders give a meaning to.
+SCHEMA = 'Odd "one" 100% :p1'
+
+
+@pytest.fixture(scope="session")
+def url():
+    with scratch_database(SCHEMA) as url:
+        yield url
+
+
+@pytest.fixture
+def conn(url):
+    with psycopg.connect(url, autocommit=True) as conn:
+        yield conn
+
+
+@pytest.fixture
+def app():
+    return pgrondo.App(schema=SCHEMA)
+
+
+@pytest.fixture
+def queue():
+    return f"q{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def greet(app, queue):
+    @app.task("greet", queue=queue)
+    def greet(name, punctuation="!"):
+        return f"Hello, {name}{punctuation}"
+
+    return greet
+
+
+@pytest.fixture
+def fail(app, queue):
+    @app.task(queue=queue)
+    def fail(n):
+        raise pgrondo.Fatal(f"order {n} is missing")
+
+    return fail

@@ -136,7 +136,7 @@ test("values come back unchanged", async () => {
   const args = [
     ...exact,
     0.1 + 0.2,
-    1.2345678901234567e-7,
+    1e-7 / 3,
     "\\u0000",
     '": 12345678901234567890\\',
     null,

@@ -4,6 +4,7 @@ mod cmd;
 mod dev_record;
 mod exit;
 mod globals;
+mod job_file;
 mod logging;
 mod output;
 mod signals;

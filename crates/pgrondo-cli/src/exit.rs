@@ -37,9 +37,14 @@ pub fn report(outcome: anyhow::Result<()>, format: LogFormat) -> ExitCode {
             let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
         }
     }
-    let kind = error.downcast_ref().map(pgrondo::Error::kind);
-    if error.is::<WrongCall>() || kind == Some(pgrondo::ErrorKind::InvalidInput) {
+    if error.is::<WrongCall>() || error.downcast_ref().is_some_and(is_bad_input) {
         return ExitCode::from(2);
     }
     ExitCode::FAILURE
+}
+
+/// SQLSTATE class 22 is bad data, and class 54 is data past one of the server's limits.
+pub fn is_bad_input(error: &pgrondo::Error) -> bool {
+    let class = error.sqlstate().and_then(|code| code.get(..2));
+    error.kind() == pgrondo::ErrorKind::InvalidInput || matches!(class, Some("22" | "54"))
 }

@@ -1,14 +1,20 @@
 //! The `pgrondo` command. Results go to stdout and logs to stderr.
 
 mod cmd;
+mod confirm;
 mod dev_record;
 mod exit;
 mod globals;
 mod job_file;
+mod job_options;
 mod logging;
 mod output;
+mod progress;
+mod selection;
 mod signals;
 mod web;
+mod values;
+mod words;
 
 use std::process::ExitCode;
 
@@ -17,6 +23,11 @@ use clap::Parser;
 /// A transactional job queue on PostgreSQL
 #[derive(Parser)]
 #[command(name = "pgrondo", version, max_term_width = 100)]
+#[command(after_help = r#"Examples:
+  pgrondo dev --demo
+  pgrondo enqueue greet '{"name": "Ada"}'
+  pgrondo run -- python tasks.py
+  pgrondo explain 42"#)]
 struct Cli {
     #[command(subcommand)]
     command: cmd::Command,

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use comfy_table::presets::NOTHING;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 /// Nobody reads stdout any more, as after `| head`.
 #[derive(Debug)]
@@ -60,13 +61,76 @@ where
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers_terminal(c) {
             escaped.extend(c.escape_default());
         } else {
             escaped.push(c);
         }
     }
     escaped
+}
+
+/// JSON on one line, with every digit kept, and with nothing in it that a terminal would act on.
+pub fn compact(json: &RawValue) -> String {
+    let mut line = String::with_capacity(json.get().len());
+    let (mut in_string, mut escaped) = (false, false);
+    for c in json.get().chars() {
+        match c {
+            _ if !in_string && c.is_ascii_whitespace() => {}
+            _ if steers_terminal(c) => line += &format!("\\u{:04x}", u32::from(c)),
+            _ => line.push(c),
+        }
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+    }
+    line
+}
+
+fn steers_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Says what a command did: `facts` with `--json`, and otherwise the sentence.
+pub fn outcome(as_json: bool, facts: &impl Serialize, sentence: impl Display) -> Result<()> {
+    if as_json {
+        json(facts)
+    } else {
+        line(escape(&sentence.to_string()))
+    }
+}
+
+/// Prints records as a JSON array, or as a table with a row for each.
+pub fn list<T: Serialize, const N: usize>(
+    as_json: bool,
+    records: &[T],
+    what: &str,
+    headings: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> Result<()> {
+    if as_json {
+        return json(&records);
+    }
+    if records.is_empty() {
+        remark(format_args!("There are no {what}."));
+        return Ok(());
+    }
+    table(&headings, records.iter().map(row))
+}
+
+/// Prints a label and a value on each line, leaving out the empty values.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Result<()> {
+    for (label, value) in facts {
+        for (index, part) in value.lines().enumerate() {
+            let label = if index == 0 { label } else { "" };
+            line(format_args!("{label:<12}{}", escape(part)))?;
+        }
+    }
+    Ok(())
+}
+
+/// A word to the person at the terminal, on stderr, where it stays out of their pipe.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", escape(&text.to_string()));
 }
 
 #[cfg(test)]

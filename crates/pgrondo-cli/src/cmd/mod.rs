@@ -1,8 +1,22 @@
 //! The commands, one to a file. Each has its `Args` and a `run`.
 
+mod batches;
+mod completions;
+mod config;
+mod cron;
+mod dead;
 mod dev;
+mod doctor;
+mod enqueue;
+mod explain;
+mod grant;
+mod jobs;
 mod migrate;
 mod serve;
+mod queues;
+mod rate_limits;
+mod upkeep;
+mod workers;
 
 use anyhow::Result;
 
@@ -13,6 +27,20 @@ pub enum Command {
     Dev(dev::Args),
     Migrate(migrate::Args),
     Serve(serve::Args),
+    Enqueue(Box<enqueue::Args>),
+    Jobs(Box<jobs::Args>),
+    Explain(explain::Args),
+    Queues(queues::Args),
+    RateLimits(rate_limits::Args),
+    Cron(cron::Args),
+    Dead(Box<dead::Args>),
+    Batches(batches::Args),
+    Workers(workers::Args),
+    Config(config::Args),
+    Upkeep(upkeep::Args),
+    Doctor(doctor::Args),
+    Grant(grant::Args),
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -21,6 +49,20 @@ impl Command {
             Self::Dev(args) => dev::run(args, globals).await,
             Self::Migrate(args) => migrate::run(args, globals).await,
             Self::Serve(args) => serve::run(args, globals).await,
+            Self::Enqueue(args) => enqueue::run(*args, globals).await,
+            Self::Jobs(args) => jobs::run(*args, globals).await,
+            Self::Explain(args) => explain::run(args, globals).await,
+            Self::Queues(args) => queues::run(args, globals).await,
+            Self::RateLimits(args) => rate_limits::run(args, globals).await,
+            Self::Cron(args) => cron::run(args, globals).await,
+            Self::Dead(args) => dead::run(*args, globals).await,
+            Self::Batches(args) => batches::run(args, globals).await,
+            Self::Workers(args) => workers::run(args, globals).await,
+            Self::Config(args) => config::run(args, globals).await,
+            Self::Upkeep(args) => upkeep::run(args, globals).await,
+            Self::Doctor(args) => doctor::run(args, globals).await,
+            Self::Grant(args) => grant::run(args, globals).await,
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

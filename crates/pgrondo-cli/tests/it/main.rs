@@ -1,5 +1,9 @@
 //! The binary, run as users run it. One test binary holds all modules, because linking is slow.
 
 mod dev;
+mod doctor;
+mod enqueue;
+mod installation;
 mod migrate;
+mod operate;
 mod program;

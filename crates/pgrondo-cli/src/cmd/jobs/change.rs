@@ -1,0 +1,186 @@
+use anyhow::{Result, bail};
+use pgrondo::admin::{Action, RawJson};
+use pgrondo::{Client, Target};
+use serde_json::json;
+
+use crate::confirm::Confirm;
+use crate::exit::wrong_call;
+use crate::globals::Globals;
+use crate::selection::Selection;
+use crate::{output, values, words};
+
+/// End waiting jobs, and ask running ones to stop
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pgrondo jobs cancel 42 43
+  pgrondo jobs cancel --queue mail --key acme --dry-run
+  pgrondo jobs cancel --kind reindex --unique-key products")]
+pub struct Cancel {
+    /// The one job of --kind, in --queue, that holds this unique key
+    #[arg(long, value_name = "KEY", requires = "kind", conflicts_with_all = ["ids", "all", "dry_run"])]
+    unique_key: Option<String>,
+    #[command(flatten)]
+    jobs: Selection,
+}
+
+impl Cancel {
+    pub async fn run(self, globals: &Globals) -> Result<()> {
+        if let Some(key) = &self.unique_key {
+            return self.by_unique_key(key, globals).await;
+        }
+        match self.jobs.bare_ids() {
+            Some(ids) => {
+                one_by_one(ids, "Cancelled", globals, async |client, id| {
+                    client.cancel(id).await
+                })
+                .await
+            }
+            None => self.jobs.change(Action::Cancel, None, globals).await,
+        }
+    }
+
+    async fn by_unique_key(&self, key: &str, globals: &Globals) -> Result<()> {
+        let mut filter = self.jobs.filters.to_filter()?;
+        let kind = filter.kind.take().unwrap_or_default();
+        let queue = filter.queue.take().unwrap_or_else(|| "default".to_owned());
+        if filter != Default::default() {
+            return Err(wrong_call(
+                "--unique-key takes no filter but --kind and --queue",
+            ));
+        }
+        if !globals
+            .client()
+            .await?
+            .cancel_unique(&kind, key, &queue)
+            .await?
+        {
+            bail!("no live job of the kind {kind:?} in the queue {queue:?} holds that unique key");
+        }
+        output::outcome(
+            globals.json,
+            &json!({ "matched": 1, "changed": 1 }),
+            "Cancelled 1 job.",
+        )
+    }
+}
+
+/// Run scheduled or retrying jobs now, and give ended ones a fresh set of attempts
+///
+/// A filter takes completed or cancelled jobs only if it names that --state.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pgrondo jobs retry 42
+  pgrondo jobs retry --state retrying --error 'connection refused' --rate 50/s")]
+pub struct Retry {
+    /// Spread their start times, as in 100/s
+    #[arg(long)]
+    rate: Option<String>,
+    #[command(flatten)]
+    jobs: Selection,
+}
+
+impl Retry {
+    pub async fn run(self, globals: &Globals) -> Result<()> {
+        match (self.jobs.bare_ids(), self.rate.as_deref()) {
+            (Some(ids), None) => {
+                one_by_one(ids, "Retried", globals, async |client, id| {
+                    client.retry(id).await
+                })
+                .await
+            }
+            (_, rate) => self.jobs.change(Action::Retry, rate, globals).await,
+        }
+    }
+}
+
+/// Wipe the args, errors, result and steps of ended jobs, for good
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pgrondo jobs erase 42
+  pgrondo jobs erase 42 43 44 --yes")]
+pub struct Erase {
+    /// The jobs' ids
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<i64>,
+    #[command(flatten)]
+    confirm: Confirm,
+}
+
+impl Erase {
+    pub async fn run(self, globals: &Globals) -> Result<()> {
+        if self.ids.len() > 1 {
+            self.confirm.ask(&format!(
+                "erase the data of {} for good",
+                words::counted(self.ids.len(), "job")
+            ))?;
+        }
+        one_by_one(&self.ids, "Erased", globals, async |client, id| {
+            client.erase(id).await
+        })
+        .await
+    }
+}
+
+/// Send a job a signal, which is kept until the job waits for it
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  pgrondo jobs signal 42 approved '{"by": "ada"}'"#)]
+pub struct Signal {
+    /// The job's id
+    id: i64,
+    /// The signal's name
+    name: String,
+    /// What the job gets with it
+    #[arg(value_name = "JSON", default_value = "null", value_parser = values::json, allow_negative_numbers = true)]
+    payload: RawJson,
+}
+
+impl Signal {
+    pub async fn run(self, globals: &Globals) -> Result<()> {
+        let send = async |client: &Client, id| match client.job(id).await? {
+            Some(_) => client.signal(id, &self.name, &self.payload).await,
+            None => Ok(false),
+        };
+        one_by_one(&[self.id], "Signalled", globals, send).await
+    }
+}
+
+/// Changes all that can be changed, and then fails with the reason for each that could not.
+async fn one_by_one(
+    ids: &[i64],
+    done: &str,
+    globals: &Globals,
+    change: impl AsyncFn(&Client, i64) -> pgrondo::Result<bool>,
+) -> Result<()> {
+    let client = globals.client().await?;
+    let mut refusals = Vec::new();
+    for &id in ids {
+        match change(&client, id).await {
+            Ok(true) => {}
+            Ok(false) => refusals.push(match client.job(id).await? {
+                Some(job) => format!("job {id} is {}, so there is nothing to do", job.state),
+                None => super::unknown(id).to_string(),
+            }),
+            Err(error) if ids.len() > 1 && !error.is_transient() => {
+                refusals.push(error.to_string())
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let changed = ids.len() - refusals.len();
+    if changed > 0 || globals.json {
+        let facts = json!({ "matched": ids.len(), "changed": changed });
+        output::outcome(
+            globals.json,
+            &facts,
+            format_args!("{done} {}.", words::counted(changed, "job")),
+        )?;
+    }
+    if !refusals.is_empty() {
+        bail!("{}", refusals.join("\n"));
+    }
+    Ok(())
+}

@@ -11,11 +11,14 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn start(format: LogFormat) {
+/// Leaves out the worker's comings and goings, and each job's failure.
+const QUIET_WORKER: &str = "info,pgrondo::worker=warn,pgrondo::worker::runner=error";
+
+pub fn start(format: LogFormat, quiet_worker: bool) {
+    let default = if quiet_worker { QUIET_WORKER } else { "" };
     let filter = EnvFilter::builder()
         .with_default_directive(LevelFilter::INFO.into())
-        .with_env_var("PGRONDO_LOG")
-        .from_env_lossy();
+        .parse_lossy(std::env::var("PGRONDO_LOG").as_deref().unwrap_or(default));
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

@@ -1,7 +1,9 @@
 //! The `pgrondo` command. Results go to stdout and logs to stderr.
 
+mod bench;
 mod cmd;
 mod confirm;
+mod demo;
 mod dev_record;
 mod exit;
 mod globals;
@@ -12,8 +14,8 @@ mod output;
 mod progress;
 mod selection;
 mod signals;
-mod web;
 mod values;
+mod web;
 mod words;
 
 use std::process::ExitCode;
@@ -37,7 +39,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let Cli { command, globals } = Cli::parse();
-    logging::start(globals.log_format);
+    logging::start(globals.log_format, command.has_own_workload());
     let outcome = tokio::runtime::Runtime::new()
         .map_err(Into::into)
         .and_then(|runtime| {

@@ -26,8 +26,13 @@ const DEFAULT_DIR: &str = ".pgrondo";
 #[command(after_help = "\
 Examples:
   pgrondo dev
+  pgrondo dev --demo
   pgrondo dev --port 5544 --set log_statement=all")]
 pub struct Args {
+    /// Also run a small, realistic workload, and show its live counts
+    #[arg(long)]
+    pub demo: bool,
+
     /// Where to keep the data
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
@@ -64,6 +69,9 @@ fn companions<'a>(
         globals,
         stop,
     )));
+    if args.demo {
+        companions.push(Box::pin(crate::demo::run(globals, stop)));
+    }
     companions
 }
 

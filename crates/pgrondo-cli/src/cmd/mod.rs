@@ -12,9 +12,9 @@ mod explain;
 mod grant;
 mod jobs;
 mod migrate;
-mod serve;
 mod queues;
 mod rate_limits;
+mod serve;
 mod upkeep;
 mod workers;
 
@@ -39,11 +39,20 @@ pub enum Command {
     Config(config::Args),
     Upkeep(upkeep::Args),
     Doctor(doctor::Args),
+    Bench(crate::bench::Args),
     Grant(grant::Args),
     Completions(completions::Args),
 }
 
 impl Command {
+    /// Whether it runs jobs of its own making, some of which are meant to fail.
+    pub fn has_own_workload(&self) -> bool {
+        matches!(
+            self,
+            Self::Bench(_) | Self::Dev(dev::Args { demo: true, .. })
+        )
+    }
+
     pub async fn run(self, globals: &Globals) -> Result<()> {
         match self {
             Self::Dev(args) => dev::run(args, globals).await,
@@ -61,6 +70,7 @@ impl Command {
             Self::Config(args) => config::run(args, globals).await,
             Self::Upkeep(args) => upkeep::run(args, globals).await,
             Self::Doctor(args) => doctor::run(args, globals).await,
+            Self::Bench(args) => crate::bench::run(args, globals).await,
             Self::Grant(args) => grant::run(args, globals).await,
             Self::Completions(args) => completions::run(args),
         }

@@ -1,5 +1,7 @@
 //! The binary, run as users run it. One test binary holds all modules, because linking is slow.
 
+mod bench;
+mod demo;
 mod dev;
 mod doctor;
 mod enqueue;

@@ -40,6 +40,8 @@ package_names() {
     apt-get:compiler) echo build-essential ;;
     apt-get:python) echo python3-venv ;;
     apt-get:node) echo nodejs npm ;;
+    apt-get:pgrep) echo procps ;;
+    dnf:pgrep | *conda:pgrep | *mamba:pgrep) echo procps-ng ;;
     dnf:compiler) echo gcc ;;
     dnf:postgres) echo postgresql-server ;;
     dnf:python) echo python3 ;;

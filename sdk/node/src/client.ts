@@ -6,12 +6,6 @@ import { record, snakeCase, stringify } from "./values.js";
 import { Waiters, type WaitOptions } from "./wait.js";
 
 function filterText(filter: T.Filter): string {
-  // A forgotten variable must not widen a bulk change to every job.
-  for (const [name, value] of Object.entries(filter)) {
-    if (value === undefined && name !== "before" && name !== "limit") {
-      throw new TypeError(`the filter's ${name} is undefined: give it a value, or leave it out`);
-    }
-  }
   const batch = filter.batch === undefined ? undefined : asNumber(filter.batch);
   return stringify({ ...filter, batch, ids: filter.ids?.map(asNumber) }, "the filter");
 }
@@ -131,6 +125,11 @@ export class Client {
     filter: T.Filter,
     options: { dryRun?: boolean; rate?: string; to?: string } = {},
   ): Promise<T.Changed> {
+    // A forgotten variable must not widen the change to every job.
+    for (const [name, value] of Object.entries(filter)) {
+      if (value == null)
+        throw new TypeError(`the filter's ${name} is ${value}: give it a value, or leave it out`);
+    }
     const total = { matched: 0, changed: 0 };
     const call = "pgrondo.change_jobs($1, $2::jsonb, $3::jsonb)";
     for (let next: object | null = snakeCase(options); next !== null;) {

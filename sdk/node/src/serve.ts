@@ -46,7 +46,7 @@ export class Child {
     this.#next = 0;
     for (const frame of frames) {
       if (frame.type === "job") {
-        if (frame.error === undefined) this.#waiting.push(frame);
+        if (frame.kind !== undefined) this.#waiting.push(frame);
         else this.#answer("failed", [frame], frame.error);
       } else if (frame.type === "stop") {
         this.#running.get(frame.id)?.stop(frame.reason);

@@ -109,6 +109,24 @@ export function clean(text: string): string {
   return text.replaceAll("\0", "\ufffd").toWellFormed();
 }
 
+const UNITS: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
+const PART =
+  /(\d+(?:\.\d+)?)\s*(?:(ms|milliseconds?)|(s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?|d|days?|w|weeks?))(?![a-z])/g;
+
+/** For a wait that this process times. Every other duration is read by SQL. */
+export function seconds(duration: number | string): number {
+  if (typeof duration === "number" && duration >= 0) return duration;
+  const text = String(duration).trim().toLowerCase();
+  if (text === "" || /[^\s,]/.test(text.replace(PART, ""))) {
+    throw new TypeError(`${JSON.stringify(text)} is not a duration: try 90, "250ms" or "1h30m"`);
+  }
+  let total = 0;
+  for (const [, count, , unit] of text.matchAll(PART)) {
+    total += Number(count) * (UNITS[unit?.[0] ?? ""] ?? 0.001);
+  }
+  return total;
+}
+
 /** Options under their SQL names. */
 export function snakeCase(options: object): Record<string, unknown> {
   const named: Record<string, unknown> = {};

@@ -1,10 +1,11 @@
 // Awaits results. All who wait on one connection share one polling query.
-import { JobFailed, WaitTimeout } from "./errors.js";
+import { type Duration, JobFailed, WaitTimeout } from "./errors.js";
 import { rows, run, Statement, type Target } from "./statement.js";
+import { seconds } from "./values.js";
 
 export interface WaitOptions {
-  /** In seconds; default none. */
-  timeout?: number;
+  /** Default none. */
+  timeout?: Duration;
   signal?: AbortSignal;
 }
 
@@ -46,18 +47,14 @@ export class Waiters {
   async wait(id: number, { timeout, signal }: WaitOptions): Promise<unknown> {
     signal?.throwIfAborted();
     if (!Number.isSafeInteger(id)) throw new TypeError("a job's id must be an integer");
-    if (timeout !== undefined && !(timeout >= 0))
-      throw new TypeError("timeout must be a number of seconds");
+    const limit = timeout === undefined ? Infinity : seconds(timeout) * 1000;
     let waiter!: Waiter;
     const outcome = new Promise((resolve, reject) =>
       this.#waiters.add((waiter = { id, resolve, reject })),
     );
     const abort = (): void => waiter.reject(signal?.reason);
     const expire = (): void => waiter.reject(new WaitTimeout(`job ${id} did not end in time`));
-    const timer =
-      timeout !== undefined && timeout * 1000 < LONGEST_TIMER
-        ? setTimeout(expire, timeout * 1000)
-        : undefined;
+    const timer = limit < LONGEST_TIMER ? setTimeout(expire, limit) : undefined;
     signal?.addEventListener("abort", abort);
     if (this.#pause !== FIRST_PAUSE || this.#timer === undefined) this.#schedule(0);
     this.#pause = FIRST_PAUSE;

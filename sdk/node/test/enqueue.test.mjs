@@ -133,14 +133,7 @@ test("values come back unchanged", async () => {
     Number.MAX_SAFE_INTEGER,
     new Decimal("0.10000000000000000000001"),
   ];
-  const args = [
-    ...exact,
-    0.1 + 0.2,
-    1e-7 / 3,
-    "\\u0000",
-    '": 12345678901234567890\\',
-    null,
-  ];
+  const args = [...exact, 0.1 + 0.2, 1e-7 / 3, "\\u0000", '": 12345678901234567890\\', null];
   assert.deepEqual((await app.job(db, (await greet.enqueue(db, args)).id)).args, args);
 });
 

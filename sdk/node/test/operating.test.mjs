@@ -127,7 +127,8 @@ test("a wait says how it failed", async () => {
     app.wait(db, dead.id),
     (error) => error instanceof JobFailed && /order 7/.test(error.error),
   );
-  await assert.rejects(app.wait(db, late.id, { timeout: 0.02 }), WaitTimeout);
+  await assert.rejects(app.wait(db, late.id, { timeout: "20ms" }), WaitTimeout);
+  await assert.rejects(app.wait(db, late.id, { timeout: "2 months" }), /not a duration/);
   const abort = new AbortController();
   const aborted = app.wait(db, late.id, { signal: abort.signal });
   abort.abort();

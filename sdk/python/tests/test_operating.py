@@ -46,6 +46,8 @@ def test_dead_jobs_are_grouped_by_cause_and_replayed(conn, app, fail, queue):
 
 def test_a_bulk_change_goes_on_until_every_job_is_done(conn, app, greet, queue):
     greet.enqueue_many(conn, [{"name": n} for n in range(2500)])
+    with pytest.raises(ValueError, match="key is None"):
+        app.change_jobs(conn, "cancel", queue=queue, key=None)
     assert app.change_jobs(conn, "move", queue=queue, to=f"{queue}-new").changed == 2500
     assert app.change_jobs(conn, "cancel", queue=f"{queue}-new").changed == 2500
 

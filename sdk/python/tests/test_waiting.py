@@ -54,7 +54,9 @@ def test_a_wait_says_how_the_job_failed(conn, app, greet, fail):
 def test_a_wait_times_out_and_leaves_the_job_alone(conn, app, greet):
     id = greet.enqueue(conn, "Ada")
     with pytest.raises(TimeoutError):
-        app.wait(conn, id, timeout=0.02)
+        app.wait(conn, id, timeout="0s 20ms")
+    with pytest.raises(ValueError, match="not a duration"):
+        app.wait(conn, id, timeout="2 months")
     assert app.job(conn, id).state == "ready"
 
 

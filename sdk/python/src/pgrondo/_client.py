@@ -9,6 +9,7 @@ from ._drivers import AsyncTarget, Pending, operation
 from ._enqueue import NewJob
 from ._statement import Statement, as_is, nothing, row, rows
 from ._values import dumps, setting, settings
+from .errors import Duration
 from .options import Filter, Options, QueueSettings, Timing
 from .records import (
     Attempt,
@@ -63,14 +64,15 @@ class Client:
         return self._ask(nothing, "pgrondo.wake($1)::text", queue)
 
     @overload
-    def wait(self, conn: AsyncTarget, id: int, /, timeout: float | None = None) -> Pending[Any]: ...
+    def wait(
+        self, conn: AsyncTarget, id: int, /, timeout: Duration | None = None
+    ) -> Pending[Any]: ...
     @overload
-    def wait(self, conn: object, id: int, /, timeout: float | None = None) -> Any: ...
-    def wait(self, conn: object, id: int, /, timeout: float | None = None) -> Any:
+    def wait(self, conn: object, id: int, /, timeout: Duration | None = None) -> Any: ...
+    def wait(self, conn: object, id: int, /, timeout: Duration | None = None) -> Any:
         """A job's result, once it has one. All who wait on one `conn` share one polling query.
 
-        Raises `JobFailed`, `LookupError` for an unknown id, or `TimeoutError` after `timeout`
-        seconds.
+        Raises `JobFailed`, `LookupError` for an unknown id, or `TimeoutError`.
         """
         return _wait.wait(self.schema, conn, int(id), timeout)
 
@@ -139,6 +141,9 @@ class Client:
         **filter: Unpack[Filter],
     ) -> Statement[Changed]:
         """Change every matching job, in bounded steps. A pool or autocommit commits each step."""
+        # A forgotten variable must not widen the change to every job.
+        if unset := [name for name, value in filter.items() if value is None]:
+            raise ValueError(f"the filter's {unset[0]} is None: give it a value, or leave it out")
         chosen = _json(filter, "the filter")
 
         def step(options: Mapping[str, Any], total: Changed) -> Statement[Changed]:

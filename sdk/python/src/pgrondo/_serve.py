@@ -97,7 +97,7 @@ class Child:
         self.main.put(None)
 
     def _accept(self, frame: dict[str, Any]) -> None:
-        if "error" in frame:
+        if "kind" not in frame:
             self.channel.send(line({"type": "failed", "id": frame["id"], "error": frame["error"]}))
         elif (task := self.tasks.get(frame["kind"])) is None:
             self.channel.send(line({"type": "unknown_kind", "id": frame["id"]}))
@@ -209,7 +209,12 @@ class Child:
     def _start_async_holder(self, run: Run) -> None:
         holder = asyncio.ensure_future(self._work_async(run))
         self.async_holders.add(holder)
-        holder.add_done_callback(self.async_holders.discard)
+        holder.add_done_callback(self._end_async_holder)
+
+    def _end_async_holder(self, holder: asyncio.Task[None]) -> None:
+        self.async_holders.discard(holder)
+        if not holder.cancelled() and (error := holder.exception()) is not None:
+            _die(error)
 
     async def _work_async(self, run: Run | None) -> None:
         loop, holder = asyncio.get_running_loop(), asyncio.current_task()
@@ -263,15 +268,18 @@ def _raise_in(thread: int, error: type[BaseException] | None) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
 
 
-def _spawn(work: Callable[[], object], name: str) -> None:
-    """Start a thread whose death ends the process, since its jobs would never be answered."""
+def _die(error: BaseException) -> None:
+    """Without one of its threads or holders, the child would leave jobs unanswered for good."""
+    traceback.print_exception(error)
+    os._exit(1)
 
+
+def _spawn(work: Callable[[], object], name: str) -> None:
     def guarded() -> None:
         try:
             work()
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
+        except BaseException as error:
+            _die(error)
 
     threading.Thread(target=guarded, name=name, daemon=True).start()
 

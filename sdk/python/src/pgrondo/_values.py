@@ -11,6 +11,11 @@ from typing import Any
 # The C encoder cannot emit raw text, so a Decimal passes through it as a marked string.
 _MARK = secrets.token_hex(12)
 _MARKED = re.compile(f'"{_MARK}([^"]*)"')
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_PART = (
+    r"(\d+(?:\.\d+)?)\s*(?:(ms|milliseconds?)"
+    r"|(s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?|d|days?|w|weeks?))(?![a-z])"
+)
 
 
 def _encode_other(value: object) -> object:
@@ -63,6 +68,17 @@ def dumps(value: object, what: str) -> str:
 def clean(text: str) -> str:
     """An error or a message, made storable whatever it holds."""
     return text.replace("\0", "\ufffd").encode(errors="backslashreplace").decode()
+
+
+def seconds(duration: float | str | timedelta) -> float:
+    """For a wait that this process times. Every other duration is read by SQL."""
+    if not isinstance(duration, str):
+        return float(setting(duration))
+    text = duration.strip().lower()
+    if not re.fullmatch(rf"({_PART}[\s,]*)+", text):
+        raise ValueError(f'{duration!r} is not a duration: try 90, "250ms" or "1h30m"')
+    parts = re.findall(_PART, text)
+    return sum(float(n) * (0.001 if ms else _UNITS[unit[0]]) for n, ms, unit in parts)
 
 
 def setting(value: object) -> Any:

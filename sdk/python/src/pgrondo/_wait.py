@@ -14,7 +14,8 @@ from typing import Any
 
 from ._drivers import driver, run
 from ._statement import Statement, rows
-from .errors import JobFailed
+from ._values import seconds
+from .errors import Duration, JobFailed
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
 _POLL = (
@@ -100,8 +101,8 @@ def _join(schema: str, conn: object, job: int) -> Iterator[_Group]:
                 del _groups[key]
 
 
-def wait(schema: str, conn: object, id: int, timeout: float | None) -> Any:
-    deadline = float("inf") if timeout is None else time.monotonic() + timeout
+def wait(schema: str, conn: object, id: int, timeout: Duration | None) -> Any:
+    deadline = float("inf") if timeout is None else time.monotonic() + seconds(timeout)
     if driver(conn).is_async:
         return _wait_async(schema, conn, id, deadline)
     with _join(schema, conn, id) as group:

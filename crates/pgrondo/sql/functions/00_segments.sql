@@ -1,0 +1,160 @@
+-- Reading and writing the ring.
+--
+-- A query on all segments would lock all segments, and EXECUTE would plan at every call. So _define
+-- installs a function with one static copy of a statement per segment. In its text,
+--
+--     IN SEGMENT variable: ... job_N ... attempt_N ... END IN SEGMENT;
+--
+-- becomes a tree of IFs on that variable.
+
+CREATE OR REPLACE FUNCTION pgrondo._dispatch(variable text, statements text, low int, high int)
+RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF low = high THEN
+        RETURN replace(replace(statements, '.job_N', '.job_' || low), '.attempt_N', '.attempt_' || low);
+    END IF;
+    RETURN format('IF %s <= %s THEN %s ELSE %s END IF;', variable, (low + high) / 2,
+        pgrondo._dispatch(variable, statements, low, (low + high) / 2),
+        pgrondo._dispatch(variable, statements, (low + high) / 2 + 1, high));
+END $$;
+
+CREATE OR REPLACE PROCEDURE pgrondo._define(definition text) LANGUAGE plpgsql AS $$
+DECLARE
+    part text[] := regexp_match(definition, 'IN SEGMENT ([a-z_.]+):(.*)END IN SEGMENT;');
+BEGIN
+    EXECUTE replace(definition, 'IN SEGMENT ' || part[1] || ':' || part[2] || 'END IN SEGMENT;',
+        pgrondo._dispatch(part[1], part[2], 0, 16));
+END $$;
+
+DO $$ BEGIN
+    EXECUTE 'CREATE OR REPLACE VIEW pgrondo._all_jobs AS '
+        || (SELECT string_agg(format('SELECT * FROM pgrondo.job_%s', n), ' UNION ALL ' ORDER BY n) FROM generate_series(0, 16) n);
+    EXECUTE 'CREATE OR REPLACE VIEW pgrondo._all_attempts AS '
+        || (SELECT string_agg(format('SELECT * FROM pgrondo.attempt_%s', n), ' UNION ALL ' ORDER BY n) FROM generate_series(0, 16) n);
+END $$;
+
+-- The sequence has no value after a copy that left sequences behind.
+CREATE OR REPLACE FUNCTION pgrondo._open_segment() RETURNS smallint LANGUAGE sql AS $$
+    SELECT coalesce(pg_sequence_last_value('pgrondo.open_segment'), 1)::smallint
+$$;
+
+-- A retired segment may be locked for its prune at any moment, so the product's readers leave it alone.
+CREATE OR REPLACE FUNCTION pgrondo._readable_segments() RETURNS SETOF smallint LANGUAGE sql STABLE AS $$
+    SELECT segment FROM pgrondo.segment WHERE state <> 'retired'
+$$;
+
+-- The readers are STABLE, so a statement that joins several of them sees one snapshot, and a job that
+-- is carried meanwhile exactly once.
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._job_rows(segment smallint, ids bigint[])
+RETURNS SETOF pgrondo.job_0 LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IN SEGMENT segment:
+        RETURN QUERY SELECT * FROM pgrondo.job_N WHERE id = ANY (ids);
+    END IN SEGMENT;
+END $$
+$define$);
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._attempt_rows(segment smallint, blocks bigint[])
+RETURNS SETOF pgrondo.attempt_0 LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IN SEGMENT segment:
+        RETURN QUERY SELECT * FROM pgrondo.attempt_N WHERE block = ANY (blocks);
+    END IN SEGMENT;
+END $$
+$define$);
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._id_range(segment smallint, OUT first_id bigint, OUT last_id bigint)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IN SEGMENT segment:
+        SELECT (SELECT id FROM pgrondo.job_N ORDER BY id LIMIT 1), (SELECT id FROM pgrondo.job_N ORDER BY id DESC LIMIT 1)
+        INTO first_id, last_id;
+    END IN SEGMENT;
+END $$
+$define$);
+
+-- Every writer draws its ids inside the INSERT, after it has locked the table. Prune relies on that:
+-- whatever is written to a segment after it retired has an id above all that were there.
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._insert_job(
+    segment smallint, at timestamptz, queue text, kind text, args jsonb, options jsonb, OUT new_id bigint
+) LANGUAGE plpgsql AS $$
+BEGIN
+    IN SEGMENT segment:
+        INSERT INTO pgrondo.job_N VALUES (nextval('pgrondo.job_id'), at, queue, kind, args, options) RETURNING id INTO new_id;
+    END IN SEGMENT;
+END $$
+$define$);
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._insert_alike(
+    segment smallint, at timestamptz, queue text, kind text, args jsonb[], options jsonb, OUT ids bigint[]
+) LANGUAGE plpgsql AS $$
+BEGIN
+    IN SEGMENT segment:
+        WITH added AS (
+            INSERT INTO pgrondo.job_N
+            SELECT nextval('pgrondo.job_id'), at, queue, kind, coalesce(a, '{}'), options FROM (SELECT unnest(args) AS a) given
+            RETURNING id
+        )
+        SELECT array_agg(id) INTO ids FROM added;
+    END IN SEGMENT;
+END $$
+$define$);
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._insert_each(segment smallint, jobs pgrondo.job_0[], OUT ids bigint[])
+LANGUAGE plpgsql AS $$
+BEGIN
+    IN SEGMENT segment:
+        WITH added AS (
+            INSERT INTO pgrondo.job_N
+            SELECT nextval('pgrondo.job_id'), j.enqueued_at, j.queue, j.kind, j.args, j.options FROM unnest(jobs) j
+            RETURNING id
+        )
+        SELECT array_agg(id) INTO ids FROM added;
+    END IN SEGMENT;
+END $$
+$define$);
+
+-- The caller holds the job's ticket, so a carry cannot move the row meanwhile.
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._replace_args(segment smallint, job bigint, new_args jsonb, run_at timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IN SEGMENT segment:
+        UPDATE pgrondo.job_N SET args = new_args, options = options || jsonb_build_object('run_at', run_at) WHERE id = job;
+    END IN SEGMENT;
+END $$
+$define$);
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._insert_attempts(target smallint, tickets pgrondo.ticket[], at timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IN SEGMENT target:
+        INSERT INTO pgrondo.attempt_N
+        SELECT t.block, t.mask, t.started_at, at, CASE WHEN t.outcome IN ('failed', 'snoozed') THEN t.ready_at END, t.worker,
+               t.attempt, t.outcome IN ('completed', 'cancelled', 'dead', 'discarded'), t.outcome, t.error, t.result
+        FROM unnest(tickets) t WHERE t.segment = target;
+    END IN SEGMENT;
+END $$
+$define$);
+
+-- Turns the final rows of these jobs into ordinary history. A row may be shared, so the caller
+-- holds either the upkeep lock or, for a dead job, whose row is its own, the ticket.
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._reopen(t pgrondo.ticket) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IN SEGMENT t.segment:
+        WITH old AS (DELETE FROM pgrondo.attempt_N WHERE block = t.block AND mask & t.mask <> 0 AND final RETURNING *)
+        INSERT INTO pgrondo.attempt_N
+        SELECT block, half.mask, started_at, ended_at, retry_at, worker, attempt, half.final, outcome, error, result
+        FROM old, LATERAL (VALUES (old.mask & t.mask, false), (old.mask & ~t.mask, true)) half (mask, final)
+        WHERE half.mask <> 0;
+    END IN SEGMENT;
+END $$
+$define$);

@@ -1,0 +1,71 @@
+-- The doorbell: NOTIFY only when a worker sleeps, since a notifying commit holds a cluster-wide lock.
+--
+-- Each queue hashes to a key with two advisory locks. Sleepers hold ASLEEP, shared. A producer that
+-- does not ring holds SILENT, shared, until it commits. Each side takes its own lock and then tests
+-- the other's, so at least one of them sees the other. The lock classes are the OIDs of our tables,
+-- timer for ASLEEP and ready for SILENT, which no application's locks can collide with.
+
+CREATE OR REPLACE FUNCTION pgrondo._bell_key(queue text) RETURNS int LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtext(queue COLLATE "C") & 1023
+$$;
+
+-- One expression: as two statements, a query cancel between them would leak the lock.
+CREATE OR REPLACE FUNCTION pgrondo._is_free(class regclass, key int) RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE WHEN pg_try_advisory_lock(class::int, key) THEN pg_advisory_unlock(class::int, key) ELSE false END
+$$;
+
+-- Named after the key, not the queue: whoever keeps a key ringing also hears it, wakes and lets go.
+CREATE OR REPLACE FUNCTION pgrondo.doorbell(queue text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT 'pgrondo_' || 'pgrondo.ready'::regclass::oid || '_' || pgrondo._bell_key(queue)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo.control_channel() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT 'pgrondo_' || 'pgrondo.ready'::regclass::oid
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._announce(message jsonb) RETURNS void LANGUAGE sql AS $$
+    SELECT pg_notify(pgrondo.control_channel(), message::text)
+$$;
+
+-- Returns whether it notified.
+CREATE OR REPLACE FUNCTION pgrondo._ring(queue text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    key int := pgrondo._bell_key(queue);
+BEGIN
+    IF pgrondo._is_free('pgrondo.timer', key) THEN
+        IF pg_try_advisory_xact_lock_shared('pgrondo.ready'::regclass::int, key) THEN
+            -- A worker may have fallen asleep, and found SILENT free, since the first test.
+            IF pgrondo._is_free('pgrondo.timer', key) THEN
+                RETURN false;
+            END IF;
+        END IF;
+    END IF;
+    PERFORM pg_notify('pgrondo_' || 'pgrondo.ready'::regclass::oid || '_' || key, '');
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.wake(queue text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrondo._check_name(queue, 'queue');
+    PERFORM pgrondo._ring(queue);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.will_ring(queue text) RETURNS boolean LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    key int := pgrondo._bell_key(queue);
+BEGIN
+    RETURN pgrondo._is_free('pgrondo.ready', key);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.fall_asleep(queue text) RETURNS boolean LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    key int := pgrondo._bell_key(queue);
+BEGIN
+    PERFORM pg_advisory_lock_shared('pgrondo.timer'::regclass::int, key);
+    RETURN pgrondo._is_free('pgrondo.ready', key);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.wake_up(queue text) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    PERFORM pg_advisory_unlock_shared('pgrondo.timer'::regclass::int, pgrondo._bell_key(queue));
+END $$;

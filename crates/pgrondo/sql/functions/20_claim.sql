@@ -1,0 +1,301 @@
+-- Claiming: promote due timers, serve rechecks, then take jobs by priority, within the queue's limits.
+
+-- Rechecks and keys are served by one claim at a time. Producers never take this lock, and nobody waits for it.
+CREATE OR REPLACE FUNCTION pgrondo._try_lock_queue(queue text) RETURNS boolean LANGUAGE sql AS $$
+    SELECT pg_try_advisory_xact_lock('pgrondo.queue'::regclass::int, hashtext(queue COLLATE "C"))
+$$;
+
+-- Returns false if some were left for the next claim.
+CREATE OR REPLACE FUNCTION pgrondo._serve_rechecks(
+    q text, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[], OUT caught_up boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    took record;
+    note pgrondo.ticket;
+    key_notes jsonb[] := '{}';
+    batches bigint[] := '{}';
+    batch bigint;
+    span pgrondo.span;
+BEGIN
+    took := pgrondo._take(q, 0, spans, 5000, 1);
+    spans := took.spans;
+    caught_up := took.wanted > 0;
+    FOREACH note IN ARRAY took.taken LOOP
+        IF note.traits ? 'keys' THEN
+            key_notes := key_notes || (note.traits -> 'keys');
+        ELSIF note.traits ? 'batch' THEN
+            batch := (note.traits -> 'batch')::bigint;
+            batches := array_remove(batches, batch) || batch;
+        ELSIF note.traits ? 'children' THEN
+            PERFORM pgrondo._recheck_children(q, note.traits);
+        ELSIF note.traits ? 'signal' THEN
+            PERFORM pgrondo._recheck_signal(q, (note.traits -> 'signal')::bigint);
+        ELSIF note.traits ? 'all_keys' THEN
+            PERFORM pgrondo._recheck_all_keys(q);
+        END IF;
+    END LOOP;
+    FOREACH batch IN ARRAY batches LOOP
+        IF NOT pgrondo._recheck_batch(batch) THEN
+            PERFORM pgrondo._recheck(q, jsonb_build_object('batch', batch, 'again', true), 5, false);
+        END IF;
+    END LOOP;
+    IF cardinality(key_notes) > 0 THEN
+        IF settings.keyed IS NOT TRUE THEN
+            INSERT INTO pgrondo.queue AS old (name, keyed) VALUES (q, true)
+            ON CONFLICT (name) DO UPDATE SET keyed = true RETURNING old.* INTO settings;
+            spans := pgrondo._with_turn_lanes(spans);
+        END IF;
+        PERFORM pgrondo._fold_keys(q, settings.key_limit, key_notes);
+    END IF;
+
+    -- What this made ready lies in the tails.
+    FOR i IN 1..cardinality(spans) LOOP
+        span := spans[i];
+        span.occupied := span.occupied OR pgrondo._is_tail(span.last_stamp);
+        spans[i] := span;
+    END LOOP;
+END $$;
+
+-- A set of lanes as bits.
+CREATE OR REPLACE FUNCTION pgrondo._occupied_lanes(spans pgrondo.span[]) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    span pgrondo.span;
+    lanes int := 0;
+BEGIN
+    FOREACH span IN ARRAY spans LOOP
+        lanes := lanes | (span.occupied::int << span.lane);
+    END LOOP;
+    RETURN lanes;
+END $$;
+
+-- Takes jobs of one priority. Where jobs with and without keys both wait, each side is offered half.
+CREATE OR REPLACE FUNCTION pgrondo._take_priority(
+    q text, priority int, lanes int, key_limit int, seen pg_snapshot,
+    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    share int := CASE WHEN lanes & (1 << priority) = 0 THEN wanted ELSE floor(wanted / 2.0 + random() * 0.999) END;
+    took record;
+BEGIN
+    taken := '{}';
+    FOR round IN 1..3 LOOP
+        IF round = 2 THEN
+            CONTINUE WHEN lanes & (1 << priority) = 0;
+            share := wanted;
+            took := pgrondo._take(q, priority, spans, share, bytes);
+        ELSE
+            CONTINUE WHEN lanes & (32 << priority) = 0 OR (round = 3 AND lanes & (1 << priority) = 0);
+            share := CASE round WHEN 3 THEN wanted ELSE share END;
+            took := pgrondo._take_keyed(q, priority, key_limit, seen, spans, share, bytes);
+        END IF;
+        spans := took.spans;
+        bytes := took.bytes;
+        wanted := wanted - (share - took.wanted);
+        taken := taken || took.taken;
+        EXIT WHEN wanted <= 0;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._take_by_priority(
+    q text, settings pgrondo.queue, lanes int, seen pg_snapshot, wanted int, bytes bigint,
+    INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    waiting int[] := '{}';
+    priority int;
+    share int;
+    took record;
+BEGIN
+    taken := '{}';
+    FOR p IN 1..5 LOOP
+        IF lanes & (33 << p) <> 0 THEN
+            waiting := waiting || p;
+        END IF;
+    END LOOP;
+    IF settings.low_priority_share > 0 AND cardinality(waiting) > 1 THEN
+        -- Rounded at random, so that the share also holds for claims of one job.
+        share := floor(wanted * settings.low_priority_share + random());
+        FOR priority IN SELECT p FROM unnest(waiting[2:]) p ORDER BY random() LOOP
+            EXIT WHEN share <= 0;
+            took := pgrondo._take_priority(q, priority, lanes, settings.key_limit, seen, spans, share, bytes);
+            wanted := wanted - (share - took.wanted);
+            share := took.wanted;
+            spans := took.spans;
+            bytes := took.bytes;
+            taken := taken || took.taken;
+        END LOOP;
+    END IF;
+    FOREACH priority IN ARRAY waiting LOOP
+        EXIT WHEN wanted <= 0;
+        IF lanes & (32 << priority) = 0 THEN
+            took := pgrondo._take(q, priority, spans, wanted, bytes);
+        ELSE
+            took := pgrondo._take_priority(q, priority, lanes, settings.key_limit, seen, spans, wanted, bytes);
+        END IF;
+        wanted := took.wanted;
+        spans := took.spans;
+        bytes := took.bytes;
+        taken := taken || took.taken;
+    END LOOP;
+END $$;
+
+-- Ends the tickets that have expired, and returns the rest.
+CREATE OR REPLACE FUNCTION pgrondo._drop_expired(tickets pgrondo.ticket[]) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+DECLARE
+    fresh pgrondo.ticket[] := '{}';
+    expired pgrondo.ticket[] := '{}';
+    t pgrondo.ticket;
+BEGIN
+    FOREACH t IN ARRAY tickets LOOP
+        IF t.traits ? 'expires_at' AND (t.traits ->> 'expires_at')::timestamptz <= clock_timestamp() THEN
+            t.outcome := 'cancelled';
+            t.error := 'expired at ' || (t.traits ->> 'expires_at');
+            expired := expired || t;
+        ELSE
+            fresh := fresh || t;
+        END IF;
+    END LOOP;
+    IF cardinality(expired) > 0 THEN
+        PERFORM pgrondo._settle(expired);
+    END IF;
+    RETURN fresh;
+END $$;
+
+-- One pass over a queue. Returns the tickets to run, which the caller leases; with wanted = 0 it only
+-- promotes and serves rechecks.
+CREATE OR REPLACE FUNCTION pgrondo._serve_queue(
+    q text, lease bigint, wanted int, bytes bigint, OUT taken pgrondo.ticket[], OUT status jsonb
+) LANGUAGE plpgsql AS $$
+DECLARE
+    prefix CONSTANT text := pgrondo._setting_prefix(q);
+    settings pgrondo.queue;
+    due record := pgrondo._take_due(q, prefix, greatest(wanted, 1000));
+    heads record;
+    step record;
+    mark pgrondo.bookmark;
+    spans pgrondo.span[];
+    lanes int;
+    more boolean;
+    limited boolean;
+    held text;
+    wait float8;
+    stored text;
+BEGIN
+    taken := '{}';
+    IF cardinality(due.taken) > 0 THEN
+        -- Every sleeper was told the same due time, so there is no one to ring for.
+        PERFORM pgrondo._place(pgrondo._merge(due.taken), false);
+    END IF;
+    SELECT * INTO settings FROM pgrondo.queue WHERE name = q;
+    heads := pgrondo._find_heads(q, prefix, settings.keyed);
+    mark := heads.mark;
+    spans := mark.spans;
+    lanes := pgrondo._occupied_lanes(spans);
+    wait := date_part('epoch', due.next_due - clock_timestamp());
+    more := lanes <> 0 OR coalesce(wait <= 0, false);
+    limited := num_nonnulls(settings.max_running, settings.rate, settings.rate_limits) > 0;
+
+    -- Bit 0 is the rechecks, and bits 6 to 10 the turns. A key starts nothing while a recheck that might
+    -- put another job at its head is unserved.
+    IF lanes & ~62 <> 0 AND NOT pgrondo._try_lock_queue(q) THEN
+        lanes := lanes & 62;
+    ELSIF lanes & 1 <> 0 THEN
+        step := pgrondo._serve_rechecks(q, settings, spans);
+        settings := step.settings;
+        spans := step.spans;
+        lanes := pgrondo._occupied_lanes(spans) & CASE WHEN step.caught_up THEN ~1 ELSE 62 END;
+    END IF;
+
+    IF settings.paused_at IS NOT NULL THEN
+        held := 'paused';
+    ELSIF limited AND lanes <> 0 AND wanted > 0 THEN
+        step := pgrondo._allowance(settings, wanted);
+        wanted := step.allowed;
+        held := step.held;
+        wait := coalesce(step.wait, wait);
+    END IF;
+    IF held IS NULL AND lanes <> 0 AND wanted > 0 THEN
+        step := pgrondo._take_by_priority(q, settings, lanes, heads.seen, wanted, bytes, spans);
+        spans := step.spans;
+        taken := pgrondo._drop_expired(pgrondo._merge(step.taken));
+        IF limited AND cardinality(taken) > 0 THEN
+            PERFORM pgrondo._debit(settings, lease, (SELECT sum(pgrondo._count(mask))::int FROM unnest(taken)));
+        END IF;
+    END IF;
+
+    -- The heads were read before this pass removed anything from ready, so they are facts.
+    IF NOT due.frozen THEN
+        mark.spans := spans;
+        stored := set_config(prefix || '_ready', mark::text, false);
+    END IF;
+    IF more THEN
+        stored := set_config(prefix || '_frozen', 'on', true);
+    END IF;
+    status := jsonb_strip_nulls(jsonb_build_object(
+        'more', more AND held IS NULL, 'wait', CASE WHEN wait > 0 THEN wait END, 'held', held, 'limited', limited));
+END $$;
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo.claim(queue text, worker uuid, lease bigint, max_jobs int DEFAULT 1, options jsonb DEFAULT '{}')
+RETURNS SETOF pgrondo.claimed LANGUAGE plpgsql AS $$
+DECLARE
+    bytes bigint := 67108864;
+    served record;
+    tickets pgrondo.ticket[];
+    source smallint;
+BEGIN
+    IF (pgrondo._is_name(queue) AND max_jobs BETWEEN 0 AND 100000 AND worker IS NOT NULL AND lease IS NOT NULL) IS NOT TRUE THEN
+        PERFORM pgrondo._check_name(queue, 'queue');
+        PERFORM pgrondo._refuse('a claim needs a worker, a lease, and max_jobs from 0 to 100000');
+    END IF;
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        PERFORM pgrondo._require_read_committed('claim');
+    END IF;
+    IF options <> '{}' THEN
+        bytes := coalesce(pgrondo._integer(pgrondo._given(options, '{max_bytes}', 'claim option') -> 'max_bytes', 'max_bytes', 1), bytes);
+    END IF;
+
+    served := pgrondo._serve_queue(queue, lease, max_jobs, bytes);
+    tickets := served.taken;
+    IF cardinality(tickets) > 0 THEN
+        FOR source IN
+            WITH leased AS (
+                INSERT INTO pgrondo.running
+                SELECT claim.lease, t.block, t.mask, t.ready_at, clock_timestamp(), claim.worker, t.attempt, t.priority, t.segment,
+                       t.queue, t.traits
+                FROM unnest(tickets) t RETURNING segment
+            )
+            SELECT DISTINCT segment FROM leased
+        LOOP
+            IN SEGMENT source:
+                RETURN QUERY
+                SELECT j.id, j.kind, j.args, t.attempt + 1, t.priority::int, j.enqueued_at, greatest(t.ready_at, j.enqueued_at),
+                       CASE WHEN t.traits ?| '{crashes, spent}' THEN pgrondo._claimed_options(j.options, t.traits) ELSE j.options END,
+                       NULL::jsonb
+                FROM (SELECT * FROM unnest(tickets) WHERE segment = source ORDER BY priority, pgrondo._first_id(block, mask)) t,
+                LATERAL (
+                    SELECT * FROM pgrondo.job_N
+                    WHERE id BETWEEN pgrondo._first_id(t.block, t.mask) AND pgrondo._last_id(t.block, t.mask)
+                      AND t.mask & pgrondo._bit(id) <> 0 OFFSET 0) j;
+            END IN SEGMENT;
+        END LOOP;
+    END IF;
+    RETURN NEXT ROW(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, served.status)::pgrondo.claimed;
+END $$
+$define$);
+
+CREATE OR REPLACE FUNCTION pgrondo._max_attempts(traits jsonb) RETURNS int LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((traits -> 'spent')::int, 0) + coalesce((traits -> 'max_attempts')::int, 20)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._claimed_options(options jsonb, traits jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT pgrondo._with(options, jsonb_strip_nulls(jsonb_build_object(
+        'solo', nullif((traits -> 'crashes')::int >= 2, false),
+        'max_attempts', CASE WHEN traits ? 'spent' THEN pgrondo._max_attempts(traits) END)))
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo.has_work(queues text[]) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrondo._require_read_committed('has_work');
+    RETURN ARRAY(SELECT q FROM unnest(queues) q WHERE ((pgrondo._serve_queue(q, NULL, 0, 1)).status -> 'more')::boolean);
+END $$;

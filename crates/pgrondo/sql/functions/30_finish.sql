@@ -1,0 +1,288 @@
+-- Finishing: judge each attempt, record it, and send the job on.
+
+CREATE OR REPLACE FUNCTION pgrondo._clamp_error(error text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    -- The cause is at the start of some errors and at the end of others.
+    SELECT CASE WHEN length(error) > 65536 THEN left(error, 32760) || E'\n[... cut ...]\n' || right(error, 32760) ELSE error END
+$$;
+
+-- An error's telling line, without what differs from job to job. A Python traceback ends with that line.
+CREATE OR REPLACE FUNCTION pgrondo._cause(error text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT btrim(regexp_replace(regexp_replace(regexp_replace(
+        left(coalesce(substring(error FROM CASE WHEN strpos(error, 'Traceback (most recent call last)') > 0
+            THEN E'([^\\n]*[^[:space:]])[[:space:]]*$' ELSE E'[^[:space:]][^\\n]*' END), ''), 300),
+        '[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[[:alnum:]._+-]+@[[:alnum:].-]+', '#', 'g'),
+        E'(?=[[:alnum:]]*[0-9])\\m[[:alnum:]]{8,}\\M|(?<=_)(?=[[:alnum:]]*[0-9])[[:alnum:]]{6,}\\M', '#', 'g'),
+        '[0-9]+([.:,-][0-9]+)*', '#', 'g'))
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._backoff(traits jsonb, attempt int) RETURNS float8 LANGUAGE plpgsql AS $$
+DECLARE
+    first CONSTANT float8 := coalesce((traits -> 'backoff')::float8, 1);
+BEGIN
+    RETURN least(first * 2 ^ least(attempt - coalesce((traits -> 'spent')::int, 0) - 1, 60), greatest(first, 3600)) * (1 + random() / 4);
+END $$;
+
+-- Applies an outcome to a ticket in hand. It never raises: a malformed outcome fails its own attempt.
+CREATE OR REPLACE FUNCTION pgrondo._judge(t pgrondo.ticket, report jsonb) RETURNS pgrondo.ticket LANGUAGE plpgsql AS $$
+DECLARE
+    outcome text := report ->> 'outcome';
+    delay CONSTANT float8 := pgrondo._parse_duration(report -> 'delay');
+    crashes CONSTANT int := coalesce((t.traits -> 'crashes')::int, 0);
+BEGIN
+    t.error := pgrondo._clamp_error(report ->> 'error');
+    IF outcome = 'completed' THEN
+        t.result := nullif(report -> 'result', 'null');
+        IF pgrondo._large_size(t.result) <= 33554432 THEN
+            t.outcome := outcome;
+            t.attempt := t.attempt + 1;
+            t.error := NULL;
+            RETURN t;
+        END IF;
+        t.result := NULL;
+        t.error := 'the result is too large: the limit is 32 MiB';
+        outcome := 'failed';
+    ELSIF (outcome IN ('failed', 'snoozed', 'released', 'unknown_kind', 'crashed', 'cancelled')
+           OR (outcome = 'waiting' AND pgrondo._is_name(report ->> 'signal'))) IS NOT TRUE
+       OR (delay IS NULL AND report -> 'delay' <> 'null') THEN
+        t.error := 'the worker reported an outcome that makes no sense: ' || pgrondo._shown(report);
+        outcome := 'failed';
+    -- A worker that never runs a marked job alone must not keep it crashing for ever.
+    ELSIF outcome = 'crashed' AND (report -> 'alone' = 'true' OR crashes >= 5) THEN
+        outcome := 'failed';
+        t.error := coalesce(t.error, 'its process died');
+    END IF;
+
+    IF t.traits ? 'cancel' OR outcome = 'cancelled' THEN
+        t.attempt := t.attempt + (outcome NOT IN ('released', 'unknown_kind'))::int;
+        t.outcome := 'cancelled';
+        RETURN t;
+    END IF;
+    t.outcome := outcome;
+    CASE outcome
+        WHEN 'failed' THEN
+            t.attempt := t.attempt + 1;
+            t.error := coalesce(nullif(t.error, ''), 'failed without a message');
+            IF report -> 'fatal' = 'true' OR t.attempt >= pgrondo._max_attempts(t.traits) THEN
+                t.outcome := 'dead';
+            ELSE
+                t.why := 'retry';
+                t.ready_at := clock_timestamp() + make_interval(secs => coalesce(delay, pgrondo._backoff(t.traits, t.attempt)));
+            END IF;
+        WHEN 'snoozed', 'unknown_kind' THEN
+            t.ready_at := clock_timestamp() + make_interval(secs => coalesce(delay, CASE outcome WHEN 'snoozed' THEN 0 ELSE 5 END));
+            t.traits := pgrondo._with(t.traits, CASE outcome WHEN 'unknown_kind' THEN '{"put_back": true}'::jsonb END);
+        WHEN 'waiting' THEN
+            t.why := 'signal';
+            t.traits := pgrondo._with(t.traits, jsonb_build_object('signal', report ->> 'signal'));
+            t.ready_at := coalesce(clock_timestamp() + make_interval(secs => delay), 'infinity');
+        WHEN 'crashed' THEN
+            t.traits := pgrondo._with(t.traits, jsonb_build_object('crashes', crashes + 1));
+        ELSE NULL;
+    END CASE;
+    RETURN t;
+END $$;
+
+-- Writes the attempt rows and the tally's deltas.
+CREATE OR REPLACE FUNCTION pgrondo._record(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ended_at CONSTANT timestamptz := clock_timestamp();
+    segments smallint[] := '{}';
+    held pgrondo.ticket;
+BEGIN
+    FOREACH held IN ARRAY tickets LOOP
+        IF held.segment <> ALL (segments) THEN
+            segments := segments || held.segment;
+            PERFORM pgrondo._insert_attempts(held.segment, tickets, ended_at);
+        END IF;
+    END LOOP;
+    INSERT INTO pgrondo.tally_delta (at, queue, completed, cancelled, dead, failures, runs, wait_seconds, run_seconds)
+    SELECT ended_at, queue, sum(jobs * (outcome = 'completed')::int), sum(jobs * (outcome = 'cancelled')::int),
+           sum(jobs * (outcome = 'dead')::int), sum(jobs * (outcome IN ('failed', 'dead'))::int), sum(jobs * ran::int),
+           coalesce(sum(jobs * date_part('epoch', started_at - ready_at)) FILTER (WHERE ran), 0),
+           coalesce(sum(jobs * date_part('epoch', ended_at - started_at)) FILTER (WHERE ran), 0)
+    FROM (SELECT queue COLLATE "C", outcome, started_at, ready_at, pgrondo._count(mask) AS jobs,
+                 outcome IN ('completed', 'dead') AND started_at IS NOT NULL AS ran
+          FROM unnest(tickets)) t
+    GROUP BY queue;
+END $$;
+
+-- What ending a job means for the features that it uses. A plain job never comes here unless it dies.
+CREATE OR REPLACE FUNCTION pgrondo._after_ending(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    held pgrondo.ticket;
+    keyed pgrondo.ticket[] := '{}';
+    members pgrondo.ticket[] := '{}';
+    parents pgrondo.ticket[] := '{}';
+BEGIN
+    FOREACH held IN ARRAY tickets LOOP
+        IF held.outcome = 'dead' THEN
+            INSERT INTO pgrondo.dead
+            SELECT j.id, clock_timestamp(), held.attempt, held.priority, held.segment, held.queue, j.kind,
+                   pgrondo._cause(held.error), held.error, nullif(held.traits - 'crashes', '{}')
+            FROM pgrondo._job_rows(held.segment, ARRAY(SELECT id FROM pgrondo._ids(held.block, held.mask))) j;
+        END IF;
+        IF held.traits ? 'unique' AND held.outcome <> 'discarded' THEN
+            INSERT INTO pgrondo.unique_end
+            VALUES (pgrondo._first_id(held.block, held.mask),
+                    clock_timestamp() + make_interval(secs => coalesce((held.traits -> 'unique_for')::float8, 0)),
+                    decode(held.traits ->> 'unique', 'hex'))
+            ON CONFLICT DO NOTHING;
+        END IF;
+        IF held.traits ? 'key' AND held.outcome <> 'discarded' THEN
+            keyed := keyed || held;
+        END IF;
+        IF held.traits ? 'batch' THEN
+            members := members || held;
+        END IF;
+        IF held.traits ? 'watched' THEN
+            parents := parents || held;
+        END IF;
+    END LOOP;
+    IF cardinality(keyed) > 0 THEN
+        PERFORM pgrondo._tell_keys(keyed, 'out');
+    END IF;
+    IF cardinality(members) > 0 THEN
+        PERFORM pgrondo._tell_batches(members, 1);
+    END IF;
+    IF cardinality(parents) > 0 THEN
+        PERFORM pgrondo._tell_children(parents);
+    END IF;
+END $$;
+
+-- Takes tickets in hand, each with its outcome, to wherever that leads.
+CREATE OR REPLACE FUNCTION pgrondo._settle(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    t pgrondo.ticket;
+    recorded pgrondo.ticket[] := '{}';
+    ended pgrondo.ticket[] := '{}';
+    again pgrondo.ticket[] := '{}';
+    parked pgrondo.ticket[] := '{}';
+    freed text[] := '{}';
+BEGIN
+    FOREACH t IN ARRAY tickets LOOP
+        IF t.outcome IN ('completed', 'cancelled', 'dead', 'discarded') THEN
+            recorded := recorded || t;
+            IF t.traits IS NOT NULL OR t.outcome = 'dead' THEN
+                ended := ended || t;
+            END IF;
+        ELSE
+            again := again || t;
+            IF t.outcome IN ('failed', 'snoozed', 'crashed') THEN
+                recorded := recorded || t;
+            END IF;
+            IF t.traits ? 'key' THEN
+                parked := parked || t;
+            END IF;
+        END IF;
+        IF t.place = 'running' AND t.queue <> ALL (freed) THEN
+            freed := freed || t.queue;
+        END IF;
+    END LOOP;
+    IF cardinality(recorded) > 0 THEN
+        PERFORM pgrondo._record(recorded);
+    END IF;
+    IF cardinality(ended) > 0 THEN
+        PERFORM pgrondo._after_ending(ended);
+    END IF;
+    IF cardinality(parked) > 0 THEN
+        PERFORM pgrondo._tell_keys(parked, 'park');
+    END IF;
+    IF cardinality(again) > 0 THEN
+        PERFORM pgrondo._place(again);
+    END IF;
+    PERFORM pgrondo._ring(name) FROM pgrondo.queue WHERE name = ANY (freed) AND max_running IS NOT NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.finish(leases bigint[], ids bigint[], outcomes jsonb[] DEFAULT NULL)
+RETURNS TABLE (id bigint, status text) LANGUAGE plpgsql AS $$
+DECLARE
+    held record;
+    t pgrondo.ticket;
+    one pgrondo.ticket;
+    judged pgrondo.ticket[] := '{}';
+    emptied tid[] := '{}';
+    done int := 0;
+    i bigint;
+BEGIN
+    IF cardinality(leases) IS DISTINCT FROM cardinality(ids) OR cardinality(outcomes) <> cardinality(ids) THEN
+        PERFORM pgrondo._refuse('finish needs leases, ids and outcomes of the same length');
+    END IF;
+    -- A locked ticket is skipped, or one handler's transaction would hold up the whole batch.
+    FOR held IN
+        SELECT r.ticket, asked.mask, asked.reports FROM (
+            SELECT a.lease, a.id >> 6 AS block, bit_or(pgrondo._bit(a.id)) AS mask,
+                   array_agg(a.n) FILTER (WHERE a.outcome <> 'null') AS reports
+            FROM unnest(leases, ids, outcomes) WITH ORDINALITY a (lease, id, outcome, n) GROUP BY 1, 2
+        ) asked, LATERAL (
+            SELECT pgrondo._ticket(block, mask, queue, priority, segment, attempt, traits, ready_at, NULL, 'running', ctid,
+                                   lease, worker, started_at) AS ticket
+            FROM pgrondo.running r WHERE r.lease = asked.lease AND r.block = asked.block AND r.mask & asked.mask <> 0
+            FOR UPDATE SKIP LOCKED
+        ) r
+    LOOP
+        t := held.ticket;
+        IF t.mask & ~held.mask = 0 THEN
+            emptied := emptied || t.address;
+        ELSE
+            t := pgrondo._remove(t, held.mask);
+        END IF;
+        done := done + pgrondo._count(t.mask);
+        IF held.reports IS NOT NULL THEN
+            FOREACH i IN ARRAY held.reports LOOP
+                CONTINUE WHEN t.mask & pgrondo._bit(ids[i]) = 0;
+                one := t;
+                one.mask := pgrondo._bit(ids[i]);
+                t.mask := t.mask & ~one.mask;
+                judged := judged || pgrondo._judge(one, outcomes[i]);
+            END LOOP;
+        END IF;
+        IF t.mask <> 0 THEN
+            t.outcome := 'completed';
+            t.attempt := t.attempt + 1;
+            judged := judged || t;
+        END IF;
+    END LOOP;
+    IF cardinality(emptied) > 0 THEN
+        DELETE FROM pgrondo.running WHERE ctid = ANY (emptied);
+    END IF;
+    IF done > 0 THEN
+        PERFORM pgrondo._settle(judged);
+    END IF;
+
+    -- A new snapshot: a cancel may have moved a job to a ticket that the first one could not see.
+    IF done < cardinality(ids) THEN
+        RETURN QUERY
+        SELECT missed.id, CASE WHEN pgrondo._holds(missed.lease, missed.id) THEN 'locked' ELSE 'stale' END
+        FROM (SELECT a.lease, a.id FROM unnest(leases, ids) a (lease, id)
+              EXCEPT SELECT j.lease, x.id FROM unnest(judged) j, pgrondo._ids(j.block, j.mask) x) missed;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._holds(of_lease bigint, job bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pgrondo.running WHERE lease = of_lease AND block = job >> 6 AND mask & pgrondo._bit(job) <> 0);
+END $$;
+
+-- Applies one outcome to whole running tickets, which the caller has locked. Returns the number of jobs.
+CREATE OR REPLACE FUNCTION pgrondo._take_back(addresses tid[], report jsonb) RETURNS int LANGUAGE plpgsql AS $$
+DECLARE
+    judged pgrondo.ticket[];
+    jobs int;
+BEGIN
+    WITH removed AS (DELETE FROM pgrondo.running WHERE ctid = ANY (addresses) RETURNING *)
+    SELECT array_agg(pgrondo._judge(pgrondo._ticket(block, mask, queue, priority, segment, attempt, traits, ready_at, NULL, 'running',
+                                                    NULL, lease, worker, started_at), report)),
+           coalesce(sum(pgrondo._count(mask)), 0)
+    INTO judged, jobs FROM removed;
+    IF jobs > 0 THEN
+        PERFORM pgrondo._settle(judged);
+    END IF;
+    RETURN jobs;
+END $$;
+
+-- What is locked just now is left to rescue, which takes a lease that its worker no longer lists.
+CREATE OR REPLACE FUNCTION pgrondo.release(lease bigint) RETURNS int LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN pgrondo._take_back(ARRAY(SELECT ctid FROM pgrondo.running r WHERE r.lease = release.lease FOR UPDATE SKIP LOCKED),
+                              '{"outcome": "released"}');
+END $$;

@@ -1,0 +1,53 @@
+-- Cancelling: a waiting job ends at once; a running one is marked, and its worker told.
+
+-- Moves some jobs of a locked running ticket to a ticket of their own, with more traits.
+CREATE OR REPLACE FUNCTION pgrondo._split(t pgrondo.ticket, bits bigint, more jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    t.traits := pgrondo._with(t.traits, more);
+    IF t.mask & ~bits = 0 THEN
+        PERFORM pgrondo._rewrite(t);
+    ELSE
+        t := pgrondo._remove(t, bits);
+        INSERT INTO pgrondo.running
+        VALUES (t.lease, t.block, t.mask, t.ready_at, t.started_at, t.worker, t.attempt, t.priority, t.segment, t.queue, t.traits);
+    END IF;
+END $$;
+
+-- Returns how many of the jobs were live.
+CREATE OR REPLACE FUNCTION pgrondo._cancel(ids bigint[], reason text DEFAULT NULL) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    wanted jsonb;
+    bits bigint;
+    t pgrondo.ticket;
+    ended pgrondo.ticket[];
+    handled bigint[] := '{}';
+BEGIN
+    WHILE cardinality(ids) > 0 LOOP
+        wanted := pgrondo._mask_index(ids);
+        ended := '{}';
+        FOREACH t IN ARRAY pgrondo._lock_tickets(ids, '{ready, running, timer, blocked}') LOOP
+            bits := t.mask & (wanted -> t.block::text)::bigint;
+            handled := handled || ARRAY(SELECT id FROM pgrondo._ids(t.block, bits));
+            IF t.place = 'running' THEN
+                PERFORM pgrondo._split(t, bits, '{"cancel": true}');
+                PERFORM pgrondo._announce(jsonb_build_object('cancel', jsonb_agg(id))) FROM pgrondo._ids(t.block, bits);
+            ELSE
+                t := pgrondo._remove(t, bits);
+                t.outcome := 'cancelled';
+                t.error := reason;
+                ended := ended || t;
+            END IF;
+        END LOOP;
+        PERFORM pgrondo._settle(ended);
+        -- A job that moved between tables meanwhile was in none of them: look again.
+        ids := ARRAY(
+            SELECT id FROM (SELECT unnest(ids) EXCEPT SELECT unnest(handled)) missed (id)
+            WHERE EXISTS (SELECT FROM pgrondo._ticket_of(id) WHERE place <> 'dead'));
+    END LOOP;
+    RETURN cardinality(handled);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.cancel(id bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN pgrondo._cancel(array_remove(ARRAY[id], NULL)) > 0;
+END $$;

@@ -1,0 +1,154 @@
+-- The permanent tally.
+--
+-- Producers write nothing for it. Upkeep counts job rows up to a watermark, below which no transaction
+-- can still commit an id, and a reader counts the rows above it. Endings arrive as deltas.
+
+-- The transactions that hold this relation for writing. Whoever draws from a sequence holds it until
+-- their transaction ends. Preparing a transaction can change its name here, so all prepared ones count as one.
+CREATE OR REPLACE FUNCTION pgrondo._writers(of_relation regclass) RETURNS text[] LANGUAGE sql AS $$
+    SELECT ARRAY(
+        SELECT DISTINCT CASE WHEN pid IS NULL THEN 'prepared' ELSE pid || ':' || virtualtransaction END FROM pg_locks
+        WHERE relation = of_relation AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid()
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._add_enqueued(queues text[], counts bigint[]) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO pgrondo.tally_total AS old (queue, enqueued) SELECT queue, sum(jobs) FROM unnest(queues, counts) c (queue, jobs) GROUP BY 1
+    ON CONFLICT (queue) DO UPDATE SET enqueued = old.enqueued + excluded.enqueued
+$$;
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._census(source smallint, above bigint, through bigint)
+RETURNS TABLE (chunk bigint, queue text, kind text, jobs bigint, first_at timestamptz, last_at timestamptz) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IN SEGMENT source:
+        RETURN QUERY SELECT j.id >> 10, j.queue, j.kind, count(*), min(j.enqueued_at), max(j.enqueued_at)
+        FROM pgrondo.job_N j WHERE j.id > above AND j.id <= through GROUP BY 1, 2, 3;
+    END IN SEGMENT;
+END $$
+$define$);
+
+-- Returns the queues that had new jobs.
+CREATE OR REPLACE FUNCTION pgrondo._count_enqueued(above bigint, through bigint) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    names text[];
+    counts bigint[];
+BEGIN
+    WITH census AS MATERIALIZED (
+        SELECT c.* FROM pgrondo.segment s, pgrondo._census(s.segment, above, through) c
+    ), summarised AS (
+        INSERT INTO pgrondo.summary AS old
+        SELECT chunk, min(first_at), max(last_at), array_agg(DISTINCT queue), array_agg(DISTINCT kind) FROM census GROUP BY chunk
+        ON CONFLICT (chunk) DO UPDATE SET first_at = least(old.first_at, excluded.first_at), last_at = greatest(old.last_at, excluded.last_at),
+            queues = ARRAY(SELECT DISTINCT unnest(old.queues || excluded.queues)), kinds = ARRAY(SELECT DISTINCT unnest(old.kinds || excluded.kinds))
+    )
+    SELECT array_agg(queue), array_agg(jobs) INTO names, counts FROM (SELECT queue, sum(jobs) AS jobs FROM census GROUP BY 1) c;
+    PERFORM pgrondo._add_enqueued(names, counts);
+    RETURN names;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._fold_deltas(busy_queues text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    this_minute CONSTANT timestamptz := date_trunc('minute', clock_timestamp());
+BEGIN
+    WITH deltas AS (DELETE FROM pgrondo.tally_delta RETURNING *), totals AS (
+        INSERT INTO pgrondo.tally_total AS old
+        SELECT queue, sum(enqueued), sum(completed), sum(cancelled), sum(dead), sum(failures), sum(rescues) FROM deltas GROUP BY queue
+        ON CONFLICT (queue) DO UPDATE SET enqueued = old.enqueued + excluded.enqueued, completed = old.completed + excluded.completed,
+            cancelled = old.cancelled + excluded.cancelled, dead = old.dead + excluded.dead,
+            failures = old.failures + excluded.failures, rescues = old.rescues + excluded.rescues
+    ), minutes AS (
+        -- A replay or a move changes the tally, not what happened.
+        INSERT INTO pgrondo.tally_minute AS old
+        SELECT date_trunc('minute', at), queue, sum(greatest(completed, 0)), sum(greatest(cancelled, 0)), sum(least(greatest(dead, 0), failures)),
+               sum(failures), sum(rescues), sum(runs), sum(wait_seconds::float8), sum(run_seconds::float8)
+        FROM deltas GROUP BY 1, 2
+        ON CONFLICT (minute, queue) DO UPDATE SET completed = old.completed + excluded.completed, cancelled = old.cancelled + excluded.cancelled,
+            dead = old.dead + excluded.dead, failures = old.failures + excluded.failures, rescues = old.rescues + excluded.rescues,
+            runs = old.runs + excluded.runs, wait_seconds = old.wait_seconds + excluded.wait_seconds, run_seconds = old.run_seconds + excluded.run_seconds
+    )
+    SELECT busy_queues || array_agg(DISTINCT queue) INTO busy_queues FROM deltas;
+
+    INSERT INTO pgrondo.tally_minute
+    SELECT this_minute, t.queue, 0, 0, 0, 0, 0, 0, 0, 0, greatest(t.enqueued - t.completed - t.cancelled - t.dead, 0)
+    FROM pgrondo.tally_total t WHERE t.queue = ANY (busy_queues)
+    ON CONFLICT (minute, queue) DO UPDATE SET live = excluded.live;
+END $$;
+
+-- Returns whether it did anything. It writes nothing when the queue is idle.
+CREATE OR REPLACE FUNCTION pgrondo._fold_tally(eager boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    old pgrondo.upkeep;
+    new pgrondo.upkeep;
+    drawn bigint;
+    writing text[];
+BEGIN
+    SELECT * INTO old FROM pgrondo.upkeep;
+    IF NOT eager AND clock_timestamp() BETWEEN old.folded_at AND old.folded_at + interval '1 second' THEN
+        RETURN false;
+    END IF;
+    new := old;
+    -- In this order: whoever drew an id up to drawn has ended, or is in writing.
+    drawn := greatest(pg_sequence_last_value('pgrondo.job_id'), old.next_through);
+    IF drawn > old.counted_through THEN
+        writing := pgrondo._writers('pgrondo.job_id');
+        IF old.next_through = old.counted_through OR cardinality(writing) = 0 THEN
+            new.next_through := drawn;
+            new.producers := writing;
+        END IF;
+        IF NOT (new.producers && writing OR 'prepared' = ANY (writing)) THEN
+            -- Ids can leap, so the bound on the work starts at the first one in use.
+            new.counted_through := least(new.next_through, 250000 + (
+                SELECT min(pgrondo._next_id(s.segment, old.counted_through)) FROM pgrondo.segment s));
+        END IF;
+    END IF;
+    IF new = old AND NOT EXISTS (SELECT FROM pgrondo.tally_delta) THEN
+        RETURN false;
+    END IF;
+
+    PERFORM pgrondo._fold_deltas(pgrondo._count_enqueued(old.counted_through, new.counted_through));
+    IF new.counted_through = new.next_through AND drawn > new.next_through THEN
+        new.next_through := drawn;
+        new.producers := writing;
+    END IF;
+    UPDATE pgrondo.upkeep SET counted_through = new.counted_through, next_through = new.next_through, producers = new.producers,
+        folded_at = CASE WHEN new.counted_through >= old.counted_through + 250000 THEN folded_at ELSE clock_timestamp() END;
+    RETURN true;
+END $$;
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._next_id(source smallint, above bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IN SEGMENT source:
+        RETURN (SELECT id FROM pgrondo.job_N WHERE id > above ORDER BY id LIMIT 1);
+    END IN SEGMENT;
+END $$
+$define$);
+
+-- A retired segment is read only while it has rows that are not counted yet.
+CREATE OR REPLACE FUNCTION pgrondo._uncounted() RETURNS TABLE (queue text, jobs bigint) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY SELECT c.queue, sum(c.jobs)::bigint
+    FROM (SELECT s.segment, u.counted_through FROM pgrondo.segment s, pgrondo.upkeep u
+          WHERE s.state <> 'retired' OR s.last_id > u.counted_through OFFSET 0) s,
+        pgrondo._census(s.segment, s.counted_through, 9223372036854775807) c
+    GROUP BY 1;
+    RAISE SQLSTATE 'PR000';
+EXCEPTION WHEN SQLSTATE 'PR000' THEN
+    RETURN;
+END $$;
+
+CREATE OR REPLACE VIEW pgrondo.tally AS
+SELECT queue, sum(enqueued)::bigint AS enqueued, sum(completed)::bigint AS completed, sum(cancelled)::bigint AS cancelled,
+       sum(dead)::bigint AS dead, sum(enqueued - completed - cancelled - dead)::bigint AS live,
+       sum(failures)::bigint AS failures, sum(rescues)::bigint AS rescues
+FROM (
+    SELECT queue, enqueued, completed, cancelled, dead, failures, rescues FROM pgrondo.tally_total
+    UNION ALL
+    SELECT queue, enqueued, completed, cancelled, dead, failures, rescues FROM pgrondo.tally_delta
+    UNION ALL
+    SELECT queue COLLATE "C", jobs, 0, 0, 0, 0, 0 FROM pgrondo._uncounted()
+) parts GROUP BY queue;
+
+CREATE OR REPLACE VIEW pgrondo.history AS
+SELECT minute, queue, completed, cancelled, dead, failures, rescues, runs, wait_seconds, run_seconds, live FROM pgrondo.tally_minute;

@@ -83,7 +83,7 @@ BEGIN
                    min(id) FILTER (WHERE arrival = 3) AS floor_3, min(id) FILTER (WHERE arrival = 4) AS floor_4,
                    min(id) FILTER (WHERE arrival = 5) AS floor_5
             FROM (
-                SELECT e ->> 0 COLLATE "C" AS key, e ->> 1 AS event, (e ->> 2)::bigint AS id, (e ->> 3)::int AS detail,
+                SELECT (e ->> 0) COLLATE "C" AS key, e ->> 1 AS event, (e ->> 2)::bigint AS id, (e ->> 3)::int AS detail,
                        CASE WHEN e ->> 1 = 'in' THEN (e ->> 3)::int END AS arrival
                 FROM (SELECT jsonb_array_elements(note) AS e FROM unnest(notes) note) elements OFFSET 0
             ) events GROUP BY key ORDER BY 2

@@ -7,14 +7,14 @@ CREATE OR REPLACE FUNCTION pgrondo._try_lock_bucket(name text) RETURNS boolean L
     SELECT pg_try_advisory_xact_lock('pgrondo.bucket'::regclass::int, hashtext(name COLLATE "C"))
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._bucket(of_name text) RETURNS SETOF pgrondo.bucket LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgrondo._newest_bucket(of_name text) RETURNS SETOF pgrondo.bucket LANGUAGE sql STABLE AS $$
     SELECT * FROM pgrondo.bucket WHERE name = of_name ORDER BY version DESC LIMIT 1
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._save_bucket(of_name text, new_tokens float8, at timestamptz, new_leases bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    old CONSTANT bigint := (SELECT version FROM pgrondo._bucket(of_name));
+    old CONSTANT bigint := (SELECT version FROM pgrondo._newest_bucket(of_name));
 BEGIN
     DELETE FROM pgrondo.bucket WHERE name = of_name AND version = old;
     INSERT INTO pgrondo.bucket VALUES (of_name, coalesce(old + 1, (pgrondo._epoch() * 1e6)::bigint), new_tokens, at, new_leases);
@@ -34,7 +34,7 @@ DECLARE
     r record;
     per_second float8;
 BEGIN
-    FOR r IN SELECT x.*, b.tokens AS stored, b.counted_at FROM pgrondo._rates(settings) x LEFT JOIN pgrondo._bucket(x.bucket) b ON true LOOP
+    FOR r IN SELECT x.*, b.tokens AS stored, b.counted_at FROM pgrondo._rates(settings) x LEFT JOIN pgrondo._newest_bucket(x.bucket) b ON true LOOP
         per_second := pgrondo._per_second(r.rate);
         bucket := r.bucket;
         shared_name := r.shared_name;
@@ -51,7 +51,7 @@ END $$;
 -- dead rows; without one, as just after the cap was set, running is read whole.
 CREATE OR REPLACE FUNCTION pgrondo._count_running(q text, OUT jobs bigint, OUT leases bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
-    listed CONSTANT bigint[] := (SELECT b.leases FROM pgrondo._bucket('running:' || q) b);
+    listed CONSTANT bigint[] := (SELECT b.leases FROM pgrondo._newest_bucket('running:' || q) b);
 BEGIN
     IF listed IS NULL THEN
         SELECT sum(pgrondo._count(mask)), array_agg(DISTINCT lease) INTO jobs, leases FROM pgrondo.running WHERE queue = q;

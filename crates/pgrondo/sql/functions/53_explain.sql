@@ -116,7 +116,7 @@ BEGIN
     -- A bucket that is being drained holds a whole token for moments at a time.
     SELECT 'rate_limit', format('%s is limited to %s. The next token comes in %s.',
         coalesce('The shared limit ' || to_jsonb(t.shared_name)::text, 'The queue ' || to_jsonb(settings.name)::text), t.rate, pgrondo._in_words(t.wait))
-    INTO reason, detail FROM pgrondo._tokens(settings, clock_timestamp()) t LEFT JOIN pgrondo._bucket(t.bucket) b ON true
+    INTO reason, detail FROM pgrondo._tokens(settings, clock_timestamp()) t LEFT JOIN pgrondo._newest_bucket(t.bucket) b ON true
     WHERE t.tokens < 1 OR (b.tokens < 1 AND b.counted_at > clock_timestamp() - interval '250 milliseconds') ORDER BY t.wait DESC LIMIT 1;
 END $$;
 
@@ -144,7 +144,8 @@ DECLARE
     j pgrondo.jobs;
     t record;
     settings pgrondo.queue;
-    key_answer record;
+    key_reason text;
+    key_detail text;
     put_back boolean;
 BEGIN
     SELECT * INTO j FROM pgrondo._look_up(ARRAY[id]);
@@ -177,19 +178,18 @@ BEGIN
         detail := concat(format('The queue %s was paused by %s at %s', to_jsonb(j.queue), settings.paused_by, pgrondo._at(settings.paused_at)),
                          coalesce(': ' || settings.pause_reason, '.'));
     END IF;
-    SELECT * INTO key_answer FROM pgrondo._explain_key(j, coalesce((t.traits -> 'key_limit')::int, settings.key_limit))
-    WHERE reason IS NULL AND j.key IS NOT NULL;
     IF reason IS NULL THEN
         SELECT * INTO reason, detail FROM pgrondo._explain_workers(j, false);
     END IF;
-    IF reason IS NULL AND key_answer.reason = 'key_limit' THEN
-        SELECT key_answer.reason, key_answer.detail INTO reason, detail;
+    IF reason IS NULL AND j.key IS NOT NULL THEN
+        SELECT * INTO key_reason, key_detail FROM pgrondo._explain_key(j, coalesce((t.traits -> 'key_limit')::int, settings.key_limit));
+        SELECT key_reason, key_detail INTO reason, detail WHERE key_reason = 'key_limit';
     END IF;
     IF reason IS NULL AND settings.name IS NOT NULL THEN
         SELECT * INTO reason, detail FROM pgrondo._explain_limits(settings);
     END IF;
     IF reason IS NULL THEN
-        SELECT key_answer.reason, key_answer.detail INTO reason, detail;
+        SELECT key_reason, key_detail INTO reason, detail;
     END IF;
     IF reason IS NULL THEN
         SELECT * INTO reason, detail FROM pgrondo._explain_line(j);

@@ -1,16 +1,16 @@
 -- The installation's settings, and what operators see of the ring.
 
-CREATE OR REPLACE FUNCTION pgrondo._setting(of_name text) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgrondo._setting_value(of_name text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT value FROM pgrondo.setting WHERE name = of_name
 $$;
 
 -- Null for 'forever'.
 CREATE OR REPLACE FUNCTION pgrondo._period(of_name text) RETURNS interval LANGUAGE sql STABLE AS $$
-    SELECT make_interval(secs => pgrondo._parse_duration(to_jsonb(pgrondo._setting(of_name))))
+    SELECT make_interval(secs => pgrondo._parse_duration(to_jsonb(pgrondo._setting_value(of_name))))
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._is_held() RETURNS boolean LANGUAGE sql AS $$
-    SELECT coalesce(pgrondo._setting('held_until')::timestamptz > clock_timestamp(), false)
+    SELECT coalesce(pgrondo._setting_value('held_until')::timestamptz > clock_timestamp(), false)
 $$;
 
 CREATE OR REPLACE VIEW pgrondo.config AS

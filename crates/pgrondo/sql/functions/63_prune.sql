@@ -124,7 +124,7 @@ BEGIN
         PERFORM pgrondo._unretire(s.segment);
         RETURN;
     END IF;
-    IF pgrondo._setting('reclaim') = 'delete' THEN
+    IF pgrondo._setting_value('reclaim') = 'delete' THEN
         -- DELETE needs no lock and no grace. A row written meanwhile has a higher id, and is found in the free segment.
         EXECUTE format('SELECT ARRAY(SELECT id FROM pgrondo.job_%s WHERE id BETWEEN $1 AND $2 ORDER BY id LIMIT 10000)', s.segment)
         INTO ids USING s.first_id, s.last_id;

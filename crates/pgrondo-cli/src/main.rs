@@ -14,6 +14,7 @@ mod output;
 mod progress;
 mod selection;
 mod signals;
+mod supervisor;
 mod values;
 mod web;
 mod words;

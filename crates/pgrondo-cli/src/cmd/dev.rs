@@ -64,6 +64,7 @@ fn companions<'a>(
     stop: &'a CancellationToken,
 ) -> Companions<'a> {
     let companions = Companions::new();
+    companions.push(Box::pin(crate::supervisor::beside_dev(globals, stop)));
     companions.push(Box::pin(crate::web::beside_dev(
         args.listen.as_deref(),
         globals,

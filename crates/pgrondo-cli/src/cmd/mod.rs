@@ -14,6 +14,7 @@ mod jobs;
 mod migrate;
 mod queues;
 mod rate_limits;
+mod run;
 mod serve;
 mod upkeep;
 mod workers;
@@ -26,6 +27,7 @@ use crate::globals::Globals;
 pub enum Command {
     Dev(dev::Args),
     Migrate(migrate::Args),
+    Run(Box<run::Args>),
     Serve(serve::Args),
     Enqueue(Box<enqueue::Args>),
     Jobs(Box<jobs::Args>),
@@ -57,6 +59,7 @@ impl Command {
         match self {
             Self::Dev(args) => dev::run(args, globals).await,
             Self::Migrate(args) => migrate::run(args, globals).await,
+            Self::Run(args) => run::run(*args, globals).await,
             Self::Serve(args) => serve::run(args, globals).await,
             Self::Enqueue(args) => enqueue::run(*args, globals).await,
             Self::Jobs(args) => jobs::run(*args, globals).await,

@@ -9,3 +9,4 @@ mod installation;
 mod migrate;
 mod operate;
 mod program;
+mod supervisor;

@@ -199,6 +199,14 @@ impl<'a> Raw<'a> {
         rows.iter().map(step).collect()
     }
 
+    /// One step's stored result.
+    pub async fn step(self, name: &str) -> Result<Option<Box<RawValue>>> {
+        check_name(name, "a step's name")?;
+        let sql = "SELECT result FROM pgrondo.steps($2) WHERE name = $3";
+        let rows = self.query(sql, &[(&name, Type::TEXT)]).await?;
+        rows.first().map(|row| json_or_null(row, 0)).transpose()
+    }
+
     /// Stores a step's result, unless it has one. Returns the stored one.
     pub async fn save_step(self, name: &str, result: &str) -> Result<Box<RawValue>> {
         check_name(name, "a step's name")?;

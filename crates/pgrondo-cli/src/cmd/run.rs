@@ -1,0 +1,203 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::stream;
+use pgrondo::Worker;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::exit::wrong_call;
+use crate::globals::Globals;
+use crate::signals::StopSignals;
+use crate::supervisor::{DEFAULT_FILE, DEFAULT_LEASE, Order, Plan, PoolSettings, Span, Supervisor};
+
+/// Run jobs in child processes: COMMAND, or else the pools of pgrondo.toml
+///
+/// A timeout or a cancel ends the job's whole process group. SIGTERM or Ctrl-C waits for running
+/// jobs, a second one stops at once, and SIGHUP rereads the file and replaces the children one by one.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  pgrondo run -- python tasks.py
+  pgrondo run --queue mail --concurrency 200 --jobs-per-child 100 -- node tasks.js
+  pgrondo run --exec --timeout 10m -- ./resize.sh
+  pgrondo run --metrics 127.0.0.1:9187
+  pgrondo run --upkeep-only")]
+pub struct Args {
+    /// The file of pools and schedules [default: pgrondo.toml]
+    #[arg(long, value_name = "PATH", conflicts_with = "command")]
+    config: Option<PathBuf>,
+
+    /// How long this worker may be silent before its jobs go to others [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    lease: Option<Span>,
+
+    /// How often to look for jobs without being woken, or `off` [default: 5s]
+    #[arg(long, value_name = "DURATION|off", value_parser = poll)]
+    poll: Option<Poll>,
+
+    /// How long a shutdown waits for running jobs [default: 20s]
+    #[arg(long, value_name = "DURATION")]
+    grace: Option<Span>,
+
+    /// Exit once the queues have no job that runs or could start now
+    #[arg(long)]
+    until_empty: bool,
+
+    /// A direct connection for LISTEN, if the database URL leads to a transaction pooler
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "PGRONDO_LISTEN_URL",
+        hide_env_values = true
+    )]
+    listen_url: Option<String>,
+
+    /// Leave rescue, schedules and pruning to other workers
+    #[arg(long)]
+    no_upkeep: bool,
+
+    /// Run no jobs: only rescue, schedules and pruning
+    #[arg(long, conflicts_with_all = ["no_upkeep", "command", "until_empty"])]
+    upkeep_only: bool,
+
+    /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:9187
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+
+    #[command(flatten)]
+    pool: PoolSettings,
+}
+
+#[derive(Clone, Copy)]
+struct Poll(Option<Duration>);
+
+fn poll(text: &str) -> Result<Poll, String> {
+    match text {
+        "off" => Ok(Poll(None)),
+        _ => text.parse().map(|Span(period)| Poll(Some(period))),
+    }
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<()> {
+    let signals = (StopSignals::catch()?, signal(SignalKind::hangup())?);
+    let plan = args.plan()?;
+    let client = globals.builder()?.build()?;
+    if args.until_empty {
+        // A script waits for this run, so it must not wait for the database.
+        client.check_schema().await?;
+    }
+    let supervisor = Supervisor {
+        worker: args.worker(Worker::new(client.clone())),
+        client,
+        plan,
+        probes: args.listen().await?,
+        adopts_orphans: true,
+        gives_up: args.until_empty,
+    };
+    let orders = stream::unfold(signals, async |(mut stops, mut hangups)| {
+        let order = loop {
+            tokio::select! {
+                () = stops.next() => break Order::Stop,
+                _ = hangups.recv() => match args.plan() {
+                    Ok(plan) => {
+                        tracing::info!("reloading; children are replaced one by one");
+                        break Order::Reload(plan);
+                    }
+                    Err(cause) => tracing::error!("not reloaded: {cause:#}"),
+                },
+            }
+        };
+        Some((order, (stops, hangups)))
+    });
+    supervisor.run(orders).await
+}
+
+impl Args {
+    fn lease(&self) -> Duration {
+        self.lease.map_or(DEFAULT_LEASE, |span| span.0)
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        if self.pool.command.is_empty() {
+            return self.plan_from_file();
+        }
+        let here = std::env::current_dir().context("the current directory is gone")?;
+        let pool =
+            (self.pool.clone().resolve("default", &here, self.lease())).map_err(|mistake| {
+                let flag = match mistake.key {
+                    "command" => "COMMAND".to_owned(),
+                    "queues" => "--queue".to_owned(),
+                    key => format!("--{}", key.replace('_', "-")),
+                };
+                wrong_call(format!("{flag} {}", mistake.problem))
+            })?;
+        pool.check_command().map_err(|cause| anyhow!(cause))?;
+        Ok(Plan {
+            pools: vec![pool],
+            schedules: Vec::new(),
+        })
+    }
+
+    fn plan_from_file(&self) -> Result<Plan> {
+        let path = self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+        if self.pool != PoolSettings::default() {
+            return Err(wrong_call(
+                "pool options need a command\n\
+                 hint: put it after `--`, or set them under [pools.NAME] in pgrondo.toml",
+            ));
+        }
+        if self.config.is_none() && !path.exists() {
+            if self.upkeep_only {
+                return Ok(Plan::default());
+            }
+            return Err(wrong_call(
+                "there is no command, and no pgrondo.toml in this directory\n\
+                 hint: pgrondo run -- python tasks.py",
+            ));
+        }
+        let mut plan = Plan::read(path, self.lease())?;
+        if self.upkeep_only {
+            plan.pools.clear();
+        } else if plan.pools.is_empty() {
+            return Err(wrong_call(format!(
+                "{} has no [pools.NAME]\nhint: for schedules and upkeep alone, pass --upkeep-only",
+                path.display()
+            )));
+        }
+        for pool in &plan.pools {
+            if let Err(cause) = pool.check_command() {
+                bail!("pool {} of {}: {cause}", pool.name, path.display());
+            }
+        }
+        Ok(plan)
+    }
+
+    fn worker(&self, worker: Worker) -> Worker {
+        let mut worker = worker.lease(self.lease()).upkeep(!self.no_upkeep);
+        if let Some(Poll(period)) = self.poll {
+            worker = worker.poll(period);
+        }
+        if let Some(Span(grace)) = self.grace {
+            worker = worker.shutdown_grace(grace);
+        }
+        if let Some(url) = self.listen_url.as_ref().filter(|url| !url.is_empty()) {
+            worker = worker.listen_url(url);
+        }
+        if self.until_empty {
+            worker = worker.until_empty();
+        }
+        worker
+    }
+
+    async fn listen(&self) -> Result<Option<TcpListener>> {
+        let Some(address) = &self.metrics else {
+            return Ok(None);
+        };
+        let listener = (TcpListener::bind(address).await)
+            .with_context(|| format!("cannot serve --metrics at {address}"))?;
+        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+        Ok(Some(listener))
+    }
+}

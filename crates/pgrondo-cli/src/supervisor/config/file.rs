@@ -1,0 +1,225 @@
+//! pgrondo.toml. Every mistake is reported with its line.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::Value as Json;
+use serde_json::value::to_raw_value;
+use toml::de::DeTable;
+use toml::{Spanned, Table, Value};
+
+use super::{PoolConfig, PoolSettings};
+use crate::exit::wrong_call;
+use crate::supervisor::schedule::Declared;
+
+pub const DEFAULT_FILE: &str = "pgrondo.toml";
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub pools: Vec<PoolConfig>,
+    /// Each with the place where it stands, as `file:line`.
+    pub schedules: Vec<(String, Declared)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct File {
+    pools: BTreeMap<Spanned<String>, PoolSettings>,
+    schedules: BTreeMap<Spanned<String>, ScheduleSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ScheduleSettings {
+    spec: String,
+    kind: String,
+    args: Option<Value>,
+    queue: Option<String>,
+    timezone: Option<String>,
+    missed: Option<String>,
+    overlap: Option<String>,
+    #[serde(default)]
+    options: Table,
+}
+
+impl Plan {
+    pub fn read(path: &Path, lease: Duration) -> Result<Self> {
+        let text = std::fs::read_to_string(path)
+            .map_err(|cause| wrong_call(format!("cannot read {}: {cause}", path.display())))?;
+        Self::parse(&text, path, lease).map_err(wrong_call)
+    }
+
+    fn parse(text: &str, path: &Path, lease: Duration) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}');
+        let place = |span: Range<usize>| {
+            let before = text.bytes().take(span.start);
+            let line = before.filter(|byte| *byte == b'\n').count() + 1;
+            format!("{}:{line}", path.display())
+        };
+        let file: File = toml::from_str(text).map_err(|cause| {
+            let span = cause.span().unwrap_or_default();
+            format!("{}: {}", place(span), explain(cause.message()))
+        })?;
+        let whole_path = std::path::absolute(path).map_err(|cause| cause.to_string())?;
+        let base = whole_path.parent().unwrap_or(&whole_path);
+        let mut plan = Self::default();
+        for (name, settings) in file.pools {
+            let (span, name) = (name.span(), name.into_inner());
+            if name.is_empty() || name.contains(char::is_control) {
+                return Err(format!("{}: {name:?} cannot name a pool", place(span)));
+            }
+            let pool = settings.resolve(&name, base, lease).map_err(|mistake| {
+                let place = place(span_of(text, &name, mistake.key).unwrap_or(span));
+                format!(
+                    "{place}: `{}` of pool {name} {}",
+                    mistake.key, mistake.problem
+                )
+            })?;
+            plan.pools.push(pool);
+        }
+        for (name, settings) in file.schedules {
+            let place = place(name.span());
+            let declared = settings.declare(name.into_inner());
+            let declared = declared.map_err(|problem| format!("{place}: {problem}"))?;
+            plan.schedules.push((place, declared));
+        }
+        Ok(plan)
+    }
+}
+
+fn span_of(text: &str, pool: &str, key: &str) -> Option<Range<usize>> {
+    let root = DeTable::parse(text).ok()?;
+    let pools = root.get_ref().get("pools")?.get_ref();
+    Some(pools.get(pool)?.get_ref().get(key)?.span())
+}
+
+/// Turns serde's list of every key into the one that was probably meant.
+fn explain(message: &str) -> String {
+    let Some(rest) = message.strip_prefix("unknown field ") else {
+        return message.replace("missing field", "missing key");
+    };
+    let mut names = rest.split('`').skip(1).step_by(2);
+    let given = names.next().unwrap_or_default();
+    let known: Vec<_> = names.collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), name);
+    match (known.iter()).max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) > 0.75 => {
+            format!("unknown key `{given}`\nhint: did you mean `{nearest}`?")
+        }
+        _ => format!(
+            "unknown key `{given}`\nhint: the keys here are {}",
+            known.join(", ")
+        ),
+    }
+}
+
+impl ScheduleSettings {
+    fn declare(mut self, name: String) -> Result<Declared, String> {
+        for (key, value) in [
+            ("timezone", self.timezone),
+            ("missed", self.missed),
+            ("overlap", self.overlap),
+        ] {
+            (self.options).extend(value.map(|value| (key.to_owned(), value.into())));
+        }
+        let raw = |value| to_raw_value(&to_json(value)?).map_err(|cause| cause.to_string());
+        Ok(Declared {
+            name,
+            spec: self.spec,
+            kind: self.kind,
+            args: self.args.map(raw).transpose()?,
+            queue: self.queue,
+            options: Some(raw(self.options.into())?),
+        })
+    }
+}
+
+fn to_json(value: Value) -> Result<Json, String> {
+    Ok(match value {
+        Value::String(text) => text.into(),
+        Value::Integer(number) => number.into(),
+        Value::Float(number) if number.is_finite() => number.into(),
+        Value::Float(number) => return Err(format!("JSON has no number {number}")),
+        Value::Boolean(truth) => truth.into(),
+        Value::Datetime(time) => time.to_string().into(),
+        Value::Array(items) => items.into_iter().map(to_json).collect::<Result<_, _>>()?,
+        Value::Table(table) => (table.into_iter())
+            .map(|(key, value)| Ok((key, to_json(value)?)))
+            .collect::<Result<_, String>>()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Plan, String> {
+        Plan::parse(
+            text,
+            Path::new("/app/pgrondo.toml"),
+            Duration::from_secs(30),
+        )
+    }
+
+    #[test]
+    fn a_full_file_is_read() {
+        let plan = parse(
+            "\u{feff}[pools.web]\r\ncommand = 'python tasks.py'\r\nqueues = ['b', 'a', 'b']
+            dir = 'src'\nconcurrency = 10\njobs_per_child = 4\nmin_children = 0
+            timeout = '1m30s'\nkill_after = 0.5\nmax_memory = '1.5 GiB'\nenv = { A = 'b' }
+            [schedules.nightly]\nspec = '@daily'\nkind = 'sum'\ntimezone = 'Europe/Berlin'
+            args = { n = 9007199254740993, day = 2024-02-29 }\noptions = { priority = 1 }",
+        )
+        .unwrap();
+        let pool = &plan.pools[0];
+        assert_eq!(pool.command, ["/bin/sh", "-c", "python tasks.py"]);
+        assert_eq!(pool.queues, ["a", "b"]);
+        assert_eq!(pool.dir, Path::new("/app/src"));
+        assert_eq!((pool.policy.min_children, pool.policy.max_children), (0, 3));
+        assert_eq!(pool.policy.concurrency, 10);
+        assert_eq!(pool.timeout, Some(Duration::from_secs(90)));
+        assert_eq!(pool.policy.kill_after, Duration::from_millis(500));
+        assert_eq!(pool.max_memory, Some(3 << 29));
+        let (place, schedule) = &plan.schedules[0];
+        assert_eq!(place, "/app/pgrondo.toml:12");
+        let args = schedule.args.as_ref().unwrap().get();
+        assert_eq!(args, r#"{"day":"2024-02-29","n":9007199254740993}"#);
+        let options = schedule.options.as_ref().unwrap().get();
+        assert_eq!(options, r#"{"priority":1,"timezone":"Europe/Berlin"}"#);
+    }
+
+    #[test]
+    fn each_mistake_is_named_by_its_line() {
+        for (third_line, complaint) in [
+            ("max_childs = 2", "did you mean `max_children`?"),
+            ("queue = ['a']", "did you mean `queues`?"),
+            ("zzz = 1", "the keys here are command, exec"),
+            ("[pool.b]", "did you mean `pools`?"),
+            ("[pools.b]", "`command` of pool b is missing"),
+            ("concurrency = 0", "0 is not a whole number from 1"),
+            ("concurrency = -3", "-3 is not a whole number"),
+            ("timeout = 'soon'", "soon"),
+            ("timeout = 0", "must be above 0"),
+            ("max_memory = 512", "is not a size"),
+            ("queues = []", "needs names"),
+            ("queues = 'a'", "expected a sequence"),
+            ("min_children = 9\nmax_children = 2", "is 9, but at most 2"),
+            ("max_jobs = 5\nexec = true", "is for lasting children"),
+            ("exec = yes", "string"),
+            ("command = ['y']", "duplicate key"),
+            ("[schedules.s]\nkind = 'k'", "missing key `spec`"),
+            (
+                "[schedules.s]\nkind = 'k'\nspec = 's'\nargs = nan",
+                "JSON has no",
+            ),
+        ] {
+            let said = parse(&format!("[pools.a]\ncommand = ['x']\n{third_line}\n")).unwrap_err();
+            assert!(said.starts_with("/app/pgrondo.toml:3: "), "{said}");
+            assert!(said.contains(complaint), "{said}");
+        }
+    }
+}

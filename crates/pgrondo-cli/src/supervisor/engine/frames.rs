@@ -1,0 +1,194 @@
+//! Acts on what lasting children say.
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+use super::{Engine, Input, RunId};
+use crate::supervisor::os::Reading;
+use crate::supervisor::protocol::encode::{self, Refusal};
+use crate::supervisor::protocol::{Call, Frame, Hello};
+use crate::supervisor::request;
+use crate::supervisor::schedule::Declared;
+use crate::supervisor::state::{ChildId, Event, JobId};
+
+const MOST_OPEN_REQUESTS: usize = 10_000;
+
+impl Engine {
+    pub(super) fn serve_socket(&mut self, id: ChildId) {
+        if let Some(child) = self.children.get_mut(&id) {
+            child.link.iter_mut().for_each(|link| link.flush());
+        }
+        match self.read_socket(id) {
+            // One read a turn, so that a talkative child starves no other.
+            Some(Reading::More) => drop(self.around.inbox.send(Input::Socket(id))),
+            Some(Reading::Ended) => self.tell(Event::HungUp { child: id }),
+            Some(Reading::Drained) | None => {}
+        }
+    }
+
+    pub(super) fn read_socket(&mut self, id: ChildId) -> Option<Reading> {
+        let mut frames = Vec::new();
+        let link = self.children.get_mut(&id)?.link.as_mut()?;
+        let reading = link.read(&mut self.buffer, &mut frames);
+        for frame in frames {
+            if let Err(complaint) = self.take_frame(id, frame) {
+                self.children.get_mut(&id)?.garbage = Some(complaint);
+                let failure = true;
+                self.tell(Event::Kill { child: id, failure });
+            }
+        }
+        Some(reading)
+    }
+
+    fn holds(&self, child: ChildId, job: JobId) -> bool {
+        (self.runs.get(&job)).is_some_and(|run| run.child == Some(child))
+    }
+
+    fn take_frame(&mut self, id: ChildId, frame: Frame) -> Result<(), String> {
+        if self.children[&id].garbage.is_some() {
+            return Ok(());
+        }
+        match frame {
+            Frame::Garbage(complaint) => return Err(complaint),
+            Frame::Hello(hello) => return self.greet(id, hello),
+            Frame::Outcome { id: job, outcome } => {
+                if !self.holds(id, job) {
+                    return Err(format!("an outcome for job {job}, which it did not hold"));
+                }
+                let child = self.children.get_mut(&id).expect("a child that spoke");
+                child.held -= 1;
+                child.done += 1;
+                child.retag(None);
+                self.answer(id, job, outcome);
+            }
+            Frame::Request {
+                id: job,
+                reference,
+                call,
+            } => self.request(id, job, reference, call),
+            Frame::Progress {
+                id: job,
+                fraction,
+                message,
+            } => {
+                if self.holds(id, job) {
+                    let context = &self.runs[&job].context;
+                    context.raw().report_progress(fraction, message);
+                }
+            }
+            Frame::Log {
+                id: job,
+                level,
+                message,
+            } => {
+                if let Some(running) = &self.children[&id].running {
+                    let mut tag = running.tag.clone();
+                    tag.job = job;
+                    tag.log(level, None, &message);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn greet(&mut self, id: ChildId, hello: Hello) -> Result<(), String> {
+        let child = self.children.get_mut(&id).expect("a child that spoke");
+        let (concurrency, most) = (hello.concurrency, child.jobs_per_child);
+        if child.attached {
+            return Err("a second hello".to_owned());
+        }
+        if !(1..=most).contains(&concurrency) {
+            return Err(format!(
+                "a hello with a concurrency of {concurrency}, but PGRONDO_JOBS_PER_CHILD is {most}"
+            ));
+        }
+        child.attached = true;
+        child.kinds = hello
+            .kinds
+            .map(|kinds| Arc::new(kinds.into_iter().collect()));
+        let (index, pid) = (child.pool, child.running.as_ref().map(|it| it.tag.pid));
+        let pool = &mut self.pools[index];
+        tracing::info!(pool = &*pool.name, pid, "a child is ready");
+        pool.failed_starts = 0;
+        if pool.kinds == child.kinds {
+            child.kinds.clone_from(&pool.kinds);
+        } else {
+            pool.kinds.clone_from(&child.kinds);
+            self.publish_kinds();
+        }
+        self.save_schedules(index, &hello.schedules);
+        self.tell(Event::Hello {
+            child: id,
+            concurrency,
+            ahead: hello.ahead,
+        });
+        Ok(())
+    }
+
+    fn save_schedules(&mut self, pool: usize, schedules: &[Box<RawValue>]) {
+        let pool = &mut self.pools[pool];
+        let texts: Vec<_> = schedules.iter().map(|raw| raw.get().to_owned()).collect();
+        if pool.schedules == texts {
+            return;
+        }
+        pool.schedules.clone_from(&texts);
+        let (client, pool) = (self.around.client.clone(), Arc::clone(&pool.name));
+        self.around.runtime.spawn(async move {
+            for text in texts {
+                let saved = match serde_json::from_str::<Declared>(&text) {
+                    Ok(schedule) => schedule.save(&client).await.map_err(|e| e.to_string()),
+                    Err(cause) => Err(cause.to_string()),
+                };
+                if let Err(cause) = saved {
+                    tracing::error!(pool = &*pool, schedule = text, "not saved: {cause}");
+                }
+            }
+        });
+    }
+
+    fn request(&mut self, id: ChildId, job: JobId, reference: i64, call: Result<Call, String>) {
+        let run = self.runs.get_mut(&job).filter(|run| run.child == Some(id));
+        let (code, error) = match (run, call) {
+            (_, Err(complaint)) => ("invalid", format!("the request was {complaint}")),
+            (None, _) => ("stale", format!("this child does not hold job {job}")),
+            (Some(run), _) if run.open_requests >= MOST_OPEN_REQUESTS => {
+                let error = format!("a job may have {MOST_OPEN_REQUESTS} requests open at once");
+                ("invalid", error)
+            }
+            (Some(run), Ok(call)) => {
+                run.open_requests += 1;
+                let (run, context) = (run.id(), run.context.clone());
+                let (client, inbox) = (self.around.client.clone(), self.around.inbox.clone());
+                self.around.runtime.spawn(async move {
+                    let answer = request::serve(&client, &context, call).await;
+                    let _ = inbox.send(Input::Reply(run, reference, answer));
+                });
+                return;
+            }
+        };
+        self.write_reply(id, job, reference, &Err(Refusal { code, error }));
+    }
+
+    pub(super) fn reply(&mut self, id: RunId, reference: i64, answer: &Result<String, Refusal>) {
+        if let Some(run) = self.current(id) {
+            run.open_requests -= 1;
+            if let Some(child) = run.child {
+                self.write_reply(child, id.job, reference, answer);
+            }
+        }
+    }
+
+    fn write_reply(
+        &mut self,
+        id: ChildId,
+        job: JobId,
+        reference: i64,
+        answer: &Result<String, Refusal>,
+    ) {
+        let child = self.children.get_mut(&id);
+        if let Some(outbox) = child.and_then(|child| child.outbox(id, &mut self.unflushed)) {
+            encode::reply(outbox, job, reference, answer);
+        }
+    }
+}

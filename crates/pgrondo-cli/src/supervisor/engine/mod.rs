@@ -1,0 +1,237 @@
+//! The loop that joins the state machine to processes and to the worker.
+//!
+//! It has a thread of its own. Each turn takes every input that has come, lets the state machine
+//! start at most one child, and then writes to each child once.
+
+mod children;
+mod frames;
+mod jobs;
+mod pools;
+mod report;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::unistd::Pid;
+use pgrondo::Client;
+use pgrondo::worker::Control;
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+
+use self::children::{Child, Grave};
+use self::jobs::Run;
+pub use self::jobs::handle;
+use self::pools::Pool;
+pub use self::report::Metrics;
+use super::config::PoolConfig;
+use super::os::Reaper;
+use super::protocol::encode::Refusal;
+use super::state::{ChildId, Command, Event, JobId, Reason, State};
+
+const TICK: Duration = Duration::from_millis(250);
+/// How often to look whether a dead child's process group is gone too.
+const WAKE_FOR_THE_DYING: Duration = Duration::from_millis(5);
+
+pub type Inbox = UnboundedSender<Input>;
+
+/// A job may come back under a new lease while its old run is still being stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RunId {
+    job: JobId,
+    lease: i64,
+}
+
+pub enum Input {
+    Job(Run),
+    Stop(RunId, Reason),
+    Overdue(RunId),
+    Socket(ChildId),
+    Reply(RunId, i64, Result<String, Refusal>),
+    /// These are the pools from now on, and those that run already replace their children.
+    Configure(Vec<PoolConfig>),
+    /// Replace the children of the pool with this name.
+    Restart(String),
+    Tick,
+    Drain,
+    StopNow,
+}
+
+/// What the loop is given by the code around it.
+pub struct Surroundings {
+    pub client: Client,
+    pub control: Control,
+    /// Where calls to the database run.
+    pub runtime: Handle,
+    pub inbox: Inbox,
+    pub metrics: Metrics,
+    pub adopts_orphans: bool,
+    /// Fail, instead of trying for ever, if a pool's children cannot start.
+    pub gives_up: bool,
+}
+
+pub struct Engine {
+    around: Surroundings,
+    epoch: Instant,
+    now: Duration,
+    state: State,
+    reaper: Reaper,
+    pools: Vec<Pool>,
+    children: HashMap<ChildId, Child>,
+    pids: HashMap<Pid, ChildId>,
+    runs: HashMap<JobId, Run>,
+    /// New runs of jobs whose old run has not ended.
+    successors: HashMap<JobId, Run>,
+    draining: bool,
+    failure: Option<anyhow::Error>,
+    ticks: u64,
+    buffer: Vec<u8>,
+
+    /// Reaped children whose process groups are not yet gone.
+    dying: Vec<ChildId>,
+    // Work that is put off to the end of the turn, to be done once.
+    unflushed: Vec<ChildId>,
+    to_signal: Vec<ChildId>,
+    graves: HashMap<ChildId, Grave>,
+}
+
+impl Engine {
+    pub fn new(around: Surroundings) -> Self {
+        Self {
+            reaper: Reaper::new(around.adopts_orphans),
+            around,
+            epoch: Instant::now(),
+            now: Duration::ZERO,
+            state: State::default(),
+            pools: Vec::new(),
+            children: HashMap::new(),
+            pids: HashMap::new(),
+            runs: HashMap::new(),
+            successors: HashMap::new(),
+            draining: false,
+            failure: None,
+            ticks: 0,
+            buffer: vec![0; 64 << 10],
+            dying: Vec::new(),
+            unflushed: Vec::new(),
+            to_signal: Vec::new(),
+            graves: HashMap::new(),
+        }
+    }
+
+    /// Returns after a drain, once every child is gone. `started` is dropped after the first turn.
+    pub async fn run(
+        mut self,
+        mut inbox: UnboundedReceiver<Input>,
+        started: oneshot::Sender<()>,
+    ) -> Result<()> {
+        let mut started = Some(started);
+        let mut exits = signal(SignalKind::child())?;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut inputs = Vec::new();
+        while !(self.draining && self.pools.iter().all(|pool| pool.has_ended(&self.state))) {
+            let mut has_exits = false;
+            let due = self.next_turn();
+            tokio::select! {
+                _ = inbox.recv_many(&mut inputs, usize::MAX) => {}
+                _ = exits.recv() => has_exits = true,
+                _ = ticks.tick() => inputs.push(Input::Tick),
+                () = wait(self.epoch, due) => {}
+            }
+            // Whatever woke the loop, what has come is taken before any deadline is judged.
+            inputs.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(1 << 16));
+            self.turn(&mut inputs, has_exits);
+            drop(started.take());
+            // The children's pipes and sockets are watched by tasks on this same thread.
+            tokio::task::yield_now().await;
+        }
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    fn next_turn(&self) -> Option<Duration> {
+        let for_the_dying = (!self.dying.is_empty()).then(|| self.now + WAKE_FOR_THE_DYING);
+        self.state
+            .next_turn()
+            .into_iter()
+            .chain(for_the_dying)
+            .min()
+    }
+
+    fn turn(&mut self, inputs: &mut Vec<Input>, has_exits: bool) {
+        self.now = self.epoch.elapsed();
+        for input in inputs.drain(..) {
+            self.take(input);
+        }
+        if has_exits || !self.dying.is_empty() {
+            self.reap();
+            self.bury_the_dead();
+        }
+        self.state.turn(self.now);
+        self.obey();
+        self.send_signals();
+        self.flush();
+        self.graves.clear();
+        self.offer_slots();
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Job(run) => self.admit(run),
+            Input::Stop(run, reason) => self.stop(run, reason),
+            Input::Overdue(run) => self.force(run),
+            Input::Socket(child) => self.serve_socket(child),
+            Input::Reply(run, reference, answer) => self.reply(run, reference, &answer),
+            Input::Configure(pools) => self.configure(pools),
+            Input::Restart(name) => self.restart(&name),
+            Input::Tick => self.tick(),
+            Input::Drain => self.drain(),
+            Input::StopNow => {
+                self.drain();
+                for child in self.children.keys().copied().collect::<Vec<_>>() {
+                    let failure = false;
+                    self.tell(Event::Kill { child, failure });
+                }
+            }
+        }
+        self.obey();
+    }
+
+    /// Commands that follow from the event wait for `obey`, so that they run in order.
+    fn tell(&mut self, event: Event) {
+        self.state.handle(self.now, event);
+    }
+
+    fn obey(&mut self) {
+        while let Some(command) = self.state.poll_command() {
+            match command {
+                Command::Launch { child, pool } => self.launch(child, pool),
+                Command::Send { child, job } => self.send(child, job),
+                Command::Ask { child, job, reason } => self.ask(child, job, reason),
+                Command::Recall { child } => self.recall(child),
+                Command::Dismiss { child } => self.dismiss(child),
+                Command::Kill { child } => self.kill(child),
+                Command::Finish { job, verdict } => self.finish(job, verdict),
+                Command::Slots { pool, slots } => self.note_slots(pool, slots),
+                Command::Mourn { child, retry_in } => self.mourn(child, retry_in),
+            }
+        }
+    }
+
+    fn config_of(&self, pool: usize) -> Arc<PoolConfig> {
+        Arc::clone(&self.pools[pool].config)
+    }
+}
+
+async fn wait(epoch: Instant, due: Option<Duration>) {
+    match due {
+        // A timer would round this up to its next millisecond.
+        Some(due) if due <= epoch.elapsed() => {}
+        Some(due) => sleep_until(epoch + due).await,
+        None => std::future::pending().await,
+    }
+}

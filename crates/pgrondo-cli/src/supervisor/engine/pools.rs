@@ -1,0 +1,218 @@
+//! Configured pools. Each is a group of the worker's queues, and two lanes in the state machine:
+//! its own, and one whose children each run a single suspect of a crash.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use pgrondo::Context;
+use pgrondo::worker::Queue;
+use pgrondo::worker::raw::Outcome;
+
+use super::Engine;
+use crate::output::escape;
+use crate::supervisor::config::PoolConfig;
+use crate::supervisor::state::{Event, PoolId, State};
+
+/// Suspects that wait for a child take no slot from other jobs, up to this many.
+const MOST_SUSPECTS: usize = 4096;
+
+pub struct Pool {
+    pub config: Arc<PoolConfig>,
+    pub name: Arc<str>,
+    pub lane: PoolId,
+    pub solo_lane: PoolId,
+    pub closed: bool,
+    open: bool,
+    slots: usize,
+    /// What the worker was last told.
+    offered: Option<usize>,
+    /// From the last hello; `None` for any kind, or while no child has spoken.
+    pub kinds: Option<Arc<HashSet<String>>>,
+    /// The text of the schedules that were last saved for its children.
+    pub schedules: Vec<String>,
+    /// A job was answered since a child last wrote garbage.
+    pub proven: bool,
+    pub failed_starts: usize,
+    pub restarts: u64,
+    unknown_kinds: HashSet<String>,
+}
+
+impl Pool {
+    pub fn lanes(&self) -> [PoolId; 2] {
+        [self.lane, self.solo_lane]
+    }
+
+    /// Says what went wrong in a line; the job's record has the whole of it.
+    pub fn log(&mut self, job: &Context, outcome: &Outcome) {
+        let (pool, kind) = (&*self.name, job.kind());
+        match outcome {
+            Outcome::Failed { error, .. } => {
+                // A traceback has its cause last in Python, and first elsewhere.
+                let mut lines = error.trim().lines();
+                let is_python = error.starts_with("Traceback");
+                let line = if is_python {
+                    lines.next_back()
+                } else {
+                    lines.next()
+                }
+                .unwrap_or_default();
+                let line = escape(&line[..line.floor_char_boundary(500)]);
+                let (attempt, job) = (job.attempt(), job.id());
+                tracing::warn!(pool, job, kind, attempt, "the job failed: {line}");
+            }
+            Outcome::UnknownKind { .. }
+                if self.unknown_kinds.len() < 100 && self.unknown_kinds.insert(kind.to_owned()) =>
+            {
+                tracing::warn!(
+                    pool,
+                    kind,
+                    "no child knows this kind; it waits for a worker that does"
+                );
+            }
+            _ => {}
+        }
+    }
+
+    pub fn has_ended(&self, state: &State) -> bool {
+        self.lanes().iter().all(|lane| state.has_ended(*lane))
+    }
+}
+
+impl Engine {
+    /// Lanes are added in pairs, and never removed.
+    pub(super) fn pool_of_lane(lane: PoolId) -> usize {
+        lane / 2
+    }
+
+    pub(super) fn pool_named(&self, name: &str) -> Option<usize> {
+        (self.pools.iter()).rposition(|pool| !pool.closed && *pool.name == *name)
+    }
+
+    pub(super) fn configure(&mut self, configs: Vec<PoolConfig>) {
+        if self.draining {
+            return;
+        }
+        for index in 0..self.pools.len() {
+            let name = &*self.pools[index].name;
+            if !self.pools[index].closed && !configs.iter().any(|config| config.name == name) {
+                tracing::info!(
+                    pool = name,
+                    "the pool is gone from the file; its jobs may finish"
+                );
+                self.around.control.drop_group(name);
+                self.close(index);
+            }
+        }
+        for config in configs {
+            self.around.metrics.add_pool(&config.name);
+            match self.pool_named(&config.name) {
+                Some(index) => {
+                    self.pools[index].config = Arc::new(config);
+                    self.reload(index);
+                }
+                None => self.add(config),
+            }
+        }
+        self.tick();
+    }
+
+    fn add(&mut self, config: PoolConfig) {
+        let (pool, queues) = (&config.name, config.queues.join(", "));
+        let at_once = config.policy.concurrency;
+        tracing::info!(pool, "serving {queues}, up to {at_once} at once");
+        self.pools.push(Pool {
+            name: config.name.as_str().into(),
+            lane: self.state.add_pool(config.policy.clone()),
+            solo_lane: self.state.add_pool(config.solo_policy()),
+            config: Arc::new(config),
+            closed: false,
+            open: false,
+            slots: 0,
+            offered: None,
+            kinds: None,
+            schedules: Vec::new(),
+            proven: false,
+            failed_starts: 0,
+            restarts: 0,
+            unknown_kinds: HashSet::new(),
+        });
+    }
+
+    pub(super) fn restart(&mut self, name: &str) {
+        if let Some(index) = self.pool_named(name) {
+            self.reload(index);
+        }
+    }
+
+    fn reload(&mut self, index: usize) {
+        let config = self.config_of(index);
+        self.pools[index].offered = None;
+        self.pools[index].schedules.clear();
+        let policies = [config.policy.clone(), config.solo_policy()];
+        for (pool, policy) in self.pools[index].lanes().into_iter().zip(policies) {
+            self.tell(Event::Reload { pool, policy });
+        }
+    }
+
+    pub(super) fn drain(&mut self) {
+        self.draining = true;
+        for index in 0..self.pools.len() {
+            self.close(index);
+        }
+    }
+
+    fn close(&mut self, index: usize) {
+        self.pools[index].closed = true;
+        for pool in self.pools[index].lanes() {
+            self.tell(Event::Close { pool });
+        }
+    }
+
+    pub(super) fn tend_gates(&mut self) {
+        let status = self.around.control.status();
+        let paused = status.queues.iter().filter(|queue| queue.paused);
+        let paused: HashSet<_> = paused.map(|queue| queue.name.as_str()).collect();
+        for index in 0..self.pools.len() {
+            let pool = &mut self.pools[index];
+            let is_paused = |name: &String| paused.contains(name.as_str());
+            let open = status.ready && !pool.config.queues.iter().all(is_paused);
+            if std::mem::replace(&mut pool.open, open) != open {
+                for pool in pool.lanes() {
+                    self.tell(Event::Gate { pool, open });
+                }
+            }
+        }
+    }
+
+    pub(super) fn note_slots(&mut self, lane: PoolId, slots: usize) {
+        let pool = &mut self.pools[Self::pool_of_lane(lane)];
+        if lane == pool.lane {
+            pool.slots = slots;
+        }
+    }
+
+    pub(super) fn offer_slots(&mut self) {
+        for pool in self.pools.iter_mut().filter(|pool| !pool.closed) {
+            let slots = pool.slots + self.state.jobs_in(pool.solo_lane).min(MOST_SUSPECTS);
+            match pool.offered.replace(slots) {
+                Some(offered) if offered == slots => {}
+                Some(_) => self.around.control.set_slots(&pool.name, slots),
+                None => {
+                    let queues: Vec<_> = pool.config.queues.iter().map(Queue::new).collect();
+                    if let Err(cause) = self.around.control.set_group(&pool.name, slots, &queues) {
+                        tracing::error!(pool = &*pool.name, "cannot serve its queues: {cause}");
+                    }
+                }
+            }
+        }
+    }
+
+    /// Tells the database which kinds run here, for `explain`.
+    pub(super) fn publish_kinds(&self) {
+        let each: Option<Vec<_>> = (self.pools.iter().filter(|pool| !pool.closed))
+            .map(|pool| pool.kinds.as_deref())
+            .collect();
+        let all = each.map(|each| each.into_iter().flatten().cloned().collect::<BTreeSet<_>>());
+        self.around.control.set_kinds(all.map(Vec::from_iter));
+    }
+}

@@ -1,0 +1,173 @@
+//! The supervisor: a worker whose handlers are processes.
+//!
+//! The library's worker claims and finishes jobs. Its handler passes each to the `engine`, which
+//! does the I/O that the pure `state` machine decides on. This file starts the two and stops them.
+
+mod config;
+mod dev;
+mod engine;
+mod launch;
+mod os;
+mod probe;
+mod protocol;
+mod request;
+mod schedule;
+mod state;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::{Stream, StreamExt};
+use pgrondo::worker::Control;
+use pgrondo::{Client, Worker};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+pub use config::{DEFAULT_FILE, Plan, PoolSettings, Span};
+pub use dev::beside_dev;
+use engine::{Engine, Inbox, Input, Metrics, Surroundings};
+
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+
+/// What the world outside asks of a running supervisor.
+pub enum Order {
+    /// Drain; the second time, stop at once.
+    Stop,
+    Reload(Plan),
+    /// Replace the children of the pool with this name.
+    Restart(String),
+}
+
+pub struct Supervisor {
+    pub client: Client,
+    /// Configured, but for its handler.
+    pub worker: Worker,
+    pub plan: Plan,
+    pub probes: Option<TcpListener>,
+    /// No other code in this process waits for a child, so every exit may be collected.
+    pub adopts_orphans: bool,
+    /// Fail, instead of trying for ever, if a pool's children cannot start.
+    pub gives_up: bool,
+}
+
+/// Ends the children even if the supervisor's future is dropped.
+struct StopOnDrop(Inbox);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        let _ = self.0.send(Input::StopNow);
+    }
+}
+
+impl Supervisor {
+    pub async fn run(self, orders: impl Stream<Item = Order>) -> Result<()> {
+        let Self { client, plan, .. } = self;
+        let (inbox, inputs) = mpsc::unbounded_channel();
+        let _guard = StopOnDrop(inbox.clone());
+        let to_engine = inbox.clone();
+        let mut worker = (self.worker).handle_raw(move |job| engine::handle(&to_engine, job));
+        if let Some(longest) = plan.pools.iter().map(|pool| pool.policy.kill_after).max() {
+            worker = worker.stop_grace(longest);
+        }
+        let control = worker.control();
+        let metrics = Metrics::default();
+        let mut chores = JoinSet::new();
+        if let Some(listener) = self.probes {
+            chores.spawn(probe::serve(listener, control.clone(), metrics.clone()));
+        }
+        chores.spawn(open_gates_when_ready(control.clone(), inbox.clone()));
+        let schedules = schedule::Keeper::new(&client, &control);
+        let _ = inbox.send(Input::Configure(plan.pools));
+        let (configured, mut engine) = start_engine(
+            Surroundings {
+                client: client.clone(),
+                control: control.clone(),
+                runtime: tokio::runtime::Handle::current(),
+                inbox: inbox.clone(),
+                metrics,
+                adopts_orphans: self.adopts_orphans,
+                gives_up: self.gives_up,
+            },
+            inputs,
+        )?;
+        // A worker with no queues yet would take them for empty.
+        let _ = configured.await;
+
+        let mut orders = std::pin::pin!(orders);
+        let mut working = std::pin::pin!(worker.run_until(std::future::pending::<()>()));
+        let mut first_save = schedules.save(plan.schedules);
+        let (mut worked, mut supervised, mut saved) = (None, None, None);
+        let mut stops = 0;
+        let drain = || {
+            control.shutdown();
+            let _ = inbox.send(Input::Drain);
+        };
+        while worked.is_none() || supervised.is_none() {
+            tokio::select! {
+                outcome = &mut working, if worked.is_none() => {
+                    worked = Some(outcome);
+                    drain();
+                }
+                outcome = &mut engine, if supervised.is_none() => {
+                    supervised = Some(outcome.unwrap_or_else(|_| Err(anyhow!("the supervisor failed"))));
+                    drain();
+                }
+                outcome = &mut first_save, if saved.is_none() => {
+                    if saved.insert(outcome).is_err() {
+                        drain();
+                    }
+                }
+                Some(order) = orders.next() => match order {
+                    Order::Stop => {
+                        stops += 1;
+                        if stops == 1 {
+                            tracing::info!("stopping once the running jobs end; a second signal stops at once");
+                            drain();
+                        } else {
+                            control.stop_now();
+                            let _ = inbox.send(Input::StopNow);
+                        }
+                    }
+                    Order::Reload(plan) => {
+                        let _ = inbox.send(Input::Configure(plan.pools));
+                        let saving = schedules.save(plan.schedules);
+                        chores.spawn(async {
+                            if let Err(cause) = saving.await {
+                                tracing::error!("{cause:#}");
+                            }
+                        });
+                    }
+                    Order::Restart(pool) => drop(inbox.send(Input::Restart(pool))),
+                },
+            }
+        }
+        worked.transpose()?;
+        supervised.transpose()?;
+        saved.unwrap_or(Ok(()))
+    }
+}
+
+/// Sooner than the engine's next tick would.
+async fn open_gates_when_ready(control: Control, inbox: Inbox) {
+    let mut ready = control.watch_ready();
+    while ready.changed().await.is_ok() && inbox.send(Input::Tick).is_ok() {}
+}
+
+/// Gives the news that the engine has taken its first turn, and then how it ended.
+fn start_engine(
+    around: Surroundings,
+    inputs: mpsc::UnboundedReceiver<Input>,
+) -> Result<(oneshot::Receiver<()>, oneshot::Receiver<Result<()>>)> {
+    let (started, has_started) = oneshot::channel();
+    let (ended, has_ended) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("supervisor".to_owned());
+    let run = move || {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        (runtime.enable_all().build()?).block_on(Engine::new(around).run(inputs, started))
+    };
+    thread
+        .spawn(move || drop(ended.send(run())))
+        .context("cannot start the supervisor's thread")?;
+    Ok((has_started, has_ended))
+}

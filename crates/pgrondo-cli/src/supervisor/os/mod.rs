@@ -1,0 +1,11 @@
+//! Processes, their pipes and their socket.
+
+mod link;
+mod output;
+mod process;
+mod table;
+
+pub use link::{Link, Reading};
+pub use output::{Keep, Output, Tag};
+pub use process::{Process, Reaper, describe};
+pub use table::ProcessTable;

@@ -1,0 +1,323 @@
+//! What a child says.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
+
+use pgrondo::worker::raw::Outcome;
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::VERSION;
+use crate::supervisor::config::Span;
+use crate::supervisor::state::JobId;
+
+const OUTCOMES: [&str; 7] = [
+    "completed",
+    "failed",
+    "snoozed",
+    "waiting",
+    "unknown_kind",
+    "released",
+    "stopped",
+];
+const QUOTED_BYTES: usize = 200;
+
+#[derive(Debug)]
+pub enum Frame {
+    Hello(Hello),
+    Outcome {
+        id: JobId,
+        outcome: Outcome,
+    },
+    /// A request that could not be read holds the reason in place of its call.
+    Request {
+        id: JobId,
+        reference: i64,
+        call: Result<Call, String>,
+    },
+    Progress {
+        id: JobId,
+        fraction: Option<f64>,
+        message: Option<String>,
+    },
+    Log {
+        id: Option<JobId>,
+        level: Level,
+        message: String,
+    },
+    Garbage(String),
+}
+
+#[derive(Debug)]
+pub struct Hello {
+    pub kinds: Option<Vec<String>>,
+    pub concurrency: usize,
+    pub ahead: bool,
+    /// Unread, so that a bad one does not spoil the rest.
+    pub schedules: Vec<Box<RawValue>>,
+}
+
+#[derive(Debug)]
+pub enum Call {
+    LoadStep {
+        name: String,
+    },
+    SaveStep {
+        name: String,
+        result: Box<RawValue>,
+    },
+    Sleep {
+        name: String,
+        duration: Duration,
+    },
+    AwaitSignal {
+        name: String,
+        nth: i32,
+        timeout: Option<Duration>,
+    },
+    LoadCheckpoint,
+    SaveCheckpoint(Box<RawValue>),
+    Parents,
+    Enqueue(Box<RawValue>),
+    Isolate,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+/// The keys of every type of frame.
+#[derive(Deserialize)]
+struct Keys<'a> {
+    #[serde(rename = "type", borrow)]
+    kind: Cow<'a, str>,
+    id: Option<JobId>,
+    #[serde(rename = "ref")]
+    reference: Option<i64>,
+    #[serde(default, deserialize_with = "even_null")]
+    result: Option<Box<RawValue>>,
+    error: Option<Lossy>,
+    delay: Option<Span>,
+    fatal: Option<bool>,
+    signal: Option<String>,
+    name: Option<String>,
+    duration: Option<Span>,
+    nth: Option<i32>,
+    timeout: Option<Span>,
+    checkpoint: Option<Box<RawValue>>,
+    jobs: Option<Box<RawValue>>,
+    fraction: Option<f64>,
+    message: Option<Lossy>,
+    level: Option<Level>,
+    protocol: Option<u32>,
+    kinds: Option<Vec<String>>,
+    concurrency: Option<usize>,
+    ahead: Option<bool>,
+    schedules: Option<Vec<Box<RawValue>>>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+/// A text that is worth having even with a lone surrogate or a stray byte in it.
+struct Lossy(String);
+
+impl<'de> Deserialize<'de> for Lossy {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_bytes(Self(String::new()))
+    }
+}
+
+impl Visitor<'_> for Lossy {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a text")
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(String::from_utf8_lossy(bytes).into_owned()))
+    }
+}
+
+pub fn frame(line: &[u8]) -> Frame {
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return salvage(line, "it is not a JSON object");
+    }
+    serde_json::from_slice::<Keys<'_>>(line)
+        .map_err(|cause| cause.to_string())
+        .and_then(Keys::into_frame)
+        .unwrap_or_else(|problem| salvage(line, &problem))
+}
+
+fn need<T>(value: Option<T>, key: &str) -> Result<T, String> {
+    value.ok_or_else(|| format!("it has no `{key}`"))
+}
+
+impl Keys<'_> {
+    fn into_frame(self) -> Result<Frame, String> {
+        Ok(match &*self.kind {
+            kind if OUTCOMES.contains(&kind) => Frame::Outcome {
+                id: need(self.id, "id")?,
+                outcome: self.into_outcome()?,
+            },
+            "hello" => Frame::Hello(self.into_hello()?),
+            "progress" => Frame::Progress {
+                id: need(self.id, "id")?,
+                fraction: self.fraction,
+                message: self.message.map(|text| text.0),
+            },
+            "log" => Frame::Log {
+                id: self.id,
+                level: self.level.unwrap_or_default(),
+                message: need(self.message, "message")?.0,
+            },
+            _ => {
+                let (id, reference) = (self.id, self.reference);
+                Frame::Request {
+                    call: Ok(self.into_call()?),
+                    id: need(id, "id")?,
+                    reference: need(reference, "ref")?,
+                }
+            }
+        })
+    }
+
+    fn into_hello(self) -> Result<Hello, String> {
+        let version = need(self.protocol, "protocol")?;
+        if version != VERSION {
+            return Err(format!(
+                "it speaks protocol {version}, and this pgrondo speaks {VERSION}"
+            ));
+        }
+        Ok(Hello {
+            kinds: self.kinds,
+            concurrency: self.concurrency.unwrap_or(1),
+            ahead: self.ahead.unwrap_or(false),
+            schedules: self.schedules.unwrap_or_default(),
+        })
+    }
+
+    fn into_outcome(self) -> Result<Outcome, String> {
+        let delay = self.delay.map(|span| span.0);
+        Ok(match &*self.kind {
+            "completed" => Outcome::Completed {
+                result: self.result,
+            },
+            "snoozed" => Outcome::Snoozed {
+                delay: need(delay, "delay")?,
+            },
+            "waiting" => Outcome::Waiting {
+                signal: need(self.signal, "signal")?,
+                delay,
+            },
+            "unknown_kind" => Outcome::UnknownKind { delay },
+            "released" => Outcome::Released,
+            failed_or_stopped => Outcome::Failed {
+                error: (self.error).map_or_else(|| format!("the job {failed_or_stopped}"), |e| e.0),
+                delay,
+                fatal: self.fatal.unwrap_or(false),
+            },
+        })
+    }
+
+    fn into_call(self) -> Result<Call, String> {
+        let name = need(self.name, "name");
+        let or_null = |value: Option<_>| value.unwrap_or_else(|| RawValue::NULL.to_owned());
+        Ok(match &*self.kind {
+            "load_step" => Call::LoadStep { name: name? },
+            "save_step" => Call::SaveStep {
+                name: name?,
+                result: or_null(self.result),
+            },
+            "sleep" => Call::Sleep {
+                name: name?,
+                duration: need(self.duration, "duration")?.0,
+            },
+            "await_signal" => Call::AwaitSignal {
+                name: name?,
+                nth: self.nth.unwrap_or(1),
+                timeout: self.timeout.map(|span| span.0),
+            },
+            "load_checkpoint" => Call::LoadCheckpoint,
+            "save_checkpoint" => Call::SaveCheckpoint(or_null(self.checkpoint)),
+            "parents" => Call::Parents,
+            "enqueue" => Call::Enqueue(need(self.jobs, "jobs")?),
+            "isolate" => Call::Isolate,
+            _ => return Err("its `type` is unknown".to_owned()),
+        })
+    }
+}
+
+/// As much of a bad frame as can be read before the trouble.
+#[derive(Default)]
+struct Head {
+    kind: String,
+    id: Option<JobId>,
+    reference: Option<i64>,
+}
+
+impl<'de> Visitor<'de> for &mut Head {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a frame")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                "type" => self.kind = map.next_value()?,
+                "id" => self.id = map.next_value()?,
+                "ref" => self.reference = map.next_value()?,
+                _ => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Lays a bad frame at the door of the job that it names, so that the child can go on.
+pub fn salvage(line: &[u8], problem: &str) -> Frame {
+    let mut head = Head::default();
+    let _ = serde_json::Deserializer::from_slice(line).deserialize_map(&mut head);
+    let start = String::from_utf8_lossy(&line[..line.len().min(QUOTED_BYTES)]);
+    let more = if line.len() > QUOTED_BYTES { "…" } else { "" };
+    let problem = start_of(problem);
+    let complaint = format!("a bad frame ({problem}): {start}{more}");
+    match (head.kind.as_str(), head.id, head.reference) {
+        (kind, Some(id), _) if OUTCOMES.contains(&kind) => Frame::Outcome {
+            id,
+            outcome: Outcome::Failed {
+                error: format!("the child answered with {complaint}"),
+                delay: None,
+                fatal: false,
+            },
+        },
+        ("log" | "progress", id, _) => Frame::Log {
+            id,
+            level: Level::Warn,
+            message: format!("ignored {complaint}"),
+        },
+        (_, Some(id), Some(reference)) => Frame::Request {
+            id,
+            reference,
+            call: Err(complaint),
+        },
+        _ => Frame::Garbage(complaint),
+    }
+}
+
+/// serde quotes the offending value in full.
+fn start_of(text: &str) -> &str {
+    &text[..text.floor_char_boundary(QUOTED_BYTES)]
+}

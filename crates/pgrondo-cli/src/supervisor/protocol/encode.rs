@@ -1,0 +1,96 @@
+//! What the supervisor says. The order of keys is part of the protocol.
+
+use pgrondo::Context;
+use serde::Serialize;
+
+use crate::supervisor::state::{JobId, Reason};
+
+/// Why a request has no value.
+#[derive(Debug)]
+pub struct Refusal {
+    pub code: &'static str,
+    pub error: String,
+}
+
+struct Writer<'a>(&'a mut Vec<u8>);
+
+impl<'a> Writer<'a> {
+    fn new(out: &'a mut Vec<u8>, kind: &str) -> Self {
+        out.extend_from_slice(b"{\"type\":\"");
+        out.extend_from_slice(kind.as_bytes());
+        out.push(b'"');
+        Self(out)
+    }
+
+    fn key(&mut self, key: &str) {
+        self.0.extend_from_slice(b",\"");
+        self.0.extend_from_slice(key.as_bytes());
+        self.0.extend_from_slice(b"\":");
+    }
+
+    fn put(mut self, key: &str, value: impl Serialize) -> Self {
+        self.key(key);
+        serde_json::to_writer(&mut *self.0, &value).expect("a number or a text");
+        self
+    }
+
+    fn put_if(self, key: &str, value: Option<impl Serialize>) -> Self {
+        match value {
+            Some(value) => self.put(key, value),
+            None => self,
+        }
+    }
+
+    /// The JSON comes from `jsonb`, whose text never spans lines.
+    fn raw(mut self, key: &str, json: Option<&str>) -> Self {
+        if let Some(json) = json {
+            self.key(key);
+            self.0.extend_from_slice(json.as_bytes());
+        }
+        self
+    }
+
+    fn end(self) {
+        self.0.extend_from_slice(b"}\n");
+    }
+}
+
+pub fn job(out: &mut Vec<u8>, job: &Context, timeout: Option<std::time::Duration>) {
+    Writer::new(out, "job")
+        .put("id", job.id())
+        .put("kind", job.kind())
+        .put("queue", job.queue())
+        .put("attempt", job.attempt())
+        .put("max_attempts", job.max_attempts())
+        .put_if("key", job.key())
+        .put_if("batch", job.batch())
+        .put_if("timeout", timeout.map(|limit| limit.as_secs_f64()))
+        .raw("meta", job.raw_meta())
+        .raw("args", Some(job.raw_args()))
+        .end();
+}
+
+pub fn stop(out: &mut Vec<u8>, id: JobId, reason: Reason) {
+    let reason = match reason {
+        Reason::Timeout => "timeout",
+        Reason::Cancel => "cancel",
+        Reason::Shutdown => "shutdown",
+        Reason::Lost => "lost",
+    };
+    let frame = Writer::new(out, "stop").put("id", id);
+    frame.put("reason", reason).end();
+}
+
+pub fn recall(out: &mut Vec<u8>) {
+    Writer::new(out, "recall").end();
+}
+
+pub fn reply(out: &mut Vec<u8>, id: JobId, reference: i64, answer: &Result<String, Refusal>) {
+    let frame = Writer::new(out, "reply")
+        .put("id", id)
+        .put("ref", reference);
+    match answer {
+        Ok(value) => frame.raw("value", Some(value)).end(),
+        Err(Refusal { code, error }) => frame.put("code", code).put("error", error).end(),
+    }
+}

@@ -1,0 +1,94 @@
+//! Calls the database for a child, which has no connection of its own.
+
+use pgrondo::worker::raw::Signal;
+use pgrondo::{Client, Context, Error, ErrorKind};
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio_postgres::types::Type;
+
+use super::protocol::Call;
+use super::protocol::encode::Refusal;
+
+const STALE_LEASE: &str = "55000";
+const ENQUEUE: &str = "\
+    SELECT coalesce(jsonb_agg(jsonb_build_object('id', id, 'duplicate', duplicate) ORDER BY n), '[]')::text \
+    FROM pgrondo.enqueue_jobs($1::jsonb) WITH ORDINALITY AS job (id, duplicate, n)";
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        // Classes 22 and 54 are bad data and exceeded limits.
+        let is_bad_data = |code: &str| code.starts_with("22") || code.starts_with("54");
+        let code = match error.sqlstate() {
+            Some(STALE_LEASE) => "stale",
+            code if code.is_some_and(is_bad_data) || error.kind() == ErrorKind::InvalidInput => {
+                "invalid"
+            }
+            _ => "unavailable",
+        };
+        let error = error.to_string();
+        Self { code, error }
+    }
+}
+
+fn text(value: Option<&RawValue>) -> &str {
+    value.map_or("null", RawValue::get)
+}
+
+/// Gives the reply's value, as JSON text.
+pub async fn serve(client: &Client, job: &Context, call: Call) -> Result<String, Refusal> {
+    let raw = job.raw();
+    Ok(match call {
+        Call::LoadStep { name } => match raw.step(&name).await? {
+            Some(result) => format!(r#"{{"found":true,"result":{result}}}"#),
+            None => r#"{"found":false}"#.to_owned(),
+        },
+        Call::SaveStep { name, result } => raw.save_step(&name, result.get()).await?.to_string(),
+        Call::Sleep { name, duration } => {
+            let left = raw.sleep_step(&name, duration).await?;
+            left.as_secs_f64().to_string()
+        }
+        Call::AwaitSignal { name, nth, timeout } => match raw
+            .await_signal(&name, nth, timeout)
+            .await?
+        {
+            Signal::Received(payload) => format!(r#"{{"status":"received","payload":{payload}}}"#),
+            Signal::TimedOut => r#"{"status":"timed_out"}"#.to_owned(),
+            Signal::Waiting(wait) => {
+                let wait = wait.map(|wait| wait.as_secs_f64());
+                json!({ "status": "waiting", "wait": wait }).to_string()
+            }
+        },
+        Call::LoadCheckpoint => text(raw.checkpoint().await?.as_deref()).to_owned(),
+        Call::SaveCheckpoint(checkpoint) => {
+            let progress = format!(r#"{{"checkpoint":{checkpoint}}}"#);
+            raw.save_progress(&progress).await?;
+            "null".to_owned()
+        }
+        Call::Parents => {
+            let parents = raw.parents().await?.into_iter().map(|parent| {
+                let (id, result) = (parent.id, text(parent.result.as_deref()));
+                let (kind, state, error) = (json!(parent.kind), json!(parent.state), json!(parent.error));
+                format!(r#"{{"id":{id},"kind":{kind},"state":{state},"result":{result},"error":{error}}}"#)
+            });
+            format!("[{}]", parents.collect::<Vec<_>>().join(","))
+        }
+        // Never repeated: an answer may be lost after the commit.
+        Call::Enqueue(jobs) => {
+            let (session, jobs) = (client.connection().await?, jobs.get());
+            let row = session.query_one(ENQUEUE, &[(&jobs, Type::TEXT)]).await?;
+            row.try_get(0).map_err(Error::from)?
+        }
+        Call::Isolate => {
+            if !raw.isolate().await? {
+                let error = format!("job {} is no longer held by this lease", job.id());
+                return Err(Refusal {
+                    code: "stale",
+                    error,
+                });
+            }
+            raw.keep_running();
+            json!({ "lease": raw.lease().to_string(), "schema": client.schema().name() })
+                .to_string()
+        }
+    })
+}

@@ -1,0 +1,325 @@
+//! A job's way through a pool: to a child, through a stop, to its verdict.
+
+use std::time::Duration;
+
+use super::child::{Held, Listing, Role};
+use super::pace::Pace;
+use super::{
+    Alarm, Answer, Blame, ChildId, Command, Job, JobId, Phase, Place, PoolId, Protection, Reason,
+    State, Verdict,
+};
+
+/// A child that has answered nothing for this long gives back the jobs that wait in it.
+const RECALL_AFTER: Duration = Duration::from_millis(100);
+
+/// How long the pool keeps jobs that it took when it had more slots.
+const SURPLUS_HOLD: Duration = Duration::from_millis(500);
+
+impl State {
+    pub(super) fn accept(&mut self, pool: PoolId, job: Job) {
+        let pool = &mut self.pools[pool];
+        if !job.may_go_ahead {
+            pool.pace = Pace::default();
+        }
+        pool.held += 1;
+        pool.arrivals += 1;
+        pool.pending.push_back(Held {
+            job,
+            serial: pool.arrivals,
+            since: self.now,
+            stop: None,
+            recalled: false,
+        });
+    }
+
+    pub(super) fn dispatch(&mut self, pool: PoolId) {
+        while let Some(&held) = self.pools[pool].pending.front()
+            && let Some(id) = self.taker(pool, held.job)
+        {
+            self.pools[pool].pending.pop_front();
+            self.send(id, held);
+        }
+    }
+
+    fn taker(&mut self, pool: PoolId, job: Job) -> Option<ChildId> {
+        let pool = &mut self.pools[pool];
+        if pool.running < pool.policy.concurrency
+            && let Some(&(_, id)) = pool.free.first()
+        {
+            return Some(id);
+        }
+        while job.may_go_ahead
+            && let Some(&(load, id)) = pool.ahead.first()
+        {
+            let child = &mut self.children[id];
+            if self.now < child.active_at + RECALL_AFTER {
+                return (load < child.concurrency + pool.pace.depth()).then_some(id);
+            }
+            // It is busy with a slow job. Its next answer lists it again.
+            pool.ahead.pop_first();
+            child.listing = None;
+        }
+        None
+    }
+
+    fn send(&mut self, id: ChildId, held: Held) {
+        let job = held.job.id;
+        self.commands.push_back(Command::Send { child: id, job });
+        let child = &mut self.children[id];
+        child.jobs.push_back(held);
+        child.sent += 1;
+        let (sent, load) = (child.sent, child.jobs.len());
+        let quota = self.pools[child.pool].policy.max_jobs;
+        if load <= child.concurrency {
+            self.begin(id, load - 1);
+        } else {
+            let deadline = child.active_at + RECALL_AFTER;
+            self.arm(Alarm::Child(id), deadline);
+        }
+        self.relist(id);
+        if let Some(quota) = quota {
+            if sent >= quota - quota / 4 {
+                self.relieve(id, Role::Worn);
+            }
+            if sent >= quota {
+                self.retire(id);
+            }
+        }
+    }
+
+    /// Starts the clocks of a job that the child has just started.
+    fn begin(&mut self, id: ChildId, index: usize) {
+        let child = &mut self.children[id];
+        let pool = &mut self.pools[child.pool];
+        pool.running += 1;
+        child.active_at = self.now;
+        let held = &mut child.jobs[index];
+        held.since = self.now;
+        let limit = match held.stop {
+            Some(_) => Some(pool.policy.kill_after),
+            None => held.job.timeout,
+        };
+        if let Some(limit) = limit {
+            self.arm(Alarm::Child(id), self.now + limit);
+        }
+    }
+
+    pub(super) fn relist(&mut self, id: ChildId) {
+        let child = &mut self.children[id];
+        let pool = &mut self.pools[child.pool];
+        let listing = child.due_listing();
+        match std::mem::replace(&mut child.listing, listing) {
+            Some(Listing::Free(load)) => pool.free.remove(&(load, id)),
+            Some(Listing::Ahead(load)) => pool.ahead.remove(&(load, id)),
+            None => false,
+        };
+        match listing {
+            Some(Listing::Free(load)) => pool.free.insert((load, id)),
+            Some(Listing::Ahead(load)) => pool.ahead.insert((load, id)),
+            None => false,
+        };
+    }
+
+    pub(super) fn answered(&mut self, id: ChildId, job: JobId, answer: Answer) {
+        let child = &mut self.children[id];
+        let Some(index) = child.jobs.iter().position(|held| held.job.id == job) else {
+            return;
+        };
+        let held = child.jobs.remove(index).expect("an index just found");
+        let (pool, concurrency) = (child.pool, child.concurrency);
+        let had_started = index < concurrency;
+        if had_started {
+            self.pools[pool].running -= 1;
+            child.active_at = self.now;
+            if answer != Answer::Returned {
+                child.failures = 0;
+                if child.takes_ahead && held.job.may_go_ahead {
+                    (self.pools[pool].pace).record(self.now - held.since, concurrency);
+                }
+            }
+            if child.jobs.len() >= concurrency {
+                self.begin(id, concurrency - 1);
+            }
+        }
+        self.relist(id);
+        let is_idle = self.children[id].jobs.is_empty();
+        match (answer, held.stop) {
+            (Answer::Returned, None) if held.recalled => self.requeue(pool, held),
+            (Answer::Failed, Some((reason, _))) if had_started => {
+                // It is still serving if the job was asked to stop before its turn came.
+                self.relieve(id, Role::Relieved);
+                self.retire(id);
+                if is_idle && self.has(Protection::VerdictAfterExit) {
+                    self.children[id].owed = Some((job, Verdict::Stopped(reason)));
+                } else {
+                    self.finish(pool, job, Verdict::Stopped(reason));
+                }
+            }
+            (Answer::Failed, Some(_)) => self.finish(pool, job, Verdict::Released),
+            _ => self.finish(pool, job, Verdict::AsAnswered),
+        }
+        if is_idle {
+            let deadline = self.now + self.pools[pool].policy.idle_timeout;
+            self.arm(Alarm::Child(id), deadline);
+            self.dismiss_if_done(id);
+        }
+    }
+
+    fn requeue(&mut self, pool: PoolId, held: Held) {
+        let pending = &mut self.pools[pool].pending;
+        let place = pending.partition_point(|other| other.serial < held.serial);
+        let held = Held {
+            since: self.now,
+            recalled: false,
+            ..held
+        };
+        pending.insert(place, held);
+    }
+
+    fn finish(&mut self, pool: PoolId, job: JobId, verdict: Verdict) {
+        self.pools[pool].held -= 1;
+        self.commands.push_back(Command::Finish { job, verdict });
+    }
+
+    pub(super) fn recall(&mut self, id: ChildId) {
+        let child = &mut self.children[id];
+        if child.has_jobs_ahead() {
+            for held in child.jobs.iter_mut().skip(child.concurrency) {
+                held.recalled = true;
+            }
+            self.commands.push_back(Command::Recall { child: id });
+            self.relist(id);
+        }
+    }
+
+    pub(super) fn stop(&mut self, job: JobId, at: Place, reason: Reason) {
+        let is_it = |held: &Held| held.job.id == job;
+        match at {
+            Place::Pool(pool) => {
+                if let Some(index) = self.pools[pool].pending.iter().position(is_it) {
+                    self.pools[pool].pending.remove(index);
+                    self.finish(pool, job, Verdict::Released);
+                }
+            }
+            Place::Child(id) => {
+                if let Some(index) = self.children[id].jobs.iter().position(is_it) {
+                    self.ask(id, index, reason);
+                }
+            }
+        }
+    }
+
+    fn ask(&mut self, id: ChildId, index: usize, reason: Reason) {
+        let child = &mut self.children[id];
+        let held = &mut child.jobs[index];
+        if held.stop.is_some() {
+            return;
+        }
+        held.stop = Some((reason, self.now));
+        let job = held.job.id;
+        if !matches!(child.phase, Phase::Serving | Phase::Retiring) {
+            return;
+        }
+        if index < child.concurrency {
+            let deadline = self.now + self.pools[child.pool].policy.kill_after;
+            self.arm(Alarm::Child(id), deadline);
+            // The recall goes first, or the next job would start in a child that is about to end.
+            self.relieve(id, Role::Relieved);
+            self.retire(id);
+        }
+        self.commands.push_back(Command::Ask {
+            child: id,
+            job,
+            reason,
+        });
+    }
+
+    pub(super) fn review_jobs(&mut self, id: ChildId) {
+        let child = &self.children[id];
+        let (pool, started) = (child.pool, child.started().len());
+        if child.has_jobs_ahead() && self.is_past(id, child.active_at + RECALL_AFTER) {
+            self.pools[pool].pace = Pace::default();
+            self.recall(id);
+        }
+        let kill_after = self.pools[pool].policy.kill_after;
+        for index in 0..started {
+            let held = self.children[id].jobs[index];
+            if let Some((_, asked_at)) = held.stop {
+                if self.is_past(id, asked_at.max(held.since) + kill_after) {
+                    return self.kill(id, false);
+                }
+            } else if let Some(timeout) = held.job.timeout
+                && self.is_past(id, held.since + timeout)
+            {
+                self.ask(id, index, Reason::Timeout);
+            }
+        }
+    }
+
+    /// Gives a verdict on every job of a child that is gone.
+    pub(super) fn judge_jobs(&mut self, id: ChildId, blame: Blame) {
+        let child = &mut self.children[id];
+        let (pool, owed) = (child.pool, child.owed.take());
+        let started = child.started().len();
+        // A child may well exit in order to stop a job.
+        let was_stopping = child.started().any(|held| held.stop.is_some());
+        let jobs = std::mem::take(&mut child.jobs);
+        self.pools[pool].running -= started;
+        if let Some((job, verdict)) = owed {
+            self.finish(pool, job, verdict);
+        }
+        for (index, held) in jobs.into_iter().enumerate() {
+            let alone = started == 1;
+            let verdict = match (held.stop, blame) {
+                _ if index >= started => Verdict::Released,
+                (Some((reason, _)), _) => Verdict::Stopped(reason),
+                _ if was_stopping => Verdict::Released,
+                (None, Blame::Nobody) => Verdict::Released,
+                (None, Blame::Jobs) => Verdict::Crashed { alone },
+                (None, Blame::RepeatOffender) => Verdict::Crashed {
+                    alone: alone && held.job.solo,
+                },
+            };
+            self.finish(pool, held.job.id, verdict);
+        }
+    }
+
+    /// Gives up waiting jobs if no child is in sight, and otherwise bounds their wait.
+    pub(super) fn watch_pending(&mut self, id: PoolId) {
+        let pool = &self.pools[id];
+        let Some(first) = pool.pending.front() else {
+            return;
+        };
+        let is_deserted = pool.census.serving + pool.census.coming == 0;
+        if pool.closed || (is_deserted && !pool.policy.ignores_slots) {
+            self.release_pending(id, 0);
+        } else {
+            let mut limit = pool.policy.hold;
+            if pool.surplus() > 0 {
+                limit = limit.min(SURPLUS_HOLD);
+            }
+            self.arm(Alarm::Pool(id), first.since + limit);
+        }
+    }
+
+    pub(super) fn review_pending(&mut self, id: PoolId) {
+        let pool = &mut self.pools[id];
+        // Jobs that came back from a child stand in front with a newer time.
+        let Some(since) = pool.pending.iter().map(|held| held.since).min() else {
+            return;
+        };
+        if self.now >= since + pool.policy.hold {
+            pool.stalled |= pool.census.coming > 0;
+            self.release_pending(id, 0);
+        } else if self.now >= since + SURPLUS_HOLD {
+            let keep = pool.pending.len().saturating_sub(pool.surplus());
+            self.release_pending(id, keep);
+        }
+    }
+
+    fn release_pending(&mut self, pool: PoolId, keep: usize) {
+        for held in self.pools[pool].pending.split_off(keep) {
+            self.finish(pool, held.job.id, Verdict::Released);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! What goes into the state machine and what comes out.
+
+use std::time::Duration;
+
+use super::{ChildId, Policy, PoolId};
+
+pub type JobId = i64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Job {
+    pub id: JobId,
+    pub timeout: Option<Duration>,
+    /// It was present at two crashes, so the next one is its own.
+    pub solo: bool,
+    /// It may wait inside a child, behind other jobs.
+    pub may_go_ahead: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Pool(PoolId),
+    Child(ChildId),
+}
+
+/// Why a job is asked to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    Timeout,
+    Cancel,
+    Shutdown,
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Answer {
+    /// It completed, or went to sleep.
+    Done,
+    /// It failed or was stopped.
+    Failed,
+    /// It never ran.
+    Returned,
+}
+
+/// Who pays for the death of a child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Blame {
+    /// The jobs that had started.
+    Jobs,
+    /// They are marked, and only one that was marked before is charged.
+    RepeatOffender,
+    Nobody,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Event {
+    Job {
+        pool: PoolId,
+        job: Job,
+    },
+    Stop {
+        job: JobId,
+        at: Place,
+        reason: Reason,
+    },
+    Hello {
+        child: ChildId,
+        concurrency: usize,
+        ahead: bool,
+    },
+    Answer {
+        child: ChildId,
+        job: JobId,
+        answer: Answer,
+    },
+    /// The child can no longer be spoken to. Its exit should follow.
+    HungUp {
+        child: ChildId,
+    },
+    /// The child must die now: for a `failure` of its own, or because a job cannot wait.
+    Kill {
+        child: ChildId,
+        failure: bool,
+    },
+    /// The child and its process group are gone, or it could not be launched.
+    Exited {
+        child: ChildId,
+        blame: Blame,
+    },
+    Recycle {
+        child: ChildId,
+    },
+    /// Whether starting a child is of any use: the database is up and a queue is not paused.
+    Gate {
+        pool: PoolId,
+        open: bool,
+    },
+    /// Replace the children one by one.
+    Reload {
+        pool: PoolId,
+        policy: Policy,
+    },
+    /// Take no more jobs, and end each child once it has none.
+    Close {
+        pool: PoolId,
+    },
+}
+
+impl Event {
+    pub(super) fn place(&self) -> Place {
+        match *self {
+            Self::Stop { at, .. } => at,
+            Self::Job { pool, .. }
+            | Self::Gate { pool, .. }
+            | Self::Reload { pool, .. }
+            | Self::Close { pool } => Place::Pool(pool),
+            Self::Hello { child, .. }
+            | Self::Answer { child, .. }
+            | Self::HungUp { child }
+            | Self::Kill { child, .. }
+            | Self::Exited { child, .. }
+            | Self::Recycle { child } => Place::Child(child),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    /// Whatever the child answered.
+    AsAnswered,
+    Released,
+    Crashed {
+        alone: bool,
+    },
+    Stopped(Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Command {
+    Launch {
+        child: ChildId,
+        pool: PoolId,
+    },
+    Send {
+        child: ChildId,
+        job: JobId,
+    },
+    Ask {
+        child: ChildId,
+        job: JobId,
+        reason: Reason,
+    },
+    Recall {
+        child: ChildId,
+    },
+    /// End the child's socket, which tells it to exit.
+    Dismiss {
+        child: ChildId,
+    },
+    Kill {
+        child: ChildId,
+    },
+    Finish {
+        job: JobId,
+        verdict: Verdict,
+    },
+    /// How many jobs the worker may hand to the pool at once.
+    Slots {
+        pool: PoolId,
+        slots: usize,
+    },
+    /// The child died unasked. This follows the verdicts on its jobs.
+    Mourn {
+        child: ChildId,
+        retry_in: Option<Duration>,
+    },
+}

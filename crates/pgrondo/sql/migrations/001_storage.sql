@@ -447,3 +447,23 @@ CREATE TYPE pgrondo.job_filter AS (
     queue text, kind text, key text, state text, batch bigint, since timestamptz, until timestamptz,
     error text, search text, cause text, ids bigint[], before bigint, page_size int
 );
+
+-- Schedules --------------------------------------------------------------------------------------
+
+-- next_at is null while it is paused. error and retry_at are set while it fails to enqueue.
+CREATE TABLE pgrondo.schedule (
+    name text COLLATE "C" PRIMARY KEY,
+    spec text NOT NULL,
+    timezone text NOT NULL,
+    kind text NOT NULL,
+    args jsonb NOT NULL,
+    queue text NOT NULL,
+    options jsonb NOT NULL,
+    missed text NOT NULL,
+    overlap text NOT NULL,
+    next_at timestamptz,
+    last_at timestamptz,
+    last_job bigint,
+    error text,
+    retry_at timestamptz
+);

@@ -75,8 +75,8 @@ macro_rules! option_setters {
         }
 
         /// Not before this time, which may also come from jiff, chrono or time. It replaces a delay.
-        pub fn run_at(mut self, time: impl Into<std::time::SystemTime>) -> Self {
-            self.options_mut().set_time("run_at", time.into());
+        pub fn run_at(mut self, time: impl TryInto<std::time::SystemTime>) -> Self {
+            self.options_mut().set_time("run_at", time.try_into().ok());
             self
         }
 
@@ -87,8 +87,9 @@ macro_rules! option_setters {
         }
 
         /// After this time the job no longer starts, and ends cancelled.
-        pub fn expires_at(mut self, time: impl Into<std::time::SystemTime>) -> Self {
-            self.options_mut().set_time("expires_at", time.into());
+        pub fn expires_at(mut self, time: impl TryInto<std::time::SystemTime>) -> Self {
+            self.options_mut()
+                .set_time("expires_at", time.try_into().ok());
             self
         }
 
@@ -231,10 +232,10 @@ impl Options {
         self.set(name.into(), &duration.as_secs_f64());
     }
 
-    pub(crate) fn set_time(&mut self, name: &'static str, time: SystemTime) {
-        match Timestamp::try_from(time) {
-            Ok(time) => self.set(name.into(), &time),
-            Err(error) => self.fail(Error::invalid(format!("{name}: {error}"))),
+    pub(crate) fn set_time(&mut self, name: &'static str, time: Option<SystemTime>) {
+        match time.and_then(|time| Timestamp::try_from(time).ok()) {
+            Some(time) => self.set(name.into(), &time),
+            None => self.fail(Error::invalid(format!("{name} is out of range"))),
         }
     }
 

@@ -1,10 +1,17 @@
 //! The library against a real PostgreSQL. One binary holds all modules, because linking is slow.
 
+mod adapters;
+mod admin;
 mod connecting;
 mod connection_strings;
+mod cron_specs;
 mod devdb;
 mod durations;
+mod enqueueing;
+mod installed;
 mod migrating;
 mod pool;
+mod results;
+mod schedules;
 mod seeded;
 mod tls;

@@ -113,6 +113,17 @@ async def trace() -> Any:
     return tasks.trace()
 
 
+@app.task
+async def remember(name: str) -> str | None:
+    await asyncio.sleep(0)
+    return tasks.remember(name)
+
+
+@app.on_stop
+async def say_goodbye() -> None:
+    tasks.say_goodbye()
+
+
 @app.on_start
 async def connect() -> None:
     if "LEDGER" in os.environ:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ import pgrondo
 from pgrondo import Context
 
 app = pgrondo.App()
+TENANT: ContextVar[str | None] = ContextVar("tenant", default=None)
 UNSTORABLE = {"nan": float("nan"), "nul": "a\0b", "surrogate": "\ud800", "set": {1}}
 
 
@@ -123,6 +125,19 @@ def unstorable(what: str) -> Any:
 @app.task
 def chatter() -> None:
     print('{"type":"completed","id":0}')
+
+
+@app.task
+def remember(name: str) -> str | None:
+    before = TENANT.get()
+    TENANT.set(name)
+    return before
+
+
+@app.on_stop
+def say_goodbye() -> None:
+    if "GOODBYE" in os.environ:
+        Path(os.environ["GOODBYE"]).touch()
 
 
 @app.task

@@ -24,6 +24,10 @@ export interface Link {
   poll?(): void;
 }
 
+/** Null in a bundle, where the application's frames share our file. */
+const OWN_FOLDER =
+  typeof __filename === "string" && __filename.endsWith("/dist/run.js") ? `${__dirname}/` : null;
+
 export type StopReason = "cancel" | "timeout" | "shutdown" | "lost";
 
 export class Run {
@@ -88,7 +92,7 @@ function describe(error: unknown): string {
     text = "the task threw a value that cannot be shown";
   }
   const ours = (line: string): boolean =>
-    /^\s+at .*[^{]$/.test(line) && line.includes(`${__dirname}/`);
+    /^\s+at .*[^{]$/.test(line) && OWN_FOLDER !== null && line.includes(OWN_FOLDER);
   return clean(
     text
       .slice(0, 64_000)

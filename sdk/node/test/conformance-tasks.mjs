@@ -1,6 +1,6 @@
 // The tasks that sdk/conformance runs. They live here, where `pgrondo` and the drivers resolve.
 import { spawn } from "node:child_process";
-import { existsSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { App, Fatal, Retry, Snooze } from "pgrondo";
 
@@ -98,6 +98,12 @@ if (process.env.LEDGER) {
     });
     await setTimeout(10);
   });
+}
+
+if (process.env.GOODBYE) {
+  // Like an open pool, it must not keep a retired child alive.
+  setInterval(() => {}, 1000);
+  app.onStop(() => writeFileSync(process.env.GOODBYE, ""));
 }
 
 if (process.env.SCHEDULE) {

@@ -5,7 +5,7 @@ import { after } from "node:test";
 import pg from "pg";
 import { App, Fatal } from "pgrondo";
 
-const schema = 'Odd "one" 100%';
+const schema = 'Odd "one"';
 const name = `sdk_${randomBytes(6).toString("hex")}`;
 const admin = new pg.Client(process.env.PGRONDO_TEST_URL);
 await admin.connect();

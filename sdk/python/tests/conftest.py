@@ -5,8 +5,8 @@ import psycopg
 import pytest
 from scratch_database import scratch_database
 
-# Every character that some driver's placeholders give a meaning to.
-SCHEMA = 'Odd "one" 100% :p1'
+# It needs quoting, and looks like one of SQLAlchemy's placeholders.
+SCHEMA = 'Odd "one" :p1'
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
 import asyncpg
+import django
 import psycopg
 import psycopg2.extras
 import psycopg_pool
@@ -76,6 +77,7 @@ def django_atomic(url):
         options = conninfo_to_dict(url)
         database = {"ENGINE": "django.db.backends.postgresql", "NAME": options.pop("dbname")}
         settings.configure(DATABASES={"default": {**database, "OPTIONS": options}})
+        django.setup()
     with closing(connection), transaction.atomic():
         yield connection
 

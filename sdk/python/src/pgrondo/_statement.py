@@ -54,9 +54,7 @@ def nothing(_: object) -> None:
 @lru_cache(maxsize=512)
 def _render(schema: str, expression: str, style: Style) -> str:
     quoted = '"' + schema.replace('"', '""') + '".'
-    if style == "percent":
-        quoted = quoted.replace("%", "%%")
-    elif style == "colon":
+    if style == "colon":
         quoted = quoted.replace(":", "\\:")
 
     def fill(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""The rules for jobs sent ahead, with the frames in an order that a real run only chances on."""
+"""A scripted supervisor sends frames in orders that a real one only chances on."""
 
 import pytest
 from rig import SDKS, Script, encode, job
@@ -99,3 +99,17 @@ def test_a_busy_child_exits_when_the_supervisor_is_gone(language):
         assert child.next() == ("progress", 1)
         child.send({"type": "reply", "id": 1, "ref": child.read()["ref"], "value": None})
         assert child.hang_up() == 1
+
+
+@each_sdk
+def test_a_retired_child_runs_its_hooks_and_exits(language, tmp_path):
+    with Script(language, env={"GOODBYE": str(tmp_path / "goodbye")}) as child:
+        assert child.hang_up() == 0
+    assert (tmp_path / "goodbye").exists()
+
+
+@pytest.mark.parametrize("language", ["python", "python-async"])
+def test_a_context_variable_does_not_leak_into_the_next_job(language):
+    with Script(language) as child:
+        child.send(job(1, "remember", name="acme"), job(2, "remember", name="globex"))
+        assert [child.read(), child.read()] == [{"type": "completed", "id": n} for n in (1, 2)]

@@ -5,7 +5,7 @@
 //! ```no_run
 //! use std::time::Duration;
 //!
-//! use pgrondo::{Client, Job};
+//! use pgrondo::{Client, Job, Worker};
 //!
 //! #[derive(serde::Serialize, serde::Deserialize)]
 //! struct Greet { name: String }
@@ -18,7 +18,13 @@
 //!
 //! Greet { name: "Ada".into() }.enqueue(&db).await?;
 //! Greet { name: "Bo".into() }.enqueue(&tx).delay(Duration::from_secs(60)).unique_key("bo").await?;
-//! # Ok(()) }
+//! tx.commit().await?;
+//!
+//! Worker::new(db)
+//!     .handle(|job: Greet, _ctx| async move { println!("Hello, {}!", job.name); Ok(()) })
+//!     .run()
+//!     .await
+//! # }
 //! ```
 //!
 //! | to | see |

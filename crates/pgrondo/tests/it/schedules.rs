@@ -1,7 +1,7 @@
 use jiff::{SignedDuration, Timestamp};
 use pgrondo::admin::ScheduleRecord;
-use pgrondo::{Missed, NewJob, Overlap, Schedule};
-use pgrondo_harness::within;
+use pgrondo::{Client, Job, Missed, NewJob, Overlap, Schedule, Worker};
+use pgrondo_harness::{PATIENCE, wait_until, within};
 use serde_json::json;
 
 use crate::installed::{Installed, assert_says, parsed};
@@ -377,4 +377,46 @@ async fn every_change_is_announced_and_maintain_fires_what_is_due() {
     it.rewind_schedules("2020-06-01T00:00Z").await;
     it.db.maintain().await.unwrap();
     assert_eq!(it.fired("s").await.len(), 1);
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Tick;
+
+impl Job for Tick {
+    const KIND: &str = "tick";
+}
+
+#[tokio::test]
+async fn running_workers_take_up_a_new_schedule_and_fire_each_instant_once() {
+    let it = Installed::new().await;
+    let (mut controls, mut runs) = (Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let db = Client::connect(it.scratch.url()).await.unwrap();
+        let worker = Worker::new(db).poll(None);
+        let worker = worker.handle(|_: Tick, _| async { Ok("tock") });
+        controls.push(worker.control());
+        runs.push(tokio::spawn(worker.run_until(std::future::pending::<()>())));
+    }
+    for control in &controls {
+        within("a worker's start", control.ready()).await;
+    }
+
+    it.save(Schedule::new("s", "@every 100ms", Tick).missed(Missed::All))
+        .await;
+    wait_until("ten instants", async || it.fired("s").await.len() >= 10).await;
+    let last_job = it.schedule("s").await.last_job.unwrap();
+    assert_eq!(
+        it.db.result::<String>(last_job, PATIENCE).await.unwrap(),
+        "tock"
+    );
+    for (control, run) in controls.iter().zip(runs) {
+        control.shutdown();
+        within("a worker's end", run).await.unwrap().unwrap();
+    }
+    for pair in it.fired("s").await.windows(2) {
+        assert_eq!(
+            pair[1].duration_since(pair[0]),
+            SignedDuration::from_millis(100)
+        );
+    }
 }

@@ -37,7 +37,7 @@ def test_a_failing_job_is_retried_until_it_is_dead(child):
 def test_the_stored_error_is_the_tasks_own_traceback(sdk):
     _, error = sdk.ending(sdk.add("fail", {"nul": True}, max_attempts=1))
     assert "boom\ufffd" in error
-    assert "in fail" in error or "fail (file:" in error
+    assert "in fail" in error or "conformance-tasks.mjs" in error
     assert "src/pgrondo/" not in error and "node/dist/" not in error
 
 

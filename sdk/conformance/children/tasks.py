@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 import time
 from contextvars import ContextVar
 from datetime import timedelta
@@ -149,7 +150,7 @@ def trace() -> Any:
 
 
 @cache
-def database() -> Any:
+def database(thread: int) -> Any:
     import psycopg
 
     return psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
@@ -157,7 +158,7 @@ def database() -> Any:
 
 @app.task
 def transfer(ctx: Context, source: int, target: int, cents: int) -> None:
-    conn = database()
+    conn = database(threading.get_ident())
     with conn.transaction():
         for account, change in sorted([(source, -cents), (target, cents)]):
             conn.execute("UPDATE accounts SET cents = cents + %s WHERE id = %s", [change, account])

@@ -8,8 +8,8 @@ use crate::error::{Error, Result};
 const SECOND: u128 = 1_000_000_000;
 const DAY: u128 = 86_400 * SECOND;
 
-/// A thousand years. Anything shorter can be added to the present, here and in PostgreSQL.
-const LONGEST: u128 = 365_250 * DAY;
+/// A hundred years, as in the SQL functions.
+const LONGEST: u128 = 36_525 * DAY;
 
 /// Each unit's length in nanoseconds and its names, of which the first is the one that we print.
 const UNITS: &[(u128, &[&str])] = &[
@@ -22,8 +22,8 @@ const UNITS: &[(u128, &[&str])] = &[
         1_000_000,
         &["ms", "msec", "msecs", "millisecond", "milliseconds"],
     ),
-    (1_000, &["us", "µs", "microsecond", "microseconds"]),
-    (1, &["ns", "nanosecond", "nanoseconds"]),
+    (1_000, &["us"]),
+    (1, &["ns"]),
 ];
 
 /// Reads a duration. A day is 24 hours; months and years have no fixed length and are refused.
@@ -65,9 +65,9 @@ fn add_terms(text: &str) -> Result<u128, &'static str> {
         };
         total += scale(number, unit)?;
         if total > LONGEST {
-            return Err("it is longer than 1000 years");
+            return Err("it is longer than 100 years");
         }
-        rest = after.trim_start();
+        rest = after.trim_start_matches([' ', ',']);
         if rest.is_empty() {
             return Ok(total);
         }
@@ -77,7 +77,7 @@ fn add_terms(text: &str) -> Result<u128, &'static str> {
 /// Multiplies in integers, so that `0.1s` is exact.
 fn scale(number: &str, unit: u128) -> Result<u128, &'static str> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    if number == "." || fraction.contains('.') {
+    if number.ends_with('.') || fraction.contains('.') {
         return Err("a number is malformed");
     }
     let digits = |text: &str| {

@@ -170,6 +170,8 @@ BEGIN
         WHILE rest <> '' LOOP
             part := regexp_match(rest, '^([0-9]*[.]?[0-9]+) *([a-z]+)[ ,]*(.*)$');
             total := coalesce(total, 0) + part[1]::numeric * CASE
+                WHEN part[2] = 'ns' THEN 1e-9
+                WHEN part[2] = 'us' THEN 1e-6
                 WHEN part[2] IN ('ms', 'msec', 'msecs', 'millisecond', 'milliseconds') THEN 0.001
                 WHEN part[2] IN ('s', 'sec', 'secs', 'second', 'seconds') THEN 1
                 WHEN part[2] IN ('m', 'min', 'mins', 'minute', 'minutes') THEN 60

@@ -38,9 +38,7 @@ struct Vitals {
 }
 
 fn labels(pool: &str, name: &'static str, value: &str) -> Labels {
-    // The encoder writes label values as they are.
-    let pool = pool.replace('\\', "\\\\").replace('"', "\\\"");
-    [("pool", pool), (name, value.to_owned())]
+    [("pool", pool.to_owned()), (name, value.to_owned())]
 }
 
 impl Metrics {

@@ -94,7 +94,7 @@ impl Supervisor {
         // A worker with no queues yet would take them for empty.
         let _ = configured.await;
 
-        let mut orders = std::pin::pin!(orders);
+        let mut orders = std::pin::pin!(orders.fuse());
         let mut working = std::pin::pin!(worker.run_until(std::future::pending::<()>()));
         let mut first_save = schedules.save(plan.schedules);
         let (mut worked, mut supervised, mut saved) = (None, None, None);

@@ -76,7 +76,7 @@ def run(job, line):
     elif kind == "crash":
         wait_for_file(args.get("after", "."))
         print("about to crash", file=sys.stderr, flush=True)
-        os.kill(os.getpid(), signal.SIGSEGV)
+        signal.raise_signal(signal.SIGKILL)
     elif kind == "spin":
         start_subprocesses()
         while True:

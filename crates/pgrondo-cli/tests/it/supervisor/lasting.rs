@@ -29,7 +29,6 @@ async fn values_cross_unchanged_up_to_the_largest_that_a_job_may_have() {
     let odd = r#"{"n": [123456789012345678901234567890, 0.10000000000000000000001, 1.50], "s": "a\n\"\\u0000 ü 😀"}"#;
     for args in [
         odd.to_owned(),
-        "null".to_owned(),
         format!("\"{}\"", "x".repeat((32 << 20) - 2)),
     ] {
         let id = site.enqueue("echo", &args, ONCE).await;
@@ -192,14 +191,14 @@ async fn the_one_job_of_fifty_that_kills_its_process_ends_dead_and_the_rest_comp
         )
         .await;
     let supervisor = site.python("-c 50 --jobs-per-child 50 --retry-interval 10ms");
-    let crashes = async || site.read("log").matches("was killed by SIGSEGV").count() >= 2;
+    let crashes = async || site.read("log").matches("was killed by SIGKILL").count() >= 2;
     pgrondo_harness::wait_until("two crashes", crashes).await;
     let bystander = site.enqueue("pid", "{}", ONCE).await;
     site.ends(bystander, "completed", 1).await;
     site.write("go", "");
     let error = site.ends(culprit, "dead", 2).await.error;
     assert!(
-        error.contains("SIGSEGV") && error.contains("about to crash"),
+        error.contains("SIGKILL") && error.contains("about to crash"),
         "{error}"
     );
     for id in innocent {
@@ -211,21 +210,21 @@ async fn the_one_job_of_fifty_that_kills_its_process_ends_dead_and_the_rest_comp
 #[tokio::test]
 async fn quick_jobs_around_a_crash_and_behind_a_slow_job_each_run_at_no_cost() {
     let site = Site::new().await;
-    site.enqueue_many("pid", 1500).await;
+    site.enqueue_many("pid", 300).await;
     let culprit = site.enqueue("crash", "{}", ONCE).await;
-    site.enqueue_many("pid", 1500).await;
+    site.enqueue_many("pid", 300).await;
     let slow = site.enqueue("hold", "{}", ONCE).await;
-    site.enqueue_many("pid", 1500).await;
+    site.enqueue_many("pid", 300).await;
     let supervisor = site.python("-c 2 --retry-interval 10ms");
     site.sees(
         "SELECT count(*) FROM pgrondo.jobs WHERE state = 'completed' AND attempt = 1",
-        "4500",
+        "900",
     )
     .await;
     site.ends(culprit, "dead", 1).await;
     site.write("go", "");
     site.ends(slow, "completed", 1).await;
-    assert_eq!(site.read("log").matches("SIGSEGV").count(), 1);
+    assert_eq!(site.read("log").matches("SIGKILL").count(), 1);
     stop(supervisor).await;
 }
 

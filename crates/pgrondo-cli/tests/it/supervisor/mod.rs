@@ -8,6 +8,7 @@ mod stopping;
 
 use std::fs::{self, File};
 use std::ops::Deref;
+use std::sync::LazyLock;
 
 use nix::sys::signal::Signal;
 use pgrondo::Client;
@@ -15,6 +16,16 @@ use pgrondo_harness::{Scratch, wait_for, wait_until, within};
 use tokio::process::{Child, Command};
 
 use crate::program::{Sandbox, signal};
+
+/// Leads straight to Python, since a version manager's shim can take longer than the rest of a test.
+static PATH: LazyLock<String> = LazyLock::new(|| {
+    let ask =
+        "import os, sys; print(os.path.dirname(sys.executable), end=':' + os.environ['PATH'])";
+    let output = std::process::Command::new("python3")
+        .args(["-c", ask])
+        .output();
+    String::from_utf8(output.unwrap().stdout).unwrap()
+});
 
 /// A migrated database, and a directory that holds child.py and the supervisor's log.
 struct Site {
@@ -92,7 +103,8 @@ impl Site {
         if !command.is_empty() {
             run.arg("--").args(command);
         }
-        run.env("DATABASE_URL", self.scratch.url());
+        run.env("DATABASE_URL", self.scratch.url())
+            .env("PATH", &*PATH);
         run.stderr(File::create(self.path().join("log")).unwrap());
         run
     }

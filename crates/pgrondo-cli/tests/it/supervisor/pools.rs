@@ -6,7 +6,7 @@ use pgrondo_harness::{connect, wait_for, wait_until};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::{Site, all_die, exits, is_alive, stop};
+use super::{PATH, Site, all_die, exits, is_alive, stop};
 use crate::program::signal;
 
 const POOL: &str = "[pools.main]\ncommand = ['python3', 'child.py']\n";
@@ -218,7 +218,12 @@ async fn dev_runs_the_pools_and_restarts_them_when_their_source_changes() {
     site.write("pgrondo.toml", "[pools.main]\ncommand = ['sh', 'start.sh']");
     site.write("start.sh", "VERSION=1 exec python3 child.py");
     let log = std::fs::File::create(site.path().join("log")).unwrap();
-    let mut dev = site.command(&["dev"]).stderr(log).spawn().unwrap();
+    let mut dev = site
+        .command(&["dev", "--listen", "0"])
+        .env("PATH", &*PATH)
+        .stderr(log)
+        .spawn()
+        .unwrap();
     let url = BufReader::new(dev.stdout.as_mut().unwrap())
         .lines()
         .next_line()

@@ -1,12 +1,13 @@
 //! `/metrics`: the state of the whole queue, from the readings that the pages use.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use jiff::Timestamp;
 use pgrondo::admin::{Minute, QueueRecord, Segment};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
@@ -24,22 +25,50 @@ const MEAN_OVER_SECONDS: f64 = 300.0;
 /// Under Prometheus's default timeout.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The queues that have a label of their own. None ever loses it, or counters would jump.
+/// What one scrape remembers of those before it.
 #[derive(Default)]
-pub struct QueueLabels(Mutex<HashSet<String>>);
+pub struct Memory {
+    /// The queues that have a label of their own. None ever loses it, or counters would jump.
+    labelled: HashSet<String>,
+    /// The tally falls when ended jobs are run again or moved, and Prometheus would take that for a
+    /// restart from zero. So each counter has its last reading here, and the value that it showed.
+    counters: HashMap<(&'static str, Labels), (f64, f64)>,
+    counted_at: Timestamp,
+}
 
-impl QueueLabels {
-    /// The fullest queues get the labels that are left.
-    fn assign(&self, queues: &[QueueRecord]) -> HashSet<String> {
+impl Memory {
+    /// The busiest queues get the labels that are left.
+    fn label(&mut self, queues: &[QueueRecord]) {
         let mut queues: Vec<_> = queues.iter().collect();
         queues.sort_by_key(|queue| std::cmp::Reverse(queue.ready + queue.running + queue.workers));
-        let mut labelled = self.0.lock().unwrap();
         for queue in queues {
-            if labelled.len() < MOST_LABELS {
-                labelled.insert(queue.queue.clone());
+            if self.labelled.len() < MOST_LABELS {
+                self.labelled.insert(queue.queue.clone());
             }
         }
-        labelled.clone()
+    }
+
+    fn keep_only_growth(&mut self, sheet: &mut Sheet, counted_at: Timestamp) {
+        // A scrape that was overtaken would make the next one count the same growth again.
+        let is_newest = counted_at >= self.counted_at;
+        self.counted_at = self.counted_at.max(counted_at);
+        for series in sheet
+            .0
+            .iter_mut()
+            .filter(|series| matches!(series.kind, MetricType::Counter))
+        {
+            for (labels, value) in &mut series.values {
+                let (last, shown) = self
+                    .counters
+                    .entry((series.name, labels.clone()))
+                    .or_default();
+                if is_newest {
+                    *shown += (*value - *last).max(0.0);
+                    *last = *value;
+                }
+                *value = *shown;
+            }
+        }
     }
 }
 
@@ -91,7 +120,9 @@ async fn measure(site: &Site) -> Result<Sheet, Problem> {
         site.workers(),
         site.schedules()
     )?;
-    let labelled = site.labels.assign(&counts.queues);
+    let mut memory = site.scrapes.lock().unwrap();
+    memory.label(&counts.queues);
+    let labelled = &memory.labelled;
     let label = |queue: &str| labelled.get(queue).map_or(OTHER, String::as_str);
 
     let mut sheet = Sheet::default();
@@ -121,6 +152,7 @@ async fn measure(site: &Site) -> Result<Sheet, Problem> {
         "How late the latest schedule is.",
     );
     series.add(&[], due.map(|at| at.age()).fold(0.0, f64::max));
+    memory.keep_only_growth(&mut sheet, counts.at);
     Ok(sheet)
 }
 

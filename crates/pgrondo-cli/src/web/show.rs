@@ -6,6 +6,8 @@ use std::fmt::{self, Display};
 use askama::filters::{Escaper, Html, HtmlSafe};
 use jiff::Timestamp;
 
+use crate::words;
+
 pub trait Count {
     /// `1,234,567`
     fn grouped(&self) -> String;
@@ -13,51 +15,33 @@ pub trait Count {
     fn of(&self, noun: &str) -> String;
     /// `1.2M`
     fn compact(&self) -> String;
-    /// `1.5 GiB`
+    /// `1.50 GB`
     fn bytes(&self) -> String;
 }
 
-impl<N: Copy + TryInto<i64>> Count for N {
+impl<N: Copy + TryInto<u64>> Count for N {
     fn grouped(&self) -> String {
-        let number = whole(*self);
-        let mut text = number.to_string();
-        let first = usize::from(number < 0) + 1;
-        for at in (first..=text.len().saturating_sub(3)).rev().step_by(3) {
-            text.insert(at, ',');
-        }
-        text
+        words::count(*self)
     }
 
     fn of(&self, noun: &str) -> String {
-        let plural = if whole(*self) == 1 { "" } else { "s" };
-        format!("{} {noun}{plural}", self.grouped())
+        words::counted(*self, noun)
     }
 
     fn compact(&self) -> String {
-        compact(whole(*self) as f64)
+        compact((*self).try_into().unwrap_or(0) as f64)
     }
 
     fn bytes(&self) -> String {
-        scaled(
-            whole(*self) as f64,
-            1024.0,
-            &[" B", " KiB", " MiB", " GiB", " TiB"],
-        )
+        words::bytes(*self)
     }
 }
 
-fn whole(number: impl TryInto<i64>) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
-
-pub fn compact(number: f64) -> String {
-    scaled(number, 1000.0, &["", "k", "M", "B"])
-}
-
-fn scaled(mut number: f64, step: f64, units: &[&str]) -> String {
+pub fn compact(mut number: f64) -> String {
+    const UNITS: [&str; 4] = ["", "k", "M", "B"];
     let mut unit = 0;
-    while number >= step - 0.5 && unit + 1 < units.len() {
-        number /= step;
+    while number >= 999.5 && unit + 1 < UNITS.len() {
+        number /= 1000.0;
         unit += 1;
     }
     let decimals = match number {
@@ -67,7 +51,7 @@ fn scaled(mut number: f64, step: f64, units: &[&str]) -> String {
         _ => 3,
     };
     let rounded: f64 = format!("{number:.decimals$}").parse().unwrap_or(number);
-    format!("{rounded}{}", units[unit])
+    format!("{rounded}{}", UNITS[unit])
 }
 
 /// A length of time in at most two units: `250ms`, `4.2s`, `3m 20s`, `2d 5h`.
@@ -140,10 +124,7 @@ impl Text for str {
     }
 
     fn cut(&self, characters: usize) -> String {
-        match self.char_indices().nth(characters) {
-            Some((end, _)) => format!("{}…", &self[..end]),
-            None => self.to_owned(),
-        }
+        words::cut(self, characters).into_owned()
     }
 
     fn sentence(&self) -> String {
@@ -174,17 +155,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbers_are_grouped_and_shortened() {
-        let grouped = [0, 999, 1000, -123, -1234, 1_234_567].map(|n| n.grouped());
-        assert_eq!(
-            grouped,
-            ["0", "999", "1,000", "-123", "-1,234", "1,234,567"]
-        );
+    fn a_number_is_shortened_to_about_three_digits() {
         assert_eq!(
             [0.0, 0.017, 12.34, 999.7, 1.25e9].map(compact),
             ["0", "0.02", "12.3", "1k", "1.2B"]
         );
-        assert_eq!(1536.bytes(), "1.5 KiB");
     }
 
     #[test]

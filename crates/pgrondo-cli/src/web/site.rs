@@ -1,7 +1,7 @@
 //! What all requests share, and the readings of the database that several of them use.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use tokio::try_join;
 
 use super::bulk::Bulk;
 use super::cache::{Cache, Reading};
-use super::metrics::QueueLabels;
+use super::metrics::Memory;
 use super::problem::{Problem, within};
 use super::samples::{Sample, Samples};
 use super::settings::Settings;
@@ -33,10 +33,12 @@ pub struct Site {
     pub db: Client,
     pub samples: Arc<Samples>,
     pub bulk: Bulk,
-    pub labels: QueueLabels,
+    pub scrapes: Mutex<Memory>,
     cache: Cache,
     /// Anyone may ask for readiness, so it is cached too, but briefly whatever the settings say.
     probes: Cache,
+    /// For the whole day's history, which is large and gains only a row per queue and minute.
+    slow: Cache,
 }
 
 pub struct Counts {
@@ -53,12 +55,13 @@ impl Site {
     pub fn new(settings: Settings, db: Client) -> Self {
         Self {
             cache: Cache::new(settings.refresh),
+            slow: Cache::new(settings.refresh.max(Duration::from_secs(60))),
             probes: Cache::new(Duration::from_secs(1)),
             settings,
             db,
             samples: Arc::default(),
             bulk: Bulk::default(),
-            labels: QueueLabels::default(),
+            scrapes: Mutex::default(),
         }
     }
 
@@ -140,6 +143,12 @@ impl Site {
         let key = last.as_secs().to_string();
         self.count(&key, patience, |db| async move { db.history(last).await })
             .await
+    }
+
+    pub async fn day(&self, patience: Option<Duration>) -> Read<Vec<Minute>> {
+        let db = self.db.clone();
+        let load = within(COUNT_LIMIT, async move { db.history(24 * HOUR).await });
+        self.slow.get("", patience, load).await
     }
 
     pub async fn dead_causes(

@@ -133,8 +133,8 @@ pub struct Minute {
     pub runs: i64,
     pub wait_seconds: f64,
     pub run_seconds: f64,
-    /// Jobs that were ready when upkeep looked during this minute, if it did.
-    pub ready: Option<u64>,
+    /// Jobs that had not ended, if upkeep looked during this minute. It does when the number changes.
+    pub live: Option<i64>,
 }
 
 /// A worker, as of its latest heartbeat.

@@ -57,11 +57,14 @@ impl Concerns {
             Params::default().with("queue", &queue.queue).query(),
         );
         let waited = oldest_wait(queue);
-        let backlog = format!(
-            "{} ready, the oldest for {}.",
-            queue.ready.of("job"),
-            span(waited.round())
-        );
+        // Jobs that are due or wait for their key's turn are late too, though not counted as ready.
+        let (backlog, state) = match (queue.ready, span(waited.round())) {
+            (0, waited) => (format!("A job has been due for {waited}."), ""),
+            (ready, waited) => (
+                format!("{} ready, the oldest for {waited}.", ready.of("job")),
+                "&state=ready",
+            ),
+        };
         if let Some(at) = queue.paused_at {
             let by = queue
                 .paused_by
@@ -81,7 +84,7 @@ impl Concerns {
                 "Resume",
                 format!("resume{query}"),
             );
-        } else if queue.ready > 0 && queue.workers == 0 {
+        } else if queue.oldest_ready_at.is_some() && queue.workers == 0 {
             self.add(
                 ("critical", "workers"),
                 format!("No worker serves queue {name}."),
@@ -95,7 +98,7 @@ impl Concerns {
                 format!("Queue {name} is behind."),
                 backlog,
                 "See jobs",
-                format!("/jobs{query}&state=ready"),
+                format!("/jobs{query}{state}"),
             );
         }
     }

@@ -1,7 +1,5 @@
 //! Jobs, filtered and in pages.
 
-use std::time::{Duration, Instant};
-
 use askama::Template;
 use axum::response::Redirect;
 use jiff::Timestamp;
@@ -15,9 +13,6 @@ use crate::web::show::{Count, Moment, Text};
 use crate::web::site::COUNTED;
 use crate::web::visit::{Answer, Visit};
 
-const PAGE: u32 = 50;
-/// A search goes on from one bounded step to the next for this long, then offers to look further.
-const SEARCH_FOR: Duration = Duration::from_millis(80);
 const PREVIEW: usize = 200;
 
 /// Only what the table shows, so that the cache keeps no payloads.
@@ -94,21 +89,13 @@ pub async fn find(visit: Visit) -> Redirect {
     })
 }
 
-async fn search(db: Client, mut filter: Filter) -> pgrondo::Result<Found> {
-    let began = Instant::now();
-    let mut rows = Vec::new();
-    loop {
-        filter.limit = Some(PAGE - rows.len() as u32);
-        let page = db.list_jobs(&filter).await?;
-        rows.extend(page.jobs.into_iter().map(Row::new));
-        if page.next.is_none() || rows.len() >= PAGE as usize || began.elapsed() > SEARCH_FOR {
-            return Ok(Found {
-                rows,
-                next: page.next,
-            });
-        }
-        filter.before = page.next;
-    }
+/// One bounded step. If that leaves the page short, it offers to look further.
+async fn search(db: Client, filter: Filter) -> pgrondo::Result<Found> {
+    let page = db.list_jobs(&filter).await?;
+    Ok(Found {
+        rows: page.jobs.into_iter().map(Row::new).collect(),
+        next: page.next,
+    })
 }
 
 impl Row {

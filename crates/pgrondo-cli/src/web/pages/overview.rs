@@ -6,7 +6,7 @@ use tokio::try_join;
 
 use super::attention::{Concern, Concerns};
 use super::queues::QueueTable;
-use super::trends::{RANGES, Trends};
+use super::trends::{History, RANGES, Trends};
 use crate::web::params::Params;
 use crate::web::show::Count;
 use crate::web::visit::{Answer, Visit};
@@ -40,14 +40,14 @@ pub async fn page(visit: Visit) -> Answer {
     let site = &visit.site;
     let (counts, history, workers, schedules, storage) = try_join!(
         site.counts(visit.patience()),
-        Trends::history(&visit),
+        History::read(&visit),
         site.workers(),
         site.schedules(),
         site.storage(),
     )?;
     let mut concerns = Concerns::default();
     concerns.of_dead(&counts.queues);
-    concerns.of_failures(&history);
+    concerns.of_failures(&history.hour);
     concerns.of_workers(&workers);
     concerns.of_storage(&storage);
     counts
@@ -62,7 +62,7 @@ pub async fn page(visit: Visit) -> Answer {
             concerns: concerns.worst_first(),
             totals: counts.totals(None),
             scope: Params::default(),
-            trends: Trends::new(&visit, &history, None),
+            trends: Trends::new(&visit, &history, &counts.tally, None),
         },
         table: QueueTable::new(&visit, counts.queues.iter(), MOST_QUEUES),
         workers: workers.iter().filter(|worker| worker.alive).count(),

@@ -9,7 +9,7 @@ use tokio::try_join;
 use super::MOST_ROWS;
 use super::attention::Concerns;
 use super::overview::Summary;
-use super::trends::{RANGES, Trends};
+use super::trends::{History, RANGES, Trends};
 use crate::web::problem::Problem;
 use crate::web::show::{Count, Text, span};
 use crate::web::site::{COUNTED, by_state, oldest_wait};
@@ -102,7 +102,7 @@ pub async fn one(visit: Visit) -> Answer {
     let (site, name) = (&visit.site, visit.params.required("queue")?);
     let (counts, history, shared) = try_join!(
         site.counts(visit.patience()),
-        Trends::history(&visit),
+        History::read(&visit),
         site.rate_limits()
     )?;
     let queue = counts
@@ -124,7 +124,7 @@ pub async fn one(visit: Visit) -> Answer {
             concerns: concerns.worst_first(),
             totals: counts.totals(Some(name)),
             scope,
-            trends: Trends::new(&visit, &history, Some(name)),
+            trends: Trends::new(&visit, &history, &counts.tally, Some(name)),
         },
         tally: counts.tally.iter().find(|tally| tally.queue == name),
         shared: shared

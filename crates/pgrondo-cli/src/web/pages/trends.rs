@@ -1,10 +1,13 @@
 //! The four charts of the overview and of a queue's page.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use pgrondo::admin::Minute;
+use pgrondo::admin::{Minute, Tally};
+use tokio::join;
 
+use crate::web::cache::Reading;
 use crate::web::chart::{Chart, Unit, Window};
 use crate::web::problem::Problem;
 use crate::web::samples::{KEPT_SECONDS, Sample};
@@ -22,46 +25,71 @@ pub struct Trends {
     pub charts: [Chart; 4],
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Bucket {
     completed: i64,
     failures: i64,
     runs: i64,
     waited: f64,
-    ready: Option<f64>,
+    live: i64,
+}
+
+/// The last hour as it is now, and the day as it was up to a minute ago.
+pub struct History {
+    pub hour: Reading<Vec<Minute>>,
+    day: Option<Reading<Vec<Minute>>>,
+}
+
+impl History {
+    pub async fn read(visit: &Visit) -> Result<Self, Problem> {
+        let (site, patience) = (&visit.site, visit.patience());
+        let (hour, day) = join!(site.history(HOUR, patience), site.day(patience));
+        // The other ranges need the day only for where the backlog stood, and can do without.
+        let day = if visit.params.text("range") == "day" {
+            Some(day?)
+        } else {
+            day.ok()
+        };
+        Ok(Self { hour: hour?, day })
+    }
+
+    /// Oldest first.
+    fn rows(&self) -> impl Iterator<Item = &Minute> + Clone {
+        let seam = self.hour.first().map_or(Timestamp::MAX, |row| row.minute);
+        let day = self.day.iter().flat_map(|day| day.iter());
+        day.take_while(move |row| row.minute < seam)
+            .chain(self.hour.iter())
+    }
 }
 
 impl Trends {
-    /// The rows that [`Self::new`] needs.
-    pub async fn history(
-        visit: &Visit,
-    ) -> Result<crate::web::cache::Reading<Vec<Minute>>, Problem> {
-        let last = if visit.params.text("range") == "day" {
-            24 * HOUR
-        } else {
-            HOUR
-        };
-        visit.site.history(last, visit.patience()).await
-    }
-
-    pub fn is(&self, range: &str) -> bool {
-        self.range == range
-    }
-
-    pub fn new(visit: &Visit, history: &[Minute], queue: Option<&str>) -> Self {
-        let rows = history
+    pub fn new(visit: &Visit, history: &History, tally: &[Tally], queue: Option<&str>) -> Self {
+        let is_wanted = |name: &str| queue.is_none_or(|wanted| wanted == name);
+        let rows = history.rows().filter(|row| is_wanted(&row.queue));
+        // The backlog is noted only when it changes, so a queue without a note has stood still.
+        let noted: HashSet<_> = rows
+            .clone()
+            .filter(|row| row.live.is_some())
+            .map(|row| &row.queue)
+            .collect();
+        let still = tally
             .iter()
-            .filter(|row| queue.is_none_or(|name| name == row.queue));
+            .filter(|one| is_wanted(&one.queue) && !noted.contains(&one.queue));
+        let still = still.map(|one| one.live).sum();
         let has_past = rows
             .clone()
             .next()
             .is_some_and(|row| row.minute.age() > ENOUGH_SECONDS);
         let (range, charts) = match (visit.params.text("range"), has_past) {
-            ("day", _) => ("day", past(rows, 24 * HOUR, 15)),
-            ("hour", _) | ("", true) => ("hour", past(rows, HOUR, 1)),
+            ("day", _) => ("day", past(rows, still, 24 * HOUR, 15)),
+            ("hour", _) | ("", true) => ("hour", past(rows, still, HOUR, 1)),
             _ => ("live", live(&visit.site.samples.of(queue))),
         };
         Self { range, charts }
+    }
+
+    pub fn is(&self, range: &str) -> bool {
+        self.range == range
     }
 }
 
@@ -119,46 +147,110 @@ fn live(samples: &[(Timestamp, Sample)]) -> [Chart; 4] {
 }
 
 /// Whole minutes only, since the one under way would always dip.
-fn past<'a>(rows: impl Iterator<Item = &'a Minute>, length: Duration, minutes: i64) -> [Chart; 4] {
-    let end =
-        Timestamp::from_second(Timestamp::now().as_second() / 60 * 60).expect("it is about now");
+fn past<'a>(
+    rows: impl Iterator<Item = &'a Minute>,
+    still: i64,
+    length: Duration,
+    minutes: i64,
+) -> [Chart; 4] {
+    let now = Timestamp::now().as_second();
+    let end = Timestamp::from_second(now - now % 60).expect("it is about now");
     let window = Window {
         end,
         seconds: length.as_secs_f64(),
     };
-    let step = minutes * 60;
-    let mut buckets = vec![Bucket::default(); length.as_secs() as usize / step as usize];
-    for row in rows.filter(|row| row.minute < end) {
-        let back = (end.as_second() - row.minute.as_second() - 1) / step;
-        if let Some(bucket) = buckets.get_mut(back as usize) {
-            bucket.completed += row.completed;
-            bucket.failures += row.failures;
-            bucket.runs += row.runs;
-            bucket.waited += row.wait_seconds;
-            if let Some(ready) = row.ready {
-                *bucket.ready.get_or_insert(0.0) += ready as f64 / minutes as f64;
-            }
-        }
-    }
+    let step = SignedDuration::from_mins(minutes);
+    let buckets = buckets(rows, still, end - length, end, step);
     let chart = |name, caption, unit, value: &dyn Fn(&Bucket) -> Option<f64>| {
-        let at = |back: usize| end - SignedDuration::from_secs(back as i64 * step);
-        let values = buckets
-            .iter()
-            .enumerate()
-            .rev()
-            .map(|(back, bucket)| (at(back), value(bucket)));
-        Chart::new(name, caption, unit, window, values)
+        Chart::new(
+            name,
+            caption,
+            unit,
+            window,
+            buckets.iter().map(|(at, bucket)| (*at, value(bucket))),
+        )
     };
+    let rate = |count: i64| Some(count as f64 / step.as_secs_f64());
     [
         chart("throughput", "completed", Unit::PerSecond, &|one| {
-            Some(one.completed as f64 / step as f64)
+            rate(one.completed)
         }),
-        chart("backlog", "ready", Unit::Jobs, &|one| one.ready),
+        chart("backlog", "unfinished", Unit::Jobs, &|one| {
+            Some(one.live as f64)
+        }),
         chart("wait", "on average", Unit::Seconds, &|one| {
             (one.runs > 0).then(|| one.waited / one.runs as f64)
         }),
         chart("failures", "failed", Unit::PerSecond, &|one| {
-            Some(one.failures as f64 / step as f64)
+            rate(one.failures)
         }),
     ]
+}
+
+/// Each with the time at which it ends.
+fn buckets<'a>(
+    rows: impl Iterator<Item = &'a Minute>,
+    mut live: i64,
+    start: Timestamp,
+    end: Timestamp,
+    step: SignedDuration,
+) -> Vec<(Timestamp, Bucket)> {
+    let (mut rows, mut noted) = (rows.peekable(), HashMap::new());
+    let ends = std::iter::successors(Some(start + step), |at| Some(*at + step));
+    ends.take_while(|at| *at <= end)
+        .map(|at| {
+            let mut bucket = Bucket::default();
+            while let Some(row) = rows.next_if(|row| row.minute < at) {
+                if let Some(jobs) = row.live {
+                    live += jobs - noted.insert(&row.queue, jobs).unwrap_or(0);
+                }
+                if row.minute >= start {
+                    bucket.completed += row.completed;
+                    bucket.failures += row.failures;
+                    bucket.runs += row.runs;
+                    bucket.waited += row.wait_seconds;
+                }
+            }
+            (at, Bucket { live, ..bucket })
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quiet_queue_keeps_its_backlog_and_older_rows_add_no_throughput() {
+        let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
+        let rows = [
+            (0, "a", 9, 100),
+            (5, "b", 2, 7),
+            (6, "b", 3, 1),
+            (9, "a", 4, 50),
+            (11, "a", 9, 0),
+        ];
+        let rows = rows.map(|(minute, queue, completed, live)| {
+            let row = serde_json::json!({
+                "minute": at(minute), "queue": queue, "completed": completed, "live": live, "cancelled": 0,
+                "dead": 0, "failures": 0, "rescues": 0, "runs": 0, "wait_seconds": 0, "run_seconds": 0,
+            });
+            serde_json::from_value::<Minute>(row).unwrap()
+        });
+        let found = buckets(
+            rows.iter(),
+            1000,
+            at(5),
+            at(11),
+            SignedDuration::from_mins(2),
+        );
+        let found: Vec<_> = found
+            .iter()
+            .map(|(at, one)| (*at, one.completed, one.live))
+            .collect();
+        assert_eq!(
+            found,
+            [(at(7), 5, 1101), (at(9), 0, 1101), (at(11), 4, 1051)]
+        );
+    }
 }

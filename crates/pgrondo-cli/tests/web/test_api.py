@@ -1,0 +1,158 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from served import wait_for
+
+EXACT = '{"big": 123456789012345678901234567890, "long": 0.10000000000000000000000001}'
+
+
+def test_a_job_goes_in_and_comes_out_with_its_numbers_unchanged(web):
+    body = f'{{"kind": "sum", "queue": "math", "args": {EXACT}, "options": {{"priority": 1}}}}'
+    answer = web.post("/api/jobs", body)
+    assert (answer.status, answer.json["duplicate"]) == (201, False)
+    job = web.get(f"/api/jobs/{answer.json['id']}")
+    assert (job.json["queue"], job.json["priority"], job.json["state"]) == ("math", 1, "ready")
+    assert EXACT in job.body
+    assert EXACT in web.get("/api/jobs?queue=math").body
+
+
+def test_args_that_are_left_out_differ_from_null(db, web):
+    for body, stored in [({"kind": "a"}, "{}"), ({"kind": "a", "args": None}, "null")]:
+        job = web.post("/api/jobs", body).json["id"]
+        assert db.one("SELECT args::text FROM pgrondo.job(%s)", job) == stored
+
+
+def test_an_idempotency_key_makes_one_job_even_after_it_has_ended(db, web):
+    def send(key="order-42"):
+        return web.post("/api/jobs", {"kind": "charge"}, Idempotency_Key=key)
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda _: send(), range(8)))
+    assert sorted(answer.status for answer in answers) == [200] * 7 + [201]
+    [job] = {answer.json["id"] for answer in answers}
+    db.work()
+    assert db.state(job) == "completed"
+    assert send().json == {"id": job, "duplicate": True}
+    assert send("order-43").status == 201
+
+
+def test_an_idempotency_key_outlasts_the_history_of_its_job(db, web):
+    def send():
+        return web.post("/api/jobs", {"kind": "charge"}, Idempotency_Key="order-42").json
+
+    db.one("SELECT pgrondo.configure('retention', '1s')")
+    job = send()["id"]
+    db.work()
+
+    def is_pruned():
+        db.connection.execute("CALL pgrondo.maintain()")
+        return web.get(f"/api/jobs/{job}").status == 404
+
+    wait_for(is_pruned)
+    assert send() == {"id": job, "duplicate": True}
+
+
+def test_a_bad_enqueue_names_its_cause_and_stores_nothing(db, web):
+    for body, words in [
+        ("", "kind"),
+        ("{nope", "line 1"),
+        (b'{"kind": "\xff"}', "line 1"),
+        ({"kind": "a", "arg": 1}, "arg"),
+        ({"kind": ""}, "kind"),
+        ({"kind": "a", "args": "\0"}, "NUL"),
+        ({"kind": "a", "options": []}, "options"),
+        ({"kind": "a", "options": {"priorty": 1}}, "priorty"),
+        ({"kind": "a", "options": {"delay": "soon"}}, "soon"),
+        ('{"kind": "a", "args": ' + "[" * 200_000 + "]" * 200_000 + "}", "depth"),
+    ]:
+        web.post("/api/jobs", body).refuses(400, "invalid", words)
+    body = {"kind": "a", "options": {"unique_key": "k"}}
+    web.post("/api/jobs", body, Idempotency_Key="k").refuses(400, "invalid", "unique_key")
+    web.post("/api/jobs", {"kind": "a"}, Idempotency_Key="k" * 256).refuses(400, "invalid", "255")
+    web.post("/api/jobs", " " * ((34 << 20) + 1)).refuses(413, "too_large")
+    assert db.one("SELECT count(*) FROM pgrondo.jobs") == 0
+
+
+def test_a_webhook_resumes_a_waiting_job(db, web):
+    job = db.enqueue()
+    lease, _ = db.claim()
+    wait = "SELECT coalesce(payload::text, status) FROM pgrondo.await_signal(%s, %s, 'paid/in')"
+    assert db.one(wait, lease, job) == "waiting"
+    db.finish(lease, job, "waiting", signal="paid/in")
+    assert web.get(f"/api/jobs/{job}/explain").json["reason"] == "signal"
+    assert web.post(f"/api/jobs/{job}/signals/paid%2Fin", EXACT).json == {"stored": True}
+    lease, _ = db.claim()
+    assert db.one(wait, lease, job) == EXACT
+    db.finish(lease, job)
+    assert web.post(f"/api/jobs/{job}/signals/late").json == {"stored": False}
+    web.post("/api/jobs/999999/signals/paid").refuses(404, "not_found")
+
+
+def test_one_job_is_read_cancelled_retried_and_erased(db, web):
+    job = db.dead("boom")
+    child = db.enqueue(after=[job])
+    assert [a["error"] for a in web.get(f"/api/jobs/{job}/attempts").json] == ["boom"]
+    assert [c["id"] for c in web.get(f"/api/jobs/{job}/children").json] == [child]
+    assert [p["id"] for p in web.get(f"/api/jobs/{child}/parents").json] == [job]
+    for action, changed, state in [
+        ("retry", True, "ready"),
+        ("cancel", True, "cancelled"),
+        ("cancel", False, "cancelled"),
+        ("erase", True, "cancelled"),
+    ]:
+        assert web.post(f"/api/jobs/{job}/{action}").json == {"changed": changed}
+        assert db.state(job) == state
+    assert "boom" not in web.get(f"/api/jobs/{job}/attempts").body
+    web.post("/api/jobs/999999/cancel").refuses(404, "not_found")
+    web.get("/api/jobs/x").refuses(400, "invalid", "whole number")
+    web.get("/api/no/such/thing").refuses(404, "not_found")
+    web.request("DELETE", f"/api/jobs/{job}").refuses(405, "wrong_method")
+
+
+def test_jobs_come_in_pages_and_a_mistyped_filter_is_refused(db, web):
+    jobs = [db.enqueue() for _ in range(3)]
+    first = web.get("/api/jobs?state=ready&limit=2").json
+    second = web.get(f"/api/jobs?state=ready&before={first['next']}").json
+    assert [job["id"] for job in first["jobs"] + second["jobs"]] == jobs[::-1]
+    web.get("/api/jobs?stat=ready").refuses(400, "invalid", "stat")
+    web.get("/api/jobs?state=done").refuses(400, "invalid", "completed")
+    web.get("/api/jobs?since=yesterday").refuses(400, "invalid", "since")
+
+
+def test_a_bulk_change_needs_a_filter_and_can_count_first(db, web):
+    mail, other = db.enqueue(queue="mail"), db.enqueue()
+    web.post("/api/bulk/cancel").refuses(400, "invalid", "filter")
+    web.post("/api/bulk/cancel", {"filter": {"queu": "mail"}}).refuses(400, "invalid", "queu")
+    asked = {"filter": {"queue": "mail"}}
+    assert web.post("/api/bulk/cancel", asked | {"dry_run": True}).json["matched"] == 1
+    assert db.state(mail) == "ready"
+    assert web.post("/api/bulk/cancel", asked).json == {"matched": 1, "changed": 1}
+    assert (db.state(mail), db.state(other)) == ("cancelled", "ready")
+
+
+def test_an_operators_change_shows_in_the_very_next_read(db, serve):
+    web = serve(refresh="1h")
+    db.enqueue(queue="a/b")
+    db.one("SELECT pgrondo.set_schedule('nightly', '@daily', 'report')")
+    assert web.get("/api/queues").json[0]["paused_at"] is None
+    assert web.post("/api/queues/a%2Fb/pause", {"reason": "deploy"}).json == {"changed": True}
+    assert web.request("PATCH", "/api/queues/a%2Fb", {"max_running": 3}).status == 200
+    [queue] = web.get("/api/queues").json
+    assert (queue["pause_reason"], queue["max_running"]) == ("deploy", 3)
+    web.request("PATCH", "/api/queues/a%2Fb", {"rate": "fast"}).refuses(400, "invalid", "fast")
+    assert web.post("/api/schedules/nightly/pause").json == {"changed": True}
+    assert web.get("/api/schedules").json[0]["paused"]
+    assert db.state(web.post("/api/schedules/nightly/run").json["id"]) == "ready"
+    web.post("/api/upkeep/hold", {"duration": 3600})
+    assert "held_until" in web.get("/api/config").body
+    web.post("/api/upkeep/release")
+    assert "held_until" not in web.get("/api/config").body
+    for view in [
+        "tally",
+        "history",
+        "workers",
+        "rate-limits",
+        "segments",
+        "batches",
+        "dead-causes",
+    ]:
+        assert isinstance(web.get(f"/api/{view}").json, list), view

@@ -383,4 +383,6 @@ impl Desk {
 }
 
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;

@@ -100,6 +100,12 @@ impl Lane {
         self.ahead.len() + self.asked.as_ref().map_or(0, |asked| asked.jobs)
     }
 
+    /// How many slots have work lined up, where a whole batch counts for all of them.
+    pub(super) fn stocked_slots(&self) -> usize {
+        let slots = (self.coming() * self.limit).div_ceil(self.batch.max(self.limit).max(1));
+        slots.min(self.limit)
+    }
+
     /// The next claim goes out while the rest of this batch runs.
     pub(super) fn low_water(&self) -> usize {
         self.batch / 2

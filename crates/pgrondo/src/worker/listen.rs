@@ -57,7 +57,7 @@ pub(super) async fn listen(engine: Arc<Engine>, connector: Arc<Connector>) {
                 (tries, reprobe) = (Tries::default(), FIRST_REPROBE);
                 let outcome = serve(&engine, &session, notifications).await;
                 engine.update(|desk, now| desk.set_listener(None, now));
-                outcome
+                outcome.inspect_err(|error| engine.suspect(error))
             }
             Ok(None) => {
                 engine.health.set(Part::Listener, None);
@@ -77,7 +77,6 @@ pub(super) async fn listen(engine: Arc<Engine>, connector: Arc<Connector>) {
         };
         if let Err(error) = outcome {
             engine.health.failed(Part::Listener, &error);
-            engine.suspect(&error);
             tries.pause().await;
         }
     }

@@ -31,7 +31,7 @@ const BOUNDS: [f64; 14] = [
     300.0,
     900.0,
     3600.0,
-    f64::MAX,
+    f64::INFINITY,
 ];
 
 #[derive(Debug, Clone, Default)]

@@ -63,13 +63,18 @@ impl Ramp {
     const LULL: Duration = Duration::from_millis(250);
 
     pub(super) fn add_claim(&mut self, jobs: usize, now: Instant) {
-        if jobs * Self::GROWTH >= self.allowance(now) {
-            self.0 = Some((jobs, now));
+        let largest = self.largest(now);
+        if jobs * Self::GROWTH >= largest {
+            self.0 = Some((jobs.max(largest), now));
         }
     }
 
-    pub(super) fn allowance(&self, now: Instant) -> usize {
+    fn largest(&self, now: Instant) -> usize {
         let recent = self.0.filter(|(_, at)| now < *at + Self::LULL);
-        recent.map_or(0, |(jobs, _)| jobs * Self::GROWTH)
+        recent.map_or(0, |(jobs, _)| jobs)
+    }
+
+    pub(super) fn allowance(&self, now: Instant) -> usize {
+        self.largest(now) * Self::GROWTH
     }
 }

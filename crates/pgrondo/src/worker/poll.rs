@@ -62,11 +62,11 @@ pub(super) async fn until_empty(engine: &Engine) {
         let queues = engine.desk().queue_names();
         let is_busy = async {
             let params: &crate::db::Params<'_> = &[(&queues, Type::TEXT_ARRAY)];
-            // A job that ends between two looks can leave work that only the earlier could see.
+            // The first look spares the costly count. The second sees what a job left behind that
+            // ended just before it.
             Ok(look(engine, &queues).await?
                 || engine.value(IS_BUSY, params, tries).await?
-                || look(engine, &queues).await?
-                || engine.value(IS_BUSY, params, tries).await?)
+                || look(engine, &queues).await?)
         };
         if engine.health.note(Part::Poll, is_busy.await) == Some(false) {
             return;

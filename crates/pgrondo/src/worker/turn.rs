@@ -48,15 +48,16 @@ impl Desk {
         self.lanes.iter_mut().for_each(|lane| lane.account(now));
 
         // Groups take turns, since only a few claims may be under way at once.
-        let first = self.next_group;
+        let (first, mut may_claim) = (self.next_group, self.may_claim(now));
         for group in first..first + self.groups.len() {
             let group = group % self.groups.len();
-            while self.may_claim(now)
+            while may_claim
                 && let Some((lane, free, batch)) = self.choose(group, now)
                 && self.poll_sleeper(lane, now, true)
             {
                 (turn.orders).push(self.order(lane, (free, batch), new_lease(), now));
                 self.next_group = group + 1;
+                may_claim = self.may_claim(now);
             }
         }
         for lane in 0..self.lanes.len() {
@@ -117,8 +118,8 @@ impl Desk {
     }
 
     /// The lane whose turn it is, how many slots are free for it, and how many jobs it may take
-    /// beyond them. If that lane can take none, no other does, or a fast queue that always has
-    /// jobs ahead would never leave a slot to a slow one.
+    /// beyond them. While a lane that lacks its share waits for a slot, no other claims, or a fast
+    /// queue that always has jobs ahead would never leave a slot to a slow one.
     fn choose(&mut self, group: usize, now: Instant) -> Option<(usize, usize, usize)> {
         let group = &self.groups[group];
         let lanes = || group.lanes.iter().map(|&index| (index, &self.lanes[index]));
@@ -133,45 +134,39 @@ impl Desk {
                 && lane.ahead.len() <= lane.low_water()
                 && (lane.room() > lane.ahead.len() || batch(lane) > 0)
         };
+        if !lanes().any(|(_, lane)| is_hungry(lane)) {
+            return None;
+        }
+        let in_hand: usize = self.lanes.iter().map(Lane::coming).sum();
         let rivals = lanes().filter(|(_, lane)| lane.coming() > 0 || is_hungry(lane));
         let (total, heaviest) = rivals.fold((0.0, 1.0_f64), |(total, heaviest), (_, lane)| {
             let weight = f64::from(lane.weight);
             (total + weight, heaviest.max(weight))
         });
-        let share = |lane: &Lane| group.slots as f64 * f64::from(lane.weight) / total;
-        let rank = |lane: &Lane| (lane.running as f64 >= share(lane), lane.usage);
-        let (index, lane) = lanes()
-            .filter(|(_, lane)| is_hungry(lane))
-            .reduce(|a, b| if rank(b.1) < rank(a.1) { b } else { a })?;
-
         let promised = lanes().map(|(_, lane)| lane.coming().min(lane.room()));
-        let free = (group.room().saturating_sub(promised.sum()))
-            .min(lane.room().saturating_sub(lane.ahead.len()))
-            .min(
-                (share(lane).ceil() as usize)
-                    .saturating_sub(lane.running)
-                    .max(1),
-            );
+        let unpromised = group.room().saturating_sub(promised.sum());
+        let stocked: usize = lanes().map(|(_, lane)| lane.stocked_slots()).sum();
+        let may_stock = stocked <= group.slots.div_ceil(2) && in_hand <= 2 * MOST_JOBS;
 
-        // The slots that have work lined up, where a whole batch counts for all of a lane's.
-        let stocked: usize = lanes()
-            .map(|(_, lane)| {
-                (lane.coming() * lane.limit)
-                    .div_ceil(lane.batch.max(1))
-                    .min(lane.limit)
-            })
-            .sum();
-        let in_hand: usize = self.lanes.iter().map(Lane::coming).sum();
-        let ahead = if stocked <= group.slots.div_ceil(2) && in_hand <= 2 * MOST_JOBS {
-            (batch(lane) as f64 * f64::from(lane.weight) / heaviest).ceil() as usize
-        } else {
-            0
+        let offer = |(index, lane): (usize, &Lane)| {
+            let weight = f64::from(lane.weight);
+            let share = group.slots as f64 * weight / total;
+            let free = unpromised
+                .min(lane.room().saturating_sub(lane.ahead.len()))
+                .min((share.ceil() as usize).saturating_sub(lane.running).max(1));
+            let batch = if may_stock { batch(lane) } else { 0 };
+            let ahead = (batch as f64 * weight / heaviest).ceil() as usize;
+            let has_share = lane.running as f64 >= share;
+            let rank = (has_share, lane.usage);
+            (free + ahead > 0 || !has_share).then_some((rank, (index, free, ahead)))
         };
-        if free + ahead == 0 {
-            return None;
-        }
+        let ((_, floor), (index, free, ahead)) = lanes()
+            .filter(|(_, lane)| is_hungry(lane))
+            .filter_map(offer)
+            .reduce(|a, b| if b.0 < a.0 { b } else { a })
+            .filter(|(_, (_, free, ahead))| free + ahead > 0)?;
+
         // A lane saves up no claim to the slots while it is idle.
-        let floor = lane.usage;
         for &other in &group.lanes {
             let other = &mut self.lanes[other];
             if other.is_idle() {

@@ -15,3 +15,4 @@ mod results;
 mod schedules;
 mod seeded;
 mod tls;
+mod worker;

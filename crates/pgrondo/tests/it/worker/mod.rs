@@ -1,0 +1,13 @@
+//! The Rust worker. The safety poll is off, so a lost wake-up fails a test.
+
+mod ahead;
+mod doorbell;
+mod handlers;
+mod leases;
+mod outages;
+mod queues;
+mod rig;
+mod stopping;
+mod telemetry;
+mod users_tests;
+mod workflows;

@@ -97,10 +97,17 @@ BEGIN
     mark := ROW(spans, holes, coalesce(old.lapses_at, began + greatest(30, 200 * (pgrondo._epoch() - began))));
 END $$;
 
+-- False for a visible row that was committed after the snapshot seen. A stamp in the future is foreign.
+CREATE OR REPLACE FUNCTION pgrondo._was_seen(stamp xid8, seen pg_snapshot) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT pg_visible_in_snapshot(stamp, seen) OR stamp IS NOT DISTINCT FROM pg_current_xact_id_if_assigned()
+        OR NOT pg_visible_in_snapshot(stamp, pg_current_snapshot())
+$$;
+
 -- Removes up to wanted jobs from one lane, in order, and counts wanted down. A recheck counts for its
--- weight and a turn for one. bytes is what is left of the budget for large args.
+-- weight and a turn for one. bytes is what is left of the budget for large args. It leaves what was
+-- committed since the spans were found: that may have followed a late commit which has no span yet.
 CREATE OR REPLACE FUNCTION pgrondo._take(
-    q text, of_lane int, INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[]
+    q text, of_lane int, seen pg_snapshot, INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     -- A cursor is fetched one row at a time; a loop over a query would lock ten or fifty ahead.
@@ -108,6 +115,7 @@ DECLARE
         SELECT ctid, * FROM pgrondo.ready r
         WHERE r.queue = q AND r.lane = s.lane
           AND (r.stamp, r.first_id) >= (s.stamp, s.first_id) AND (r.stamp, r.first_id) <= (s.last_stamp, s.last_id)
+          AND pgrondo._was_seen(r.stamp, seen)
         ORDER BY r.stamp, r.first_id FOR UPDATE SKIP LOCKED;
     span pgrondo.span;
     stuck boolean;

@@ -7,7 +7,7 @@ $$;
 
 -- Returns false if some were left for the next claim.
 CREATE OR REPLACE FUNCTION pgrondo._serve_rechecks(
-    q text, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[], OUT caught_up boolean
+    q text, seen pg_snapshot, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[], OUT caught_up boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     took record;
@@ -17,7 +17,7 @@ DECLARE
     batch bigint;
     span pgrondo.span;
 BEGIN
-    took := pgrondo._take(q, 0, spans, 5000, 1);
+    took := pgrondo._take(q, 0, seen, spans, 5000, 1);
     spans := took.spans;
     caught_up := took.wanted > 0;
     FOREACH note IN ARRAY took.taken LOOP
@@ -82,7 +82,7 @@ BEGIN
         IF round = 2 THEN
             CONTINUE WHEN lanes & (1 << priority) = 0;
             share := wanted;
-            took := pgrondo._take(q, priority, spans, share, bytes);
+            took := pgrondo._take(q, priority, seen, spans, share, bytes);
         ELSE
             CONTINUE WHEN lanes & (32 << priority) = 0 OR (round = 3 AND lanes & (1 << priority) = 0);
             share := CASE round WHEN 3 THEN wanted ELSE share END;
@@ -128,7 +128,7 @@ BEGIN
     FOREACH priority IN ARRAY waiting LOOP
         EXIT WHEN wanted <= 0;
         IF lanes & (32 << priority) = 0 THEN
-            took := pgrondo._take(q, priority, spans, wanted, bytes);
+            took := pgrondo._take(q, priority, seen, spans, wanted, bytes);
         ELSE
             took := pgrondo._take_priority(q, priority, lanes, settings.key_limit, seen, spans, wanted, bytes);
         END IF;
@@ -200,7 +200,7 @@ BEGIN
     IF lanes & ~62 <> 0 AND NOT pgrondo._try_lock_queue(q) THEN
         lanes := lanes & 62;
     ELSIF lanes & 1 <> 0 THEN
-        step := pgrondo._serve_rechecks(q, settings, spans);
+        step := pgrondo._serve_rechecks(q, heads.seen, settings, spans);
         settings := step.settings;
         spans := step.spans;
         lanes := pgrondo._occupied_lanes(spans) & CASE WHEN step.caught_up THEN ~1 ELSE 62 END;

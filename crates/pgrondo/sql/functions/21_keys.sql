@@ -192,8 +192,7 @@ BEGIN
         FOR turn IN
             SELECT k.address, k.state, ARRAY(
                 SELECT ROW(b.id, b.priority, coalesce((b.traits -> 'key_limit')::int, default_limit),
-                           b.id <> ALL (unavailable) AND (pg_visible_in_snapshot(b.stamp, seen) OR b.stamp = pg_current_xact_id()
-                               OR NOT pg_visible_in_snapshot(b.stamp, pg_current_snapshot())))::pgrondo.key_candidate
+                           b.id <> ALL (unavailable) AND pgrondo._was_seen(b.stamp, seen))::pgrondo.key_candidate
                 FROM unnest(k.floors) WITH ORDINALITY f (floor, priority), LATERAL (
                     SELECT * FROM pgrondo.blocked b
                     WHERE b.queue = q AND b.key = k.key AND (b.priority, b.id) >= (f.priority::smallint, f.floor) AND b.priority <= f.priority::smallint
@@ -241,7 +240,7 @@ BEGIN
     taken := '{}';
     FOR round IN 1..32 LOOP
         EXIT WHEN wanted <= 0 OR bytes <= 0;
-        turns := pgrondo._take(q, 5 + priority, spans, wanted, 1);
+        turns := pgrondo._take(q, 5 + priority, seen, spans, wanted, 1);
         spans := turns.spans;
         EXIT WHEN cardinality(turns.taken) = 0;
         started := pgrondo._play_turns(q, turns.taken, wanted / cardinality(turns.taken), default_limit, seen, bytes);

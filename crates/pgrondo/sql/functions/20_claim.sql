@@ -193,19 +193,21 @@ BEGIN
     lanes := pgrondo._occupied_lanes(spans);
     wait := date_part('epoch', due.next_due - clock_timestamp());
     more := lanes <> 0 OR coalesce(wait <= 0, false);
-    limited := num_nonnulls(settings.max_running, settings.rate, settings.rate_limits) > 0;
 
     -- Bit 0 is the rechecks, and bits 6 to 10 the turns. A key starts nothing while a recheck that might
     -- put another job at its head is unserved.
     IF lanes & ~62 <> 0 AND NOT pgrondo._try_lock_queue(q) THEN
         lanes := lanes & 62;
     ELSIF lanes & 1 <> 0 THEN
+        -- The recheck for a new key_limit must not be served under the old one.
+        SELECT * INTO settings FROM pgrondo.queue WHERE name = q;
         step := pgrondo._serve_rechecks(q, heads.seen, settings, spans);
         settings := step.settings;
         spans := step.spans;
         lanes := pgrondo._occupied_lanes(spans) & CASE WHEN step.caught_up THEN ~1 ELSE 62 END;
     END IF;
 
+    limited := num_nonnulls(settings.max_running, settings.rate, settings.rate_limits) > 0;
     IF settings.paused_at IS NOT NULL THEN
         held := 'paused';
     ELSIF limited AND lanes <> 0 AND wanted > 0 THEN

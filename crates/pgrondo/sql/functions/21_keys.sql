@@ -151,7 +151,8 @@ BEGIN
         -- A strict key's lowest id goes first whatever its priority, and so inherits the key's best one.
         IF NOT stopped AND (lowest.key_limit IS DISTINCT FROM 1 OR c.id = lowest.id) THEN
             at_limit := coalesce(cardinality(holders) >= c.key_limit OR (c.key_limit = 1 AND c.id > ANY (state.parked)), false);
-            stopped := at_limit OR NOT c.available OR cardinality(started) >= share
+            -- A job that is still a holder came back before the recheck of its last run, which would free its new slot.
+            stopped := at_limit OR NOT c.available OR cardinality(started) >= share OR (c.key_limit IS NOT NULL AND c.id = ANY (state.holders))
                 OR (c.priority > state.turn_priority AND lowest.key_limit IS DISTINCT FROM 1);
             IF NOT stopped THEN
                 started := started || c.id;
@@ -210,13 +211,13 @@ BEGIN
             planned := planned || played.started;
         END LOOP;
 
-        -- A job that is locked or gone stops its key, as skipping it would break the order. So do large args
-        -- past the budget. Then plan again.
+        -- A job that is locked, gone or placed anew stops its key, as skipping it would break the order. So do
+        -- large args past the budget. Then plan again.
         locked := ARRAY(
             SELECT id FROM (
                 SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM (
                     SELECT id, coalesce((traits -> 'bytes')::bigint, 0) AS size FROM pgrondo.blocked
-                    WHERE id = ANY (planned) FOR UPDATE SKIP LOCKED) free
+                    WHERE id = ANY (planned) AND pgrondo._was_seen(stamp, seen) FOR UPDATE SKIP LOCKED) free
             ) sized WHERE before < bytes);
         EXIT WHEN cardinality(locked) = cardinality(planned);
         unavailable := unavailable || ARRAY(SELECT unnest(planned) EXCEPT SELECT unnest(locked));

@@ -48,10 +48,11 @@ BEGIN
 END $$;
 
 -- The queue's running jobs and their leases. The bucket lists the leases, so that the count reads no
--- dead rows; without one, as just after the cap was set, running is read whole.
+-- dead rows. A claim that began before the cap was set lists none, so at first running is read whole.
 CREATE OR REPLACE FUNCTION pgrondo._count_running(q text, OUT jobs bigint, OUT leases bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
-    listed CONSTANT bigint[] := (SELECT b.leases FROM pgrondo._newest_bucket('running:' || q) b);
+    listed CONSTANT bigint[] := (
+        SELECT b.leases FROM pgrondo._newest_bucket('running:' || q) b WHERE b.counted_at IS NULL);
 BEGIN
     IF listed IS NULL THEN
         SELECT sum(pgrondo._count(mask)), array_agg(DISTINCT lease) INTO jobs, leases FROM pgrondo.running WHERE queue = q;
@@ -93,9 +94,14 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._debit(settings pgrondo.queue, lease bigint, jobs int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
+    cap pgrondo.bucket;
+    new_since timestamptz;
 BEGIN
     PERFORM pgrondo._save_bucket(t.bucket, t.tokens - jobs, at, NULL) FROM pgrondo._tokens(settings, at) t;
     IF settings.max_running IS NOT NULL THEN
-        PERFORM pgrondo._save_bucket('running:' || settings.name, NULL, NULL, (pgrondo._count_running(settings.name)).leases || lease);
+        -- A cap's counted_at is its first use, and is cleared once it is no longer new.
+        SELECT * INTO cap FROM pgrondo._newest_bucket('running:' || settings.name);
+        new_since := CASE WHEN NOT FOUND THEN at WHEN cap.counted_at > at - interval '10 seconds' THEN cap.counted_at END;
+        PERFORM pgrondo._save_bucket('running:' || settings.name, NULL, new_since, (pgrondo._count_running(settings.name)).leases || lease);
     END IF;
 END $$;

@@ -48,10 +48,10 @@ DECLARE
     last record;
 BEGIN
     LOOP
-        SELECT k.id, t.place, t.traits ->> 'unique_while' = 'waiting' AND (t.place = 'running' OR t.attempt > 0) AS lapsed,
+        SELECT k.id, k.address, t.place, t.traits ->> 'unique_while' = 'waiting' AND (t.place = 'running' OR t.attempt > 0) AS lapsed,
                (SELECT e.until FROM pgrondo.unique_end e WHERE e.id = k.id) AS until
         INTO last
-        FROM (SELECT id FROM pgrondo.unique_key WHERE digest = of_digest ORDER BY id DESC LIMIT 1) k
+        FROM (SELECT id, ctid AS address FROM pgrondo.unique_key WHERE digest = of_digest ORDER BY id DESC LIMIT 1) k
         LEFT JOIN LATERAL (SELECT * FROM pgrondo._ticket_of(k.id) WHERE traits ->> 'unique' = encode(of_digest, 'hex')) t ON true;
 
         IF NOT FOUND THEN
@@ -68,7 +68,8 @@ BEGIN
                 RETURN last.id;
             END IF;
         ELSE
-            DELETE FROM pgrondo.unique_key WHERE digest = of_digest AND id = last.id;
+            -- By address: a replay since the read above has written a new row with the same id.
+            DELETE FROM pgrondo.unique_key WHERE ctid = last.address;
             EXIT WHEN FOUND;
         END IF;
     END LOOP;

@@ -263,6 +263,12 @@ BEGIN
     RETURN EXISTS (SELECT FROM pgrondo.running WHERE lease = of_lease AND block = job >> 6 AND mask & pgrondo._bit(job) <> 0);
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._only(t pgrondo.ticket, job bigint) RETURNS pgrondo.ticket LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    t.mask := pgrondo._bit(job);
+    RETURN t;
+END $$;
+
 -- Applies one outcome to whole running tickets, which the caller has locked. Returns the number of jobs.
 CREATE OR REPLACE FUNCTION pgrondo._take_back(addresses tid[], report jsonb) RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
@@ -274,6 +280,10 @@ BEGIN
                                                     NULL, lease, worker, started_at), report)),
            coalesce(sum(pgrondo._count(mask)), 0)
     INTO judged, jobs FROM removed;
+    -- A dead job's final row must be its own: a replay rewrites it under that job's lock alone.
+    IF EXISTS (SELECT FROM unnest(judged) WHERE outcome = 'dead') THEN
+        judged := ARRAY(SELECT pgrondo._only(t, j.id) FROM unnest(judged) t, pgrondo._ids(t.block, t.mask) j);
+    END IF;
     IF jobs > 0 THEN
         PERFORM pgrondo._settle(judged);
     END IF;

@@ -299,5 +299,6 @@ $$;
 CREATE OR REPLACE FUNCTION pgrondo.has_work(queues text[]) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgrondo._require_read_committed('has_work');
-    RETURN ARRAY(SELECT q FROM unnest(queues) q WHERE ((pgrondo._serve_queue(q, NULL, 0, 1)).status -> 'more')::boolean);
+    RETURN ARRAY(SELECT q FROM unnest(queues) q
+                 WHERE CASE WHEN pgrondo._is_name(q) THEN ((pgrondo._serve_queue(q, NULL, 0, 1)).status -> 'more')::boolean END);
 END $$;

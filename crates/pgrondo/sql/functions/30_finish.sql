@@ -207,6 +207,11 @@ BEGIN
     IF cardinality(leases) IS DISTINCT FROM cardinality(ids) OR cardinality(outcomes) <> cardinality(ids) THEN
         PERFORM pgrondo._refuse('finish needs leases, ids and outcomes of the same length');
     END IF;
+    IF outcomes IS NOT NULL THEN
+        -- They are read by position, and a slice starts at 1 whatever bounds the driver sent.
+        ids := ids[:];
+        outcomes := outcomes[:];
+    END IF;
     -- A locked ticket is skipped, or one handler's transaction would hold up the whole batch.
     FOR held IN
         SELECT r.ticket, asked.mask, asked.reports FROM (

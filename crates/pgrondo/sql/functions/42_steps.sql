@@ -116,7 +116,7 @@ CREATE OR REPLACE FUNCTION pgrondo.await_signal(
 DECLARE
     deadline jsonb := to_jsonb((pgrondo._epoch() + pgrondo._seconds(nullif(timeout, 'null'), 'timeout'))::numeric);
 BEGIN
-    PERFORM pgrondo._require_lease(lease, id);
+    PERFORM pgrondo._integer(coalesce(to_jsonb(nth), 'null'), 'nth', 1), pgrondo._require_lease(lease, id);
     deadline := pgrondo._remember(id, 'signal', name, nth, coalesce(deadline, 'null'));
     SELECT s.payload INTO payload FROM pgrondo.sent_signal s WHERE s.id = await_signal.id AND s.name = await_signal.name AND s.taken_by = nth;
     IF NOT FOUND AND deadline <> '"passed"' THEN
@@ -158,12 +158,12 @@ BEGIN
     PERFORM pgrondo._store_progress(id, progress);
 END $$;
 
--- Progress from a heartbeat, which must never wait: whoever else writes it holds the job's ticket.
+-- Progress from a heartbeat, which must never wait or fail: whoever else writes it holds the job's ticket.
 CREATE OR REPLACE FUNCTION pgrondo._report_progress(report jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    job CONSTANT bigint := (report ->> 'id')::bigint;
+    job CONSTANT bigint := substring(report ->> 'id' FROM '^[0-9]{1,18}$');
 BEGIN
-    IF (pgrondo._try_lock_tickets(ARRAY[job], '{running}'))[1].lease = (report ->> 'lease')::bigint THEN
+    IF (pgrondo._try_lock_tickets(ARRAY[job], '{running}'))[1].lease::text = report ->> 'lease' THEN
         PERFORM pgrondo._store_progress(job, report - 'checkpoint');
     END IF;
 END $$;

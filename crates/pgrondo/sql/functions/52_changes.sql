@@ -203,6 +203,9 @@ BEGIN
     ELSIF target IS NOT NULL OR (gap > 0 AND action NOT IN ('retry', 'replay')) THEN
         PERFORM pgrondo._refuse('the option to is for move, and rate is for retry and replay');
     END IF;
+    IF filter -> 'limit' <> 'null' THEN
+        PERFORM pgrondo._refuse('a change applies to every job that matches, so its filter takes no limit', 'Name the jobs with ids.');
+    END IF;
     IF action IN ('replay', 'discard') THEN
         f.state := coalesce(f.state, 'dead');
     END IF;

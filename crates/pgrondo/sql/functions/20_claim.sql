@@ -198,9 +198,11 @@ BEGIN
     -- put another job at its head is unserved.
     IF lanes & ~62 <> 0 AND NOT pgrondo._try_lock_queue(q) THEN
         lanes := lanes & 62;
-    ELSIF lanes & 1 <> 0 THEN
-        -- The recheck for a new key_limit must not be served under the old one.
-        SELECT * INTO settings FROM pgrondo.queue WHERE name = q;
+    ELSIF lanes & ~62 <> 0 THEN
+        -- After the recheck for a new key_limit, a key that stopped at the old one would get no other turn.
+        SELECT * INTO settings FROM pgrondo.queue q_now WHERE q_now.name = q;
+    END IF;
+    IF lanes & 1 <> 0 THEN
         step := pgrondo._serve_rechecks(q, heads.seen, settings, spans);
         settings := step.settings;
         spans := step.spans;

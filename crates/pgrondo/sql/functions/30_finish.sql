@@ -7,12 +7,11 @@ $$;
 
 -- An error's telling line, without what differs from job to job. A Python traceback ends with that line.
 CREATE OR REPLACE FUNCTION pgrondo._cause(error text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
-    SELECT btrim(regexp_replace(regexp_replace(regexp_replace(
-        left(coalesce(substring(error FROM CASE WHEN strpos(error, 'Traceback (most recent call last)') > 0
-            THEN E'([^\\n]*[^[:space:]])[[:space:]]*$' ELSE E'[^[:space:]][^\\n]*' END), ''), 300),
+    SELECT coalesce(nullif(btrim(regexp_replace(regexp_replace(regexp_replace(
+        left(split_part(btrim(error, E' \t\r\n'), E'\n', CASE WHEN strpos(error, 'Traceback (most recent call last)') > 0 THEN -1 ELSE 1 END), 300),
         '[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[[:alnum:]._+-]+@[[:alnum:].-]+', '#', 'g'),
         E'(?=[[:alnum:]]*[0-9])\\m[[:alnum:]]{8,}\\M|(?<=_)(?=[[:alnum:]]*[0-9])[[:alnum:]]{6,}\\M', '#', 'g'),
-        '[0-9]+([.:,-][0-9]+)*', '#', 'g'))
+        '[0-9]+([.:,-][0-9]+)*', '#', 'g'), E' \t\r'), ''), 'no message')
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._backoff(traits jsonb, attempt int) RETURNS float8 LANGUAGE plpgsql AS $$

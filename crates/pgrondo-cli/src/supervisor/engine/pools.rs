@@ -23,6 +23,7 @@ pub struct Pool {
     pub solo_lane: PoolId,
     pub closed: bool,
     open: bool,
+    paused: bool,
     slots: usize,
     /// What the worker was last told.
     offered: Option<usize>,
@@ -103,6 +104,12 @@ impl Engine {
                 self.close(index);
             }
         }
+        if let Some(longest) = configs.iter().map(|pool| pool.policy.kill_after).max() {
+            // Rescue must leave a job alone while it is being stopped.
+            self.around
+                .control
+                .set_info("grace", longest.as_secs_f64().into());
+        }
         for config in configs {
             self.around.metrics.add_pool(&config.name);
             match self.pool_named(&config.name) {
@@ -127,6 +134,7 @@ impl Engine {
             config: Arc::new(config),
             closed: false,
             open: false,
+            paused: false,
             slots: 0,
             offered: None,
             kinds: None,
@@ -175,7 +183,8 @@ impl Engine {
         for index in 0..self.pools.len() {
             let pool = &mut self.pools[index];
             let is_paused = |name: &String| paused.contains(name.as_str());
-            let open = status.ready && !pool.config.queues.iter().all(is_paused);
+            pool.paused = pool.config.queues.iter().all(is_paused);
+            let open = status.ready && !pool.paused;
             if std::mem::replace(&mut pool.open, open) != open {
                 for pool in pool.lanes() {
                     self.tell(Event::Gate { pool, open });
@@ -194,6 +203,8 @@ impl Engine {
     pub(super) fn offer_slots(&mut self) {
         for pool in self.pools.iter_mut().filter(|pool| !pool.closed) {
             let slots = pool.slots + self.state.jobs_in(pool.solo_lane).min(MOST_SUSPECTS);
+            // The worker learns of a resume only from a claim, and makes none without a slot.
+            let slots = slots.max(pool.paused.into());
             match pool.offered.replace(slots) {
                 Some(offered) if offered == slots => {}
                 Some(_) => self.around.control.set_slots(&pool.name, slots),

@@ -148,6 +148,10 @@ impl Pool {
         }
         let reach = self.reach();
         let mut at_once = reach * self.width;
+        if self.census.serving == 0 && self.census.coming > 0 {
+            // The first child is on its way, and may never arrive: claim nothing more for it.
+            return self.held.min(at_once);
+        }
         if reach > self.census.serving || !self.free.is_empty() {
             // Jobs on retiring children take up slots too.
             at_once = at_once.max(self.running + 1);

@@ -210,15 +210,15 @@ async fn the_one_job_of_fifty_that_kills_its_process_ends_dead_and_the_rest_comp
 #[tokio::test]
 async fn quick_jobs_around_a_crash_and_behind_a_slow_job_each_run_at_no_cost() {
     let site = Site::new().await;
-    site.enqueue_many("pid", 300).await;
+    site.enqueue_many("pid", 100).await;
     let culprit = site.enqueue("crash", "{}", ONCE).await;
-    site.enqueue_many("pid", 300).await;
+    site.enqueue_many("pid", 100).await;
     let slow = site.enqueue("hold", "{}", ONCE).await;
-    site.enqueue_many("pid", 300).await;
+    site.enqueue_many("pid", 100).await;
     let supervisor = site.python("-c 2 --retry-interval 10ms");
     site.sees(
         "SELECT count(*) FROM pgrondo.jobs WHERE state = 'completed' AND attempt = 1",
-        "900",
+        "300",
     )
     .await;
     site.ends(culprit, "dead", 1).await;

@@ -155,6 +155,25 @@ async fn schedules_from_a_child_are_saved_and_upkeep_alone_fires_them() {
     stop(upkeep).await;
 }
 
+#[tokio::test]
+async fn a_child_that_dies_while_its_queue_is_paused_waits_for_the_resume() {
+    let site = Site::new().await;
+    site.value("SELECT pgrondo.pause('default')").await;
+    let id = site.enqueue("pid", "{}", "{}").await;
+    let script = r#"[ -e resumed ] && exec python3 child.py
+        echo '{"type":"hello","protocol":1}' >&3; sleep 0.3"#;
+    let supervisor = site.start(
+        "-c 1 --lease 3s --retry-interval 1ms",
+        &["sh", "-c", script],
+    );
+    let state = "SELECT info #>> '{pools,0,children,0,state}' FROM pgrondo.workers";
+    site.sees(state, "waiting").await;
+    site.write("resumed", "");
+    site.value("SELECT pgrondo.resume('default')").await;
+    site.ends(id, "completed", 1).await;
+    stop(supervisor).await;
+}
+
 async fn get(address: &str, path: &str) -> String {
     let mut socket = TcpStream::connect(address).await.unwrap();
     let request = format!("GET {path} HTTP/1.0\r\n\r\n");

@@ -142,6 +142,15 @@ fn a_silent_child_is_killed_and_the_job_that_waited_for_it_goes_back() {
 }
 
 #[test]
+fn no_job_is_claimed_for_a_first_child_that_has_yet_to_attach() {
+    let mut bench = Bench::new(policy(1, 4, 1));
+    let child = bench.launch();
+    assert_eq!(bench.slots(), 0);
+    bench.hello(child);
+    assert_eq!(bench.slots(), 2);
+}
+
+#[test]
 fn exits_and_a_shutdown_are_handled_between_a_thousand_starts() {
     let mut bench = Bench::new(policy(1_000, 1_000, 1));
     for id in 0..10 {

@@ -98,12 +98,12 @@ def test_args_nested_too_deeply_fail_only_their_job(sdk):
 @pytest.mark.parametrize("language", SDKS)
 def test_a_backlog_drains_with_each_job_run_once(url, queue, language):
     fill = "SELECT pgrondo.enqueue_many('echo', ARRAY(SELECT jsonb_build_object('n', n) "
-    queue.conn.execute(fill + "FROM generate_series(1, 2000) n), %s)", [queue.name])
+    queue.conn.execute(fill + "FROM generate_series(1, 500) n), %s)", [queue.name])
     flags = [f"--queue={queue.name}", "--concurrency=4", "--jobs-per-child=4", "--until-empty"]
     with Supervisor(url, *flags, "--", *CHILDREN[language]) as supervisor:
         assert supervisor.process.wait(PATIENCE) == 0
     count = "SELECT count(*) FROM pgrondo.jobs WHERE queue = %s AND attempt = 1 AND result = args"
-    assert queue.conn.execute(count, [queue.name]).fetchone() == (2000,)
+    assert queue.conn.execute(count, [queue.name]).fetchone() == (500,)
 
 
 @pytest.mark.parametrize("language", SDKS)

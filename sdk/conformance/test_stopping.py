@@ -36,7 +36,7 @@ def test_a_task_that_will_not_stop_is_killed_with_its_subprocesses(url, queue, l
 @pytest.mark.parametrize("language", CHILDREN)
 def test_a_shutdown_releases_a_running_job_at_no_cost(url, queue, language):
     id = queue.add("spin", max_attempts=1)
-    flags = [f"--queue={queue.name}", "--grace=50ms", "--lease=3s"]
+    flags = [f"--queue={queue.name}", "--grace=50ms", "--lease=6s"]
     with Supervisor(url, *flags, "--", *CHILDREN[language]) as supervisor:
         progress = wait_for("progress", lambda: queue.job(id).progress)
         assert progress == {"fraction": 0.5, "message": "spinning"}

@@ -10,6 +10,10 @@ const options = { cwd: here, stdio: ["ignore", 2, 2] };
 
 if (!existsSync(compiler)) {
   const flags = ["--include=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--global=false"];
-  execFileSync("npm", ["ci", "--prefix", here, "--dry-run=false", ...flags], options);
+  execFileSync(
+    "npm",
+    ["ci", "--prefix", here, "--dry-run=false", "--prefer-offline", ...flags],
+    options,
+  );
 }
 execFileSync(process.execPath, [compiler], options);

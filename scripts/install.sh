@@ -42,6 +42,7 @@ package_names() {
     apt-get:node) echo nodejs npm ;;
     apt-get:pgrep) echo procps ;;
     dnf:pgrep | *conda:pgrep | *mamba:pgrep) echo procps-ng ;;
+    dnf:faketime | brew:faketime) echo libfaketime ;;
     dnf:compiler) echo gcc ;;
     dnf:postgres) echo postgresql-server ;;
     dnf:python) echo python3 ;;

@@ -141,6 +141,8 @@ async fn drain(engine: &Engine, grace: Duration) {
         desk.drain(now);
         desk.running_count()
     });
+    // The fleet should learn that these queues, and the upkeep turn, need another worker.
+    engine.beat_soon.notify_one();
     if running > 0 {
         tracing::info!("shutting down: waiting for {running} running jobs");
     }

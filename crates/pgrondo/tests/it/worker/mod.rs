@@ -5,6 +5,7 @@ mod doorbell;
 mod handlers;
 mod leases;
 mod outages;
+mod process;
 mod queues;
 mod rig;
 mod stopping;

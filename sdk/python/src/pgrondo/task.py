@@ -3,6 +3,7 @@
 import copy
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -19,6 +20,15 @@ from .records import JobId
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
+
+
+def _signature_of(function: Callable[..., object]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # Annotations may name types that are imported only for the type checker.
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:
@@ -45,7 +55,7 @@ class Task(Generic[P, R_co]):
         self._options = options
         self._is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
         self._is_async |= inspect.iscoroutinefunction(function)
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(_signature_of(function).parameters.values())
         self._context: type[Context | AsyncContext] | None = None
         if parameters and _is_context(parameters[0]):
             self._context = AsyncContext if self._is_async else Context

@@ -166,7 +166,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._recheck_children(q text, note jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     again CONSTANT jsonb[] := array_remove(ARRAY(
-        SELECT pgrondo._recheck_child((e ->> 0)::bigint, pgrondo._id_list(nullif(e -> 1, 'null'), 'blocks'))
+        SELECT pgrondo._recheck_child((e ->> 0)::bigint, translate(e ->> 1, '[]', '{}')::bigint[])
         FROM jsonb_array_elements(note -> 'children') e), NULL);
 BEGIN
     IF cardinality(again) > 0 THEN

@@ -9,6 +9,13 @@ FROM pgrondo.ready WHERE block IS NOT NULL
 UNION ALL
 SELECT 'running', block, mask, attempt + 1, traits, ready_at, started_at FROM pgrondo.running;
 
+-- For the view, which cannot turn JIT off. As subqueries on every segment, its two lookups per job look
+-- so costly that the server compiles for seconds, even when there are no jobs.
+CREATE OR REPLACE FUNCTION pgrondo._all_attempts_of(job bigint) RETURNS SETOF pgrondo.attempt_0 LANGUAGE plpgsql STABLE COST 1 ROWS 1 AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM pgrondo._all_attempts WHERE block = job >> 6 AND mask & pgrondo._bit(job) <> 0;
+END $$;
+
 DO $install$
 DECLARE
     description CONSTANT text := $description$
@@ -34,17 +41,18 @@ DECLARE
                j.options -> 'meta' AS meta,
                (j.options -> 'batch')::bigint AS batch,
                coalesce(j.options - 'meta', '{}') AS options,
-               (SELECT jsonb_build_object('fraction', p.fraction, 'message', p.message) FROM pgrondo.progress p
-                WHERE p.id = j.id AND num_nonnulls(p.fraction, p.message) > 0) AS progress,
-               (SELECT p.checkpoint FROM pgrondo.progress p WHERE p.id = j.id) AS checkpoint
+               CASE WHEN num_nonnulls(p.fraction, p.message) > 0 THEN jsonb_build_object('fraction', p.fraction, 'message', p.message) END AS progress,
+               p.checkpoint
         FROM pgrondo.job_N j
         LEFT JOIN pgrondo._live live ON live.block = j.id >> 6 AND (live.mask >> (j.id & 63)::int) & 1 = 1
         LEFT JOIN pgrondo.timer t ON t.id = j.id
         LEFT JOIN pgrondo.blocked b ON b.id = j.id
+        LEFT JOIN pgrondo.progress p ON p.id = j.id
         LEFT JOIN pgrondo.attempt_N last ON last.block = j.id >> 6 AND (last.mask >> (j.id & 63)::int) & 1 = 1 AND last.final
     $description$;
 BEGIN
-    EXECUTE 'CREATE OR REPLACE VIEW pgrondo.jobs AS ' || replace(replace(description, '.job_N', '._all_jobs'), '.attempt_N', '._all_attempts');
+    EXECUTE 'CREATE OR REPLACE VIEW pgrondo.jobs AS ' || replace(replace(replace(description,
+        '.job_N', '._all_jobs'), '.attempt_N a ', '._all_attempts_of(j.id) a '), '.attempt_N', '._all_attempts');
     CALL pgrondo._define($define$
         CREATE OR REPLACE FUNCTION pgrondo._describe(source smallint, ids bigint[]) RETURNS SETOF pgrondo.jobs
         LANGUAGE plpgsql STABLE SET enable_hashjoin = off SET enable_mergejoin = off SET enable_material = off SET join_collapse_limit = 1 AS $$

@@ -11,7 +11,7 @@ CREATE OR REPLACE FUNCTION pgrondo._surface() RETURNS TABLE (access text, name t
         ('anyone', '{version, check_version, job, results, explain, attempts, parents, children, steps, batches}'),
         ('producer', '{enqueue, enqueue_many, enqueue_jobs, wake, cancel, cancel_unique, signal, create_batch, close_batch, cancel_batch}'),
         ('reader', '{jobs, queues, tally, history, rate_limits, workers, config, segments, schedules, list_jobs, dead_causes, next_instants,
-                     _uncounted, _segment_extents}'),
+                     _uncounted, _segment_extents, _all_attempts_of}'),
         ('worker', '{claim, has_work, finish, release, heartbeat, leave, rescue, upkeep_step, maintain, _hurry_upkeep, fire_schedules,
                      set_schedule, doorbell, control_channel, fall_asleep, will_ring, wake_up, save_step, sleep_step, await_signal,
                      save_progress, isolate, complete, queues}'),

@@ -1,0 +1,193 @@
+"""Unique jobs: when a job counts, what a duplicate does, and producers that meet."""
+
+import threading
+
+import psycopg
+import pytest
+from interleaving import entries_read, hold_old_snapshot, impatient, stopped, waiting
+from shortcuts import end, kill, make_due, serve, start
+
+
+def unique(db, args=None, **options):
+    return db.enqueue(args=args, unique_key="u", **options)
+
+
+def test_a_key_is_scoped_to_its_queue_and_kind_and_may_be_long(db):
+    ids = [unique(db), unique(db, kind="other"), unique(db, queue="other")]
+    ids += [db.enqueue(unique_key="x" * 10_000 + tail) for tail in "aba"]
+    assert len(set(ids)) == 5
+    assert db.enqueue_many(2, unique_key="u") == [ids[0]] * 2
+
+
+def test_a_job_counts_in_every_live_state_and_keeps_its_args(db):
+    job = unique(db, 1, delay="1h")
+    assert unique(db, 2) == job
+    make_due(db, job)
+    claim = db.claim()
+    assert unique(db, 3) == unique(db, 4, on_duplicate="replace") == job
+    db.finish(claim, outcome="failed", delay="1h")
+    assert (unique(db, 5), db.job(job).args) == (job, 1)
+
+
+def test_an_ended_job_frees_its_key(db):
+    completed = unique(db)
+    end(db, completed)
+    dead = unique(db)
+    kill(db, dead)
+    cancelled = unique(db)
+    assert db.call("cancel_unique", "k", "u")
+    assert not db.call("cancel_unique", "k", "u")
+    assert not db.call("cancel_unique", "k", "unknown")
+    assert completed < dead < cancelled < unique(db)
+
+
+def test_a_job_that_is_unique_while_waiting_frees_its_key_when_it_starts(db):
+    first = unique(db, unique_while="waiting")
+    assert unique(db) == first
+    claim = db.claim()
+    second = unique(db, unique_while="waiting")
+    db.finish(claim)
+    assert first < second == unique(db)
+
+
+def test_a_job_counts_for_a_while_after_it_ends_even_through_upkeep(db):
+    job = unique(db, unique_for="1h")
+    end(db, job)
+    db.run("SELECT pgrondo._sweep_unique(clock_timestamp())")
+    assert unique(db) == unique(db, on_duplicate="replace") == job
+    db.run("UPDATE pgrondo.unique_end SET until = until - interval '1 hour'")
+    assert unique(db) > job
+
+
+def test_an_ended_key_is_forgotten_and_can_be_used_again(db):
+    end(db, unique(db))
+    db.run("SELECT pgrondo._sweep_unique(clock_timestamp())")
+    for table in ("unique_key", "unique_anchor", "unique_end"):
+        assert db.rows(f"SELECT * FROM pgrondo.{table}") == []
+    assert unique(db) == unique(db)
+
+
+@pytest.mark.parametrize("key", [None, "a"])
+def test_replace_gives_the_job_new_args_and_a_new_time(db, key):
+    job = unique(db, 1, key=key)
+    serve(db)
+    assert unique(db, 2, on_duplicate="replace", delay="1h") == job
+    assert (db.state(job), start(db).ids) == ("scheduled", [])
+    assert unique(db, 3, on_duplicate="replace") == job
+    assert [(j.id, j.args) for j in start(db).jobs] == [(job, 3)]
+
+
+def test_replace_keeps_a_ready_job_s_place_and_a_child_s_parents(db):
+    first, second = unique(db, 1), db.enqueue()
+    child = db.enqueue(unique_key="child", after=[second])
+    unique(db, 2, on_duplicate="replace")
+    db.enqueue(args=3, unique_key="child", on_duplicate="replace")
+    assert db.state(child) == "blocked"
+    assert db.drain(max_jobs=1) == [first, second, child]
+    assert (db.job(first).args, db.job(child).args) == (2, 3)
+
+
+@pytest.mark.parametrize("used_before", [False, True])
+@pytest.mark.parametrize("verb", ["COMMIT", "ROLLBACK"])
+def test_a_second_producer_waits_to_see_if_the_first_commits(db, connect, verb, used_before):
+    if used_before:
+        end(db, unique(db))
+    a, b = connect(), connect()
+    a.run("BEGIN")
+    first = unique(a)
+    with waiting(db, b, lambda: unique(b)) as second:
+        a.run(verb)
+    assert (second.result() == first) == (verb == "COMMIT")
+    assert db.drain() == [second.result()]
+
+
+@pytest.mark.parametrize("options", [{}, {"delay": 99}, {"key": "a"}], ids=str)
+def test_a_duplicate_holds_the_job_back_until_it_commits(db, connect, options):
+    job = unique(db, **options)
+    if "delay" in options:
+        make_due(db, job)
+    duplicates = [impatient(connect()), impatient(connect())]
+    for duplicate in duplicates:
+        duplicate.run("BEGIN")
+        assert unique(duplicate) == job
+    for duplicate in duplicates:
+        claim = start(impatient(db))
+        assert (claim.ids, claim.status["more"]) == ([], True)
+        duplicate.run("COMMIT")
+    assert start(db).ids == [job]
+
+
+@pytest.mark.parametrize("on_duplicate", ["keep", "replace"])
+def test_a_duplicate_that_meets_the_claim_adds_the_next_job(db, connect, on_duplicate):
+    options = {"unique_while": "waiting", "on_duplicate": on_duplicate}
+    job, worker, producer = unique(db, 1, **options), connect(), connect()
+    worker.run("BEGIN")
+    worker.claim()
+    with waiting(db, producer, lambda: unique(producer, 2, **options)) as second:
+        worker.run("COMMIT")
+    assert (db.job(job).args, db.job(second.result()).args) == (1, 2)
+
+
+def test_a_producer_with_an_old_snapshot_fails_rather_than_add_a_twin(db, connect):
+    old = connect()
+    hold_old_snapshot(old)
+    unique(db)
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        unique(old)
+
+
+def test_a_replay_takes_its_key_back_unless_a_live_job_has_it(db):
+    dead = unique(db)
+    kill(db, dead)
+    newer = unique(db)
+    assert (db.call("retry", dead), db.state(dead)) == (False, "dead")
+    end(db, newer)
+    assert db.call("retry", dead)
+    assert unique(db) == dead
+
+
+def test_a_producer_that_saw_a_job_dead_does_not_take_the_key_from_its_replay(db, connect):
+    dead, producer = unique(db), connect()
+    kill(db, dead)
+    before = "DELETE FROM pgrondo.unique_key"
+    with stopped(db, producer, lambda: unique(producer), "_find_duplicate", before) as second:
+        assert db.call("retry", dead)
+    assert second.result() == dead
+
+
+def test_a_hot_key_reads_no_more_under_an_old_snapshot(db, connect):
+    hold_old_snapshot(connect())
+    for _ in range(40):
+        end(db, unique(db))
+    assert entries_read(db, "unique_key_pkey", lambda: unique(db)) < 5
+
+
+def test_a_run_sees_the_data_of_every_call_that_asked_for_it(db, connect, background):
+    db.run("CREATE TABLE request (key int)")
+    count = "SELECT count(*) FROM request WHERE key = %s"
+    seen, finished = {}, threading.Event()
+
+    def produce(session):
+        for n in range(50):
+            session.run("BEGIN")
+            assert session.enqueue(args=n % 10, unique_key=n % 10, unique_while="waiting")
+            session.run("INSERT INTO request VALUES (%s)", n % 10)
+            session.run("COMMIT")
+
+    def work(session):
+        while True:
+            last = finished.is_set()
+            claim = session.claim(10)
+            seen.update({job.args: session.value(count, job.args) for job in claim.jobs})
+            session.finish(claim)
+            if last and not claim.status["more"]:
+                return
+
+    worker = background(work, connect())
+    try:
+        for producer in [background(produce, connect()) for _ in range(4)]:
+            producer.result()
+    finally:
+        finished.set()
+    worker.result()
+    assert seen == dict.fromkeys(range(10), 20)

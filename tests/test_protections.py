@@ -1,0 +1,177 @@
+"""Takes each protection out of the installed SQL, and sees the test for it fail.
+
+When the SQL changes so that a text below is gone, this fails too: update the entry.
+"""
+
+import inspect
+
+import psycopg
+import pytest
+import test_batches as batches
+import test_bookmark as bookmark
+import test_cancel as cancel
+import test_changes as changes
+import test_claim as claim
+import test_dependencies as dependencies
+import test_doorbell as doorbell
+import test_finish as finish
+import test_keys as keys
+import test_leases as leases
+import test_limits as limits
+import test_steps as steps
+import test_timers as timers
+import test_unique as unique
+from interleaving import patch
+
+# The fixtures that those tests define for themselves.
+batch, listener, run, worker = batches.batch, doorbell.listener, steps.run, leases.worker
+
+PROTECTIONS = {}
+
+
+def guards(test, name, function, old, new="", **parameters):
+    def remove(db):
+        patch(db, function, lambda text: text.replace(old, new))
+
+    PROTECTIONS[name] = remove, test, parameters
+
+
+def guards_against(test, name, statement):
+    PROTECTIONS[name] = lambda db: db.run(statement), test, {}
+
+
+# fmt: off
+# Tickets and leases.
+guards(claim.test_keyed_and_unique_jobs_never_share_a_ticket,
+       "only plain jobs share a ticket", "_is_alone", "key, unique, ")
+guards(steps.test_a_job_must_leave_a_shared_ticket_before_its_handler_completes_it,
+       "isolate splits the ticket", "isolate", "t.mask <> pgrondo._bit(id)", "false")
+guards(finish.test_a_finish_skips_a_locked_ticket_and_lands_the_rest,
+       "finish skips locks", "finish", "SKIP LOCKED")
+guards(finish.test_a_repeated_finish_and_a_wrong_lease_change_nothing,
+       "finish checks the lease", "finish", "r.lease = asked.lease AND")
+guards(cancel.test_a_cancel_follows_a_job_into_running,
+       "cancel looks again", "_cancel", "WHERE place <> 'dead'", "WHERE false", options={})
+guards_against(claim.test_no_index_holds_a_mask,
+               "no index on mask", "CREATE INDEX ON pgrondo.ready (block, mask)")
+guards_against(claim.test_every_table_can_be_published,
+               "replica identities", "ALTER TABLE pgrondo.ready REPLICA IDENTITY DEFAULT")
+guards(claim.test_plans_made_on_empty_tables_scan_no_ticket_table,
+       "pinned plans", "claim", "enable_seqscan TO 'off'", "enable_seqscan TO 'on'")
+guards(leases.test_a_claim_that_crossed_a_heartbeat_is_kept_until_a_later_one_leaves_it_out,
+       "an unlisted lease needs a later beat", "rescue", "r.started_at + w.lease", "r.started_at")
+guards(leases.test_after_an_outage_every_worker_gets_a_lease_period_to_report_in,
+       "rescue waits after an outage", "rescue", "(me.reconnected_at)", "(NULL)")
+guards(leases.test_rescue_goes_in_steps_and_blames_no_job_of_many,
+       "the last of many is not alone", "_rescue_from_dead_workers", "gone.held_at_death, ")
+guards(changes.test_jobs_that_died_in_one_rescue_can_be_replayed_at_once,
+       "a dead job's row is its own", "_take_back", "outcome = 'dead'", "false")
+
+# The bookmarks.
+guards(bookmark.test_a_late_commit_is_not_stepped_over,
+       "holes are probed", "_find_heads", "hole <= s.stamp", "false")
+guards(bookmark.test_a_transaction_that_claims_does_not_step_over_its_own_later_jobs,
+       "a tail stops at its own transaction", "_find_heads", ", pg_current_xact_id_if_assigned()")
+guards(bookmark.test_a_late_commit_does_not_drag_the_bookmark_back,
+       "a late commit has its own span", "_find_heads", "hole, 0, hole,", "hole, 0, s.last_stamp,")
+guards(bookmark.test_an_open_producer_is_not_probed_until_it_ends,
+       "open holes are left alone", "_find_heads", "AND pg_visible_in_snapshot(hole, now.snapshot)")
+guards(bookmark.test_a_ticket_that_stays_locked_does_not_hold_the_bookmark_back,
+       "a locked head has its own span", "_take", "IF stuck AND", "IF false AND")
+guards(claim.test_a_job_that_commits_during_a_claim_is_not_overtaken_by_a_later_one,
+       "a claim keeps to one snapshot", "_take", "AND pgrondo._was_seen(r.stamp, seen)")
+guards(bookmark.test_claims_that_are_prepared_and_rolled_back_hide_nothing,
+       "a claim freezes the bookmark", "_is_frozen", "= 'on'", "= 'never'")
+guards(bookmark.test_a_cancel_that_is_prepared_and_rolled_back_hides_nothing,
+       "a cancel freezes the bookmark", "_freeze_bookmarks", "'on'", "''")
+guards(timers.test_a_promotion_that_is_prepared_and_rolled_back_hides_nothing,
+       "a promotion freezes the bookmark", "_take_due", "IF NOT frozen", "IF true")
+guards(timers.test_a_timer_that_commits_after_its_time_was_passed_is_found,
+       "timers in holes are found", "_catch_up_timers", "stamp = hole", "false", hole=True)
+guards(timers.test_an_empty_claim_says_how_long_to_sleep,
+       "new timers are found", "_catch_up_timers", "earliest <= mark.due", "false")
+guards(timers.test_a_locked_timer_is_skipped_and_found_later,
+       "skipped timers are kept", "_take_due", "mark.skipped || mark.id", "mark.skipped")
+guards(timers.test_promotion_reads_no_more_under_an_old_snapshot_behind_a_locked_timer,
+       "a locked timer is passed", "_take_due", "mark.id <> ALL (ids)", "false")
+
+# The doorbell.
+guards(doorbell.test_a_worker_may_not_sleep_while_a_silent_producer_is_in_flight,
+       "a silent producer says so", "_ring", "pg_try_advisory_xact_lock_shared", "0 < num_nonnulls",
+       end="COMMIT")
+guards(doorbell.test_a_worker_that_falls_asleep_between_a_producer_s_two_tests_is_rung,
+       "a producer tests twice", "_ring",
+       "            IF pgrondo._is_free(", "IF 0 < num_nonnulls(")
+guards(doorbell.test_queues_that_share_a_doorbell_share_its_channel,
+       "the channel is the key's", "doorbell", "pgrondo._bell_key(queue)", "queue")
+guards(doorbell.test_a_producer_can_be_prepared_while_a_worker_sleeps_and_wake_it_later,
+       "notify false is silent", "_admit", "(options -> 'notify')::boolean, ")
+guards_against(doorbell.test_a_cancelled_probe_leaks_no_lock, "the probe is one expression", """
+    CREATE OR REPLACE FUNCTION pgrondo._is_free(class regclass, key int) RETURNS boolean
+    LANGUAGE plpgsql AS $$ BEGIN
+        IF pg_try_advisory_lock(class::int, key) THEN
+            RETURN (SELECT pg_advisory_unlock(class::int, key));
+        END IF;
+        RETURN false;
+    END $$""")
+
+# Unique jobs, keys and limits.
+guards(unique.test_a_duplicate_holds_the_job_back_until_it_commits,
+       "a duplicate pins the job", "_pin", "FOR KEY SHARE", options={})
+guards(unique.test_a_second_producer_waits_to_see_if_the_first_commits,
+       "an anchor keeps first users apart", "_find_duplicate", "VALUES (of_digest)",
+       "VALUES (uuid_send(gen_random_uuid()))", verb="COMMIT", used_before=False)
+guards(unique.test_a_hot_key_reads_no_more_under_an_old_snapshot,
+       "the newest version is read first", "_find_duplicate", "id DESC", "id")
+guards(unique.test_a_producer_that_saw_a_job_dead_does_not_take_the_key_from_its_replay,
+       "a key is deleted by address", "_find_duplicate", "ctid = last.address", "id = last.id")
+guards(keys.test_a_job_whose_recheck_is_not_served_yet_is_not_overtaken,
+       "a key starts what it was told of", "_play_turns", "pgrondo._was_seen", "0 < num_nonnulls")
+guards(keys.test_a_job_that_is_moved_during_its_turn_does_not_start_from_its_old_queue,
+       "a turn locks the row that it read", "_play_turns", "AND pgrondo._was_seen(stamp, seen)")
+guards(keys.test_a_job_that_is_woken_just_as_it_parks_keeps_its_slot,
+       "a holder does not start again", "_play_turn", "c.id = ANY (state.holders)", "false")
+guards(keys.test_a_limit_that_is_raised_during_a_claim_leaves_no_key_idle,
+       "settings are read under the lock", "_serve_queue", "ELSIF lanes & ~62 <> 0", "ELSIF false")
+guards(limits.test_two_claims_at_once_do_not_spend_one_token,
+       "a bucket has a lock", "_try_lock_bucket", "pg_try_advisory_xact_lock", "0 < num_nonnulls")
+guards(limits.test_a_cap_counts_a_claim_that_was_under_way_when_it_was_set,
+       "a new cap counts all of running", "_count_running", "b.counted_at IS NULL", "true")
+
+# Waiters, and what they wait for.
+guards(dependencies.test_a_child_that_commits_as_its_parent_ends_is_not_left_waiting,
+       "a child leaves a recheck", "_wait_for_parents", "c (child, n)", "c (child, n) WHERE false",
+       last_to_commit="child", watched=True, outcome="completed")
+guards(dependencies.test_a_child_that_commits_as_its_parent_ends_is_not_left_waiting,
+       "a locked parent is tried again", "_recheck_child", "seen.missed IS NOT NULL", "false",
+       last_to_commit="parent", watched=False, outcome="completed")
+guards(dependencies.test_a_handler_whose_snapshot_lacks_a_marked_child_fails_to_complete,
+       "each child marks anew", "_inspect_parents", "pg_current_xact_id()::text", "true",
+       watched=True)
+guards(batches.test_a_batch_does_not_end_while_a_job_is_being_added,
+       "a producer holds its batch", "_join_batch", "FOR KEY SHARE", verb="COMMIT")
+guards(batches.test_a_batch_that_closes_as_its_last_job_ends_still_ends,
+       "closing leaves a recheck", "close_batch", "'{default}')) q", "'{}')) q WHERE false",
+       last_to_commit="closer", isolation="READ COMMITTED")
+guards(steps.test_a_signal_that_commits_as_its_job_parks_wakes_it,
+       "parking leaves a recheck", "_place", "WHERE t.why = 'signal'", "WHERE false",
+       last_to_commit="worker")
+# fmt: on
+
+
+@pytest.mark.parametrize("name", PROTECTIONS)
+def test_a_test_fails_without_the_protection(db, request, name):
+    remove, test, parameters = PROTECTIONS[name]
+    remove(db)
+    needed = inspect.signature(test).parameters.keys() - parameters.keys()
+    fixtures = {fixture: request.getfixturevalue(fixture) for fixture in needed}
+    with pytest.raises(
+        (
+            AssertionError,
+            pytest.fail.Exception,
+            psycopg.OperationalError,
+            psycopg.NotSupportedError,
+            psycopg.errors.InvalidParameterValue,
+        )
+    ):
+        test(**fixtures, **parameters)

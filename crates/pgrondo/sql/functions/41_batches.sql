@@ -16,7 +16,7 @@ DECLARE
 BEGIN
     PERFORM pgrondo._check_job(job);
     options := pgrondo._options(job -> 'options');
-    size := pgrondo._check_size(job -> 'args', 'args');
+    size := greatest(pgrondo._check_size(job -> 'args', 'args'), pg_column_size(job -> 'args'));
     IF options ?| '{after, unique_key}' THEN
         PERFORM pgrondo._refuse(format('%s cannot have the options after or unique_key', what));
     END IF;

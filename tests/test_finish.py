@@ -62,7 +62,7 @@ def test_the_back_off_doubles_with_jitter_up_to_an_hour(db):
     delays = [(a.retry_at - a.ended_at) / timedelta(minutes=1) for a in attempts(db, job)]
     for delay, base in zip(delays, (10, 20, 40, 60, 60), strict=True):
         assert base - 1 < delay <= base * 1.25
-    assert round(delays[3], 3) != round(delays[4], 3) or round(delays[0] * 2, 3) != delays[1]
+    assert max(delays[3:]) > 60.001
 
 
 def test_a_job_dies_after_its_last_attempt_and_keeps_each_error(db):

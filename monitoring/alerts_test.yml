@@ -1,5 +1,6 @@
 # promtool test rules alerts_test.yml. Each test lists every alert that fires.
 rule_files: [alerts.yml]
+evaluation_interval: 5m
 tests:
   - name: a queue without a worker alerts once, however many servers report it, unless it is paused
     interval: 1m

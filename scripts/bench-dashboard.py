@@ -54,7 +54,7 @@ class Filler:
         query = """SELECT pgrondo.enqueue_many(%s, ARRAY(
             SELECT jsonb_build_object('account', n, 'note', md5(n::text))
             FROM generate_series(1, %s::int) n), %s, %s::jsonb)"""
-        return self.run(query, f"{queue}_task", jobs, queue, json.dumps(options))[0][0]
+        return list(self.run(query, f"{queue}_task", jobs, queue, json.dumps(options))[0][0])
 
     def work(self, queue: str, jobs: int, outcome: dict[str, object] | None) -> None:
         """Runs new jobs ahead of the backlog. Without an outcome they stay running."""

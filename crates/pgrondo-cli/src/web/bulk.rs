@@ -42,6 +42,15 @@ pub fn action(name: &str, to: Option<&str>) -> Result<Action, Problem> {
     })
 }
 
+/// A dry run. Each step has a time limit; the whole has none, since it grows with the queue.
+pub async fn count(change: Change) -> Result<Changed, Problem> {
+    let (mut change, mut total) = (change.dry_run(true), Changed::default());
+    while let Some(so_far) = within(COUNT_LIMIT, change.step()).await? {
+        total = so_far;
+    }
+    Ok(total)
+}
+
 pub fn start(
     site: Arc<Site>,
     name: &str,

@@ -36,6 +36,7 @@ pub struct Chart {
     along: [String; 3],
     line: String,
     area: String,
+    tip: String,
     points: String,
 }
 
@@ -64,6 +65,7 @@ impl Chart {
             "%H:%M:%S"
         };
         let (mut line, mut area, mut points) = (String::new(), String::new(), Vec::new());
+        let mut tip = String::new();
         for run in values.split(|(_, value)| value.is_none()) {
             let mut corners = Vec::new();
             for (at, value) in run.iter().filter_map(|(at, value)| Some((*at, (*value)?))) {
@@ -75,11 +77,12 @@ impl Chart {
                     at.strftime(clock)
                 ));
             }
-            if let (Some((left, _)), Some((right, _))) = (corners.first(), corners.last()) {
+            if let (Some((left, _)), Some((right, y))) = (corners.first(), corners.last()) {
                 let path: String = corners
                     .iter()
                     .map(|(x, y)| format!(" {x:.1},{y:.1}"))
                     .collect();
+                tip = format!("M{right:.1},{y:.1}h0");
                 // `h0` makes a dot of a lone value.
                 let _ = write!(line, "M{path}h0");
                 let _ = write!(area, "M{left:.1},{HEIGHT}{path} {right:.1},{HEIGHT}Z");
@@ -98,6 +101,7 @@ impl Chart {
             along: [ago(1.0), ago(0.5), "now".to_owned()],
             line,
             area,
+            tip,
             points: points.join(";"),
         }
     }

@@ -28,16 +28,25 @@ impl Samples {
     pub fn record(&self, at: Timestamp, queues: HashMap<String, Sample>) {
         let mut rounds = self.0.lock().unwrap();
         let since = |then| at.duration_since(then).as_secs_f64();
-        // A slow count can end after a later one, and one right after another gives a wild rate.
-        if rounds.back().is_some_and(|(last, _)| since(*last) < 1.0) {
+        // A slow count can end after a later one.
+        if rounds.back().is_some_and(|(last, _)| at <= *last) {
             return;
+        }
+        // However short the refresh, about two a second are kept.
+        if rounds
+            .iter()
+            .nth_back(1)
+            .is_some_and(|(before, _)| since(*before) < 1.0)
+        {
+            rounds.pop_back();
         }
         rounds.retain(|(then, _)| since(*then) <= KEPT_SECONDS);
         rounds.push_back((at, queues));
     }
 
-    /// Oldest first, for one queue or for all together.
-    pub fn of(&self, queue: Option<&str>) -> Vec<(Timestamp, Sample)> {
+    /// Oldest first, for one queue or for all together. `until` keeps a chart from running ahead of
+    /// the counts beside it.
+    pub fn of(&self, queue: Option<&str>, until: Timestamp) -> Vec<(Timestamp, Sample)> {
         let rounds = self.0.lock().unwrap();
         let pick = |queues: &HashMap<String, Sample>| match queue {
             Some(name) => queues.get(name).copied().unwrap_or_default(),
@@ -50,6 +59,7 @@ impl Samples {
         };
         rounds
             .iter()
+            .filter(|(at, _)| *at <= until)
             .map(|(at, queues)| (*at, pick(queues)))
             .collect()
     }

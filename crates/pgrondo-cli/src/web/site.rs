@@ -34,7 +34,7 @@ pub struct Site {
     pub samples: Arc<Samples>,
     pub bulk: Bulk,
     pub scrapes: Mutex<Memory>,
-    cache: Cache,
+    pub cache: Cache,
     /// Anyone may ask for readiness, so it is cached too, but briefly whatever the settings say.
     probes: Cache,
     /// For the whole day's history, which is large and gains only a row per queue and minute.
@@ -44,6 +44,7 @@ pub struct Site {
 pub struct Counts {
     pub queues: Vec<QueueRecord>,
     pub tally: Vec<Tally>,
+    pub sampled_at: Timestamp,
 }
 
 pub struct Storage {
@@ -128,12 +129,12 @@ impl Site {
     pub async fn counts(&self, patience: Option<Duration>) -> Read<Counts> {
         let samples = self.samples.clone();
         self.count("", patience, |db| async move {
-            let at = Timestamp::now();
             let counts = Counts {
+                sampled_at: Timestamp::now(),
                 tally: db.tally().await?,
                 queues: db.queues().await?,
             };
-            samples.record(at, counts.sample());
+            samples.record(counts.sampled_at, counts.sample());
             Ok(counts)
         })
         .await

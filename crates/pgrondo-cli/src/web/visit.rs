@@ -91,7 +91,7 @@ impl Visit {
             if self.params.get("done").is_some() {
                 3000
             } else {
-                150
+                200
             },
         ))
     }

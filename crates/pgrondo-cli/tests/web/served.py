@@ -27,7 +27,9 @@ def wait_for(probe):
 
 
 def environment(extra):
-    return {k: v for k, v in os.environ.items() if not k.startswith("PGRONDO_")} | extra
+    return {
+        k: v for k, v in os.environ.items() if not k.startswith("PGRONDO_") or k == "PGRONDO_PG_BIN"
+    } | extra
 
 
 @dataclass

@@ -18,7 +18,7 @@ use crate::web::filter::{self, CHOOSING};
 use crate::web::guard::text;
 use crate::web::params::whole_number;
 use crate::web::problem::{Problem, within};
-use crate::web::site::{COUNT_LIMIT, HOUR, LOOKUP_LIMIT};
+use crate::web::site::{HOUR, LOOKUP_LIMIT};
 use crate::web::visit::{Answer, Visit};
 
 const LONGEST_KEY: usize = 255;
@@ -186,7 +186,7 @@ pub async fn change_many(State(site): Shared, Path(name): Path<String>, body: Bo
         change = change.rate(rate);
     }
     if asked.dry_run {
-        return send(within(COUNT_LIMIT, change.dry_run(true).into_future()).await?);
+        return send(bulk::count(change).await?);
     }
     send(
         bulk::start(site, &name, change)

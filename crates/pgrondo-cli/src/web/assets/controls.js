@@ -55,6 +55,14 @@
   });
   addEventListener("focusin", (event) => probe(event.target.closest(".plot"), () => Infinity));
 
+  // On a phone, the rows of sections and states are wider than the screen.
+  addEventListener("DOMContentLoaded", () => {
+    for (const link of document.querySelectorAll("nav [aria-current]")) {
+      const row = link.parentElement;
+      row.scrollLeft = link.offsetLeft - (row.clientWidth - link.offsetWidth) / 2;
+    }
+  });
+
   addEventListener("click", (event) => {
     if (event.target.closest("[data-theme-switch]")) switchTheme();
     if (event.target.closest("[data-help]")) one("#help").showModal();

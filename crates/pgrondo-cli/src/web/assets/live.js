@@ -51,7 +51,8 @@
   function report(trouble) {
     document.querySelector("#offline").textContent = trouble;
     const pulse = document.querySelector(".pulse");
-    pulse.textContent = pulse.dataset.state = paused ? "Paused" : trouble ? "Offline" : "Live";
+    const offline = trouble || document.querySelector("main").dataset.status === "away";
+    pulse.textContent = pulse.dataset.state = paused ? "Paused" : offline ? "Offline" : "Live";
   }
 
   function show(page) {
@@ -105,6 +106,7 @@
       resume();
     });
     document.addEventListener("visibilitychange", resume);
+    report("");
     schedule();
   });
 })();

@@ -36,13 +36,14 @@ pub async fn page(visit: Visit, Path(action): Path<String>) -> Answer {
     } else {
         let change = bulk::action(&action, to)?;
         let key = format!("{change:?}{filter:?}");
-        let count = |db: pgrondo::Client| async move {
-            let until = filter.until.unwrap_or(Timestamp::MAX).min(Timestamp::now());
-            filter.until = Some(until);
-            let jobs = db.change_jobs(change, &filter).dry_run(true).await?.matched;
+        let until = filter.until.unwrap_or(Timestamp::MAX).min(Timestamp::now());
+        filter.until = Some(until);
+        let change = visit.site.db.change_jobs(change, &filter);
+        let count = async move {
+            let jobs = bulk::count(change).await?.matched;
             Ok(Counted { jobs, until })
         };
-        Some(visit.site.count(&key, visit.patience(), count).await?)
+        Some(visit.site.cache.get(&key, visit.patience(), count).await?)
     };
     let content = Confirm {
         visit: &visit,
@@ -63,10 +64,7 @@ pub async fn perform(visit: Visit, Path(action): Path<String>, body: Bytes) -> A
     if let Some(rate) = form.get("rate") {
         change = change.rate(rate);
     }
-    let after = match action.as_str() {
-        "replay" | "discard" => format!("{}/dead", visit.base()),
-        _ => format!("{}/jobs{}", visit.base(), chosen.query()),
-    };
+    let after = origin(&visit, &action);
     Ok(
         match tokio::time::timeout(QUICK, bulk::start(visit.site.clone(), &action, change)).await {
             Ok(ended) => {
@@ -76,6 +74,18 @@ pub async fn perform(visit: Visit, Path(action): Path<String>, body: Bytes) -> A
             Err(_) => Redirect::to(&after).into_response(),
         },
     )
+}
+
+/// The page that lists the jobs in question.
+fn origin(visit: &Visit, action: &str) -> String {
+    match action {
+        "replay" | "discard" => format!("{}/dead", visit.base()),
+        _ => format!(
+            "{}/jobs{}",
+            visit.base(),
+            visit.params.only(CHOOSING).query()
+        ),
+    }
 }
 
 impl Confirm<'_> {

@@ -147,10 +147,8 @@ impl Jobs<'_> {
                 ("Move", "move"),
                 ("Discard", "discard"),
             ],
-            "scheduled" | "retrying" => {
-                &[("Run now", "retry"), ("Move", "move"), ("Cancel", "cancel")]
-            }
-            "completed" | "cancelled" => &[("Run again", "retry")],
+            "scheduled" | "retrying" => &[("Run", "retry"), ("Move", "move"), ("Cancel", "cancel")],
+            "completed" | "cancelled" => &[("Rerun", "retry")],
             "running" => &[("Cancel", "cancel")],
             _ => &[("Move", "move"), ("Cancel", "cancel")],
         }

@@ -62,7 +62,7 @@ pub async fn page(visit: Visit) -> Answer {
             concerns: concerns.worst_first(),
             totals: counts.totals(None),
             scope: Params::default(),
-            trends: Trends::new(&visit, &history, &counts.tally, None),
+            trends: Trends::new(&visit, &history, &counts, None),
         },
         table: QueueTable::new(&visit, counts.queues.iter(), MOST_QUEUES),
         workers: workers.iter().filter(|worker| worker.alive).count(),

@@ -124,7 +124,7 @@ pub async fn one(visit: Visit) -> Answer {
             concerns: concerns.worst_first(),
             totals: counts.totals(Some(name)),
             scope,
-            trends: Trends::new(&visit, &history, &counts.tally, Some(name)),
+            trends: Trends::new(&visit, &history, &counts, Some(name)),
         },
         tally: counts.tally.iter().find(|tally| tally.queue == name),
         shared: shared

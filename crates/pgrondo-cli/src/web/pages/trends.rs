@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use pgrondo::admin::{Minute, Tally};
+use pgrondo::admin::Minute;
 use tokio::join;
 
 use crate::web::cache::Reading;
@@ -12,13 +12,15 @@ use crate::web::chart::{Chart, Unit, Window};
 use crate::web::problem::Problem;
 use crate::web::samples::{KEPT_SECONDS, Sample};
 use crate::web::show::Moment;
-use crate::web::site::HOUR;
+use crate::web::site::{Counts, HOUR};
 use crate::web::visit::Visit;
 
 /// The name in the address, and the label.
 pub const RANGES: [(&str, &str); 3] = [("live", "Live"), ("hour", "1 hour"), ("day", "24 hours")];
 /// With less history than this, the hour's charts would be mostly empty.
 const ENOUGH_SECONDS: f64 = 600.0;
+/// From one sample to the next, a rate of a few jobs a second would be all spikes.
+const RATE_OVER_SECONDS: f64 = 10.0;
 
 pub struct Trends {
     range: &'static str,
@@ -63,7 +65,7 @@ impl History {
 }
 
 impl Trends {
-    pub fn new(visit: &Visit, history: &History, tally: &[Tally], queue: Option<&str>) -> Self {
+    pub fn new(visit: &Visit, history: &History, counts: &Counts, queue: Option<&str>) -> Self {
         let is_wanted = |name: &str| queue.is_none_or(|wanted| wanted == name);
         let rows = history.rows().filter(|row| is_wanted(&row.queue));
         // The backlog is noted only when it changes, so a queue without a note has stood still.
@@ -72,7 +74,8 @@ impl Trends {
             .filter(|row| row.live.is_some())
             .map(|row| &row.queue)
             .collect();
-        let still = tally
+        let still = counts
+            .tally
             .iter()
             .filter(|one| is_wanted(&one.queue) && !noted.contains(&one.queue));
         let still = still.map(|one| one.live).sum();
@@ -83,7 +86,10 @@ impl Trends {
         let (range, charts) = match (visit.params.text("range"), has_past) {
             ("day", _) => ("day", past(rows, still, 24 * HOUR, 15)),
             ("hour", _) | ("", true) => ("hour", past(rows, still, HOUR, 1)),
-            _ => ("live", live(&visit.site.samples.of(queue))),
+            _ => (
+                "live",
+                live(&visit.site.samples.of(queue, counts.sampled_at)),
+            ),
         };
         Self { range, charts }
     }
@@ -100,13 +106,17 @@ fn live(samples: &[(Timestamp, Sample)]) -> [Chart; 4] {
         .map_or(0.0, |(at, _)| end.duration_since(*at).as_secs_f64());
     let window = Window {
         end,
-        seconds: ((covered / 60.0).ceil() * 60.0).clamp(60.0, KEPT_SECONDS),
+        seconds: ((covered / 20.0).ceil() * 20.0).clamp(60.0, KEPT_SECONDS),
     };
     let rate = |total: fn(&Sample) -> i64| {
-        samples.windows(2).map(move |pair| {
-            let ((then, before), (at, after)) = (pair[0], pair[1]);
-            let growth = (total(&after) - total(&before)).max(0) as f64;
-            (at, Some(growth / at.duration_since(then).as_secs_f64()))
+        samples.iter().skip(1).map(move |(at, after)| {
+            let since = |then: &Timestamp| at.duration_since(*then).as_secs_f64();
+            let old_enough = samples.partition_point(|(then, _)| since(then) >= RATE_OVER_SECONDS);
+            let (then, before) = &samples[old_enough.saturating_sub(1)];
+            (
+                *at,
+                Some((total(after) - total(before)).max(0) as f64 / since(then)),
+            )
         })
     };
     let level = |value: fn(&Sample) -> f64| {

@@ -63,7 +63,7 @@ pub(super) struct Held {
     pub job: Job,
     /// Its place in the order of arrival.
     pub serial: u64,
-    /// When it started, or else when it reached the pool.
+    /// When it started, or else when it came to where it waits.
     pub since: Time,
     pub stop: Option<(Reason, Time)>,
     pub recalled: bool,
@@ -116,9 +116,10 @@ impl Child {
         self.jobs.iter().take(self.concurrency)
     }
 
-    /// Whether jobs wait in it that have not been asked back.
-    pub fn has_jobs_ahead(&self) -> bool {
-        self.jobs.len() > self.concurrency && !self.is_recalled()
+    /// When the first of the jobs that wait in it was sent, unless they have been asked back.
+    pub fn ahead_since(&self) -> Option<Time> {
+        let first = self.jobs.get(self.concurrency)?;
+        (!self.is_recalled()).then_some(first.since)
     }
 
     fn is_recalled(&self) -> bool {

@@ -9,7 +9,7 @@ use super::{
     State, Verdict,
 };
 
-/// A child that has answered nothing for this long gives back the jobs that wait in it.
+/// A child in which a job has waited for this long gives back all that wait.
 const RECALL_AFTER: Duration = Duration::from_millis(100);
 
 /// How long the pool keeps jobs that it took when it had more slots.
@@ -66,15 +66,17 @@ impl State {
         let job = held.job.id;
         self.commands.push_back(Command::Send { child: id, job });
         let child = &mut self.children[id];
-        child.jobs.push_back(held);
+        child.jobs.push_back(Held {
+            since: self.now,
+            ..held
+        });
         child.sent += 1;
         let (sent, load) = (child.sent, child.jobs.len());
         let quota = self.pools[child.pool].policy.max_jobs;
         if load <= child.concurrency {
             self.begin(id, load - 1);
         } else {
-            let deadline = child.active_at + RECALL_AFTER;
-            self.arm(Alarm::Child(id), deadline);
+            self.arm(Alarm::Child(id), self.now + RECALL_AFTER);
         }
         self.relist(id);
         if let Some(quota) = quota {
@@ -183,7 +185,7 @@ impl State {
 
     pub(super) fn recall(&mut self, id: ChildId) {
         let child = &mut self.children[id];
-        if child.has_jobs_ahead() {
+        if child.ahead_since().is_some() {
             for held in child.jobs.iter_mut().skip(child.concurrency) {
                 held.recalled = true;
             }
@@ -237,7 +239,9 @@ impl State {
     pub(super) fn review_jobs(&mut self, id: ChildId) {
         let child = &self.children[id];
         let (pool, started) = (child.pool, child.started().len());
-        if child.has_jobs_ahead() && self.is_past(id, child.active_at + RECALL_AFTER) {
+        if let Some(since) = child.ahead_since()
+            && self.is_past(id, since + RECALL_AFTER)
+        {
             self.pools[pool].pace = Pace::default();
             self.recall(id);
         }

@@ -5,17 +5,22 @@ use std::time::Duration;
 /// How much work may wait inside a child.
 const WINDOW: Duration = Duration::from_millis(8);
 const SLOWEST: Duration = Duration::from_millis(1);
-/// On a busy machine the round trip alone can be slower than that, and sending ahead is the cure.
-/// So jobs that are mostly quick get this many, as long as their mean is within the window.
-const LEAST_AHEAD: usize = 8;
 const MOST_AHEAD: usize = 1024;
+
+/// On a busy machine the wait for a core outweighs quick jobs, and only a deeper pipe spreads it
+/// thinner. So while most jobs are quick, whatever their mean, they get a longer window.
+const BUSY_WINDOW: Duration = Duration::from_millis(40);
+const QUICK: Duration = Duration::from_micros(500);
+const MOST_AHEAD_WHEN_BUSY: usize = 64;
+
 /// Jobs this quick have no time to wait for I/O.
-const CPU_BOUND_DEPTH: usize = 64;
+const CPU_BOUND: Duration = Duration::from_micros(125);
 const FEWEST_SAMPLES: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Pace {
     depth: usize,
+    cpu_bound: bool,
     samples: usize,
     quick: usize,
     total: Duration,
@@ -27,30 +32,35 @@ impl Pace {
     }
 
     pub fn is_cpu_bound(&self) -> bool {
-        self.depth >= CPU_BOUND_DEPTH
+        self.cpu_bound
     }
 
     /// Outcomes are read in bursts, so one sample means little: only the mean of many does.
     pub fn record(&mut self, took: Duration, concurrency: usize) {
-        self.samples += 1;
         let took = took / concurrency as u32;
-        self.quick += usize::from(took <= SLOWEST);
+        self.samples += 1;
+        self.quick += usize::from(took <= QUICK);
         self.total += took;
         let enough = self.samples >= FEWEST_SAMPLES.max(4 * self.depth);
         if !enough && self.total < 16 * WINDOW {
             return;
         }
         let mean = self.total / self.samples as u32;
-        let depth = if mean > SLOWEST {
-            let is_mostly_quick = 2 * self.quick >= self.samples && mean <= WINDOW;
-            if is_mostly_quick { LEAST_AHEAD } else { 0 }
-        } else {
-            let fit = WINDOW.as_nanos() / mean.as_nanos().max(1);
-            // A power of two, so that the worker's slot count seldom changes.
-            1 << fit.min(MOST_AHEAD as u128).ilog2()
+        let fit = |window: Duration, most: usize| {
+            (window.as_nanos() / mean.as_nanos().max(1)).min(most as u128)
         };
+        let mut depth = if mean <= SLOWEST {
+            fit(WINDOW, MOST_AHEAD)
+        } else {
+            0
+        };
+        if 2 * self.quick >= self.samples {
+            depth = depth.max(fit(BUSY_WINDOW, MOST_AHEAD_WHEN_BUSY));
+        }
         *self = Self {
-            depth,
+            // A power of two, so that the worker's slot count seldom changes.
+            depth: depth.checked_ilog2().map_or(0, |bits| 1 << bits),
+            cpu_bound: mean <= CPU_BOUND,
             ..Self::default()
         };
     }
@@ -65,9 +75,10 @@ mod tests {
         for (micros, depth) in [
             (&[5][..], 1024),
             (&[100], 64),
-            (&[100, 100, 100, 20_000], 8),
+            (&[900], 8),
+            (&[100, 100, 100, 9_000], 16),
             (&[2_000], 0),
-            (&[100, 100, 100, 90_000], 0),
+            (&[100, 100, 100, 200_000], 0),
         ] {
             let mut pace = Pace::default();
             for took in micros.iter().cycle().take(16) {

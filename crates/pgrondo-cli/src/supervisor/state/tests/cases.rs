@@ -268,6 +268,22 @@ fn jobs_recalled_from_behind_a_slow_one_keep_their_order_and_are_not_hoarded() {
 }
 
 #[test]
+fn jobs_are_recalled_from_a_child_that_keeps_answering_but_slowly() {
+    let mut bench = Bench::new(policy(1, 1, 1));
+    let child = bench.serving();
+    bench.warm_up(child);
+    (1..=500).for_each(|id| drop(bench.give(job(id))));
+    for id in 1..=3 {
+        bench.now += ms(30);
+        bench.answer(child, id, Answer::Done);
+    }
+    assert_eq!(
+        (bench.next(), bench.now),
+        (vec![Command::Recall { child }], ms(100))
+    );
+}
+
+#[test]
 fn a_pool_doubles_with_its_backlog_and_shrinks_to_nothing() {
     let mut bench = Bench::new(policy(0, 6, 1));
     let (mut children, mut sizes) = (Vec::new(), Vec::new());

@@ -12,6 +12,7 @@ const MOST_AHEAD: usize = 1024;
 const BUSY_WINDOW: Duration = Duration::from_millis(40);
 const QUICK: Duration = Duration::from_micros(500);
 const MOST_AHEAD_WHEN_BUSY: usize = 64;
+const PROBE: usize = 4;
 
 /// Jobs this quick have no time to wait for I/O.
 const CPU_BOUND: Duration = Duration::from_micros(125);
@@ -23,6 +24,7 @@ pub(super) struct Pace {
     cpu_bound: bool,
     samples: usize,
     quick: usize,
+    saw_a_fast_one: bool,
     total: Duration,
 }
 
@@ -40,6 +42,7 @@ impl Pace {
         let took = took / concurrency as u32;
         self.samples += 1;
         self.quick += usize::from(took <= QUICK);
+        self.saw_a_fast_one |= took <= SLOWEST;
         self.total += took;
         let enough = self.samples >= FEWEST_SAMPLES.max(4 * self.depth);
         if !enough && self.total < 16 * WINDOW {
@@ -56,6 +59,9 @@ impl Pace {
         };
         if 2 * self.quick >= self.samples {
             depth = depth.max(fit(BUSY_WINDOW, MOST_AHEAD_WHEN_BUSY));
+        } else if self.depth == 0 && self.saw_a_fast_one {
+            // Each of these samples included a round trip. A short pipe shows the jobs alone.
+            depth = depth.max(fit(BUSY_WINDOW, PROBE));
         }
         *self = Self {
             // A power of two, so that the worker's slot count seldom changes.
@@ -77,6 +83,7 @@ mod tests {
             (&[100], 64),
             (&[900], 8),
             (&[100, 100, 100, 9_000], 16),
+            (&[800, 5_000, 5_000, 5_000], 4),
             (&[2_000], 0),
             (&[100, 100, 100, 200_000], 0),
         ] {

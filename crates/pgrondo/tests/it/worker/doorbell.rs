@@ -54,6 +54,13 @@ async fn twenty_workers_start_beside_an_open_producer_and_run_its_job_though_it_
             .all(|worker| worker.status().ready && !worker.status().queues[0].asleep)
     );
 
+    // They are still polling when the wake of that other job has long passed.
+    let claims = workers[0].metric("claims_total");
+    wait_until("more polls", async || {
+        workers[0].metric("claims_total") >= claims + 12.0
+    })
+    .await;
+
     tx.commit().await.unwrap();
     rig.reaches(silent, Completed).await;
     assert_eq!(rig.count("pg_class").await, relations);
@@ -63,6 +70,10 @@ async fn twenty_workers_start_beside_an_open_producer_and_run_its_job_though_it_
 async fn a_queue_that_is_dropped_with_a_bell_pending_and_added_again_still_wakes() {
     let rig = Rig::new().await;
     let (worker, mut starts) = start_holding(rig.worker());
+    worker.asleep().await;
+    worker.drop_queue("default");
+    rig.count_reaches(ASLEEP_LOCKS, 0).await;
+    worker.add_queue("default").unwrap();
     worker.asleep().await;
     worker.set_concurrency(0);
     let pending = rig.enqueue(job()).await;

@@ -20,7 +20,7 @@ const MOST_JOBS: u64 = 200_000;
 const BULK_SECONDS: f64 = 5.5;
 
 /// Unless the rounds are given, none starts that would end later than this.
-const BUDGET: Duration = Duration::from_secs(36);
+const BUDGET: Duration = Duration::from_secs(35);
 
 #[derive(Default)]
 struct Side {

@@ -9,13 +9,13 @@ use crate::output;
 #[command(after_help = "\
 Access:
   producer  enqueue, cancel and signal jobs
-  worker    claim and finish jobs, and do upkeep
+  worker    that, and claim and finish jobs, and do upkeep
   reader    read jobs, queues and storage
-  operator  pause, limit, retry, replay and configure
+  operator  produce and read, and pause, limit, retry, replay and configure
 
 Examples:
   pgrondo grant shop_web producer
-  pgrondo grant shop_jobs worker producer")]
+  pgrondo grant shop_jobs worker reader")]
 pub struct Args {
     /// A role that exists already
     role: String,

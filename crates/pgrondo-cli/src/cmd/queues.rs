@@ -221,7 +221,7 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
     let headings = [
         "QUEUE",
         "READY",
-        "OLDEST",
+        "LONGEST WAIT",
         "RUNNING",
         "SCHEDULED",
         "RETRYING",

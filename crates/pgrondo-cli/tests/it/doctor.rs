@@ -306,7 +306,18 @@ async fn jobs_that_nobody_will_run_are_found() {
         .says("warning", "no worker does upkeep");
     db.execute(&beat(true)).await;
 
-    db.ok("enqueue send --queue mial").await;
+    let later = db.ok("enqueue send --queue later --delay 1h").await;
+    finding(&db, "workers", "")
+        .await
+        .unwrap()
+        .says("warning", "no worker");
+    db.ok(&format!("jobs cancel {later}")).await;
+
+    db.ok("enqueue send --queue mial --delay 50ms").await;
+    wait_until("its time", async || {
+        finding(&db, "workers", "").await.unwrap().level == "problem"
+    })
+    .await;
     let found = finding(&db, "workers", "").await.unwrap();
     db.ok(&format!(
         "{} --yes",

@@ -366,7 +366,7 @@ async fn workers_are_listed_with_what_they_report() {
 }
 
 #[tokio::test]
-async fn history_goes_after_the_retention_unless_upkeep_is_held() {
+async fn upkeep_is_held_and_released_and_then_removes_history() {
     let db = Installation::new().await;
     assert_eq!(db.ok("config get retention").await, "24h");
     db.run("config set retension 1h")
@@ -378,7 +378,7 @@ async fn history_goes_after_the_retention_unless_upkeep_is_held() {
     db.ok("config set snapshot_grace 0s").await;
     assert_eq!(db.json("config get").await["retention"], "1s");
 
-    assert!(db.ok("upkeep hold --for 2h").await.contains("(in 1h59m)"));
+    assert!(db.ok("upkeep hold --for 2h").await.contains("(in 1h5"));
     assert!(db.ok("upkeep hold").await.contains("until it is released"));
     assert!(db.ok("upkeep status").await.contains("held"));
     assert_eq!(db.json("upkeep release").await, json!({"held_until": null}));

@@ -199,7 +199,8 @@ pub async fn workers(client: &Client) -> Result<Vec<Finding>> {
                 ),
                 None => start,
             };
-            let level = if queue.ready + queue.running > 0 {
+            // With no worker, a job whose time has come is never moved to ready.
+            let level = if queue.oldest_ready_at.is_some() || queue.running > 0 {
                 Problem
             } else {
                 Warning

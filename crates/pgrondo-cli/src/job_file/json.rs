@@ -43,8 +43,10 @@ impl Values {
         let shape = match (first, asked) {
             (_, Some(Format::Jsonl)) => Shape::Lines,
             (Some(b'['), Some(_)) => Shape::Array,
+            // Arrays on several lines may also be lists that `cat` joined.
+            (Some(b'['), None) if named != Some(Format::Jsonl) => Shape::Array,
             _ if is_whole && has_more => Shape::Lines,
-            (Some(b'['), None) if named == Some(Format::Jsonl) && !has_more => bail!(
+            (Some(b'['), None) if !has_more => bail!(
                 "line {line}: this array could be one job's args or a list of jobs; \
                  pass --format jsonl for the first, or --format json for the second"
             ),

@@ -163,7 +163,10 @@ impl Reading {
         let next = self.rows.get(self.header + 1);
         let rival = if self.header > 0 {
             let top = &self.rows[0];
-            let is_set_apart = top.cells.len() > 1 || header.line - top.line > self.header as u64;
+            // A spreadsheet pads a title with separators, but so it does a header that lacks a name.
+            let is_padded_title = top.cells.len() > 1
+                && (header.filled().all(is_identifier) || !top.filled().all(is_identifier));
+            let is_set_apart = is_padded_title || header.line - top.line > self.header as u64;
             let written = sample
                 .split(|byte| *byte == b'\n')
                 .nth(header.line as usize - 1);

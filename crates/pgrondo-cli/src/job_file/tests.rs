@@ -104,6 +104,7 @@ fn a_doubtful_or_broken_table_is_refused_with_its_line() {
         ),
         ("a,b\n1,2\n3,4,5\n", "line 3", "has no name"),
         ("a,b\n1,2\n3\n", "line 3", "after 1 of the 2 cells"),
+        ("name,\nAda,x\nBo,y\n", "line 1", "--header-line 2"),
         ("a,a\n1,2\n", "line 1", "two columns"),
         ("a,b\n1,x\0\n", "line 2", "NUL"),
         (
@@ -188,7 +189,7 @@ fn json_values_keep_their_text_in_every_shape() {
     ] {
         assert_eq!(read("-", &*saved).unwrap(), values, "{saved}");
     }
-    assert_eq!(read("-", "[1,2]\n[3]\n").unwrap(), ["[1,2]", "[3]"]);
+    assert_eq!(read("a.jsonl", "[1,2]\n[3]\n").unwrap(), ["[1,2]", "[3]"]);
     assert_eq!(
         read("a.jsonl --format jsonl", "[1,2]\n").unwrap(),
         ["[1,2]"]
@@ -207,6 +208,7 @@ fn broken_json_is_refused_with_its_line() {
         ("-", "[{}\n{}]", "line 1", "comma is missing"),
         ("-", "[{},\n{}", "line 2", "cut short"),
         ("-", "[\n{}]\n{}", "line 3", "more after"),
+        ("-", "[{},{}]\n[{}]\n", "line 2", "--format jsonl"),
         ("a.json", "// jobs\n[]", "line 1", "comments"),
         ("a.jsonl", "[{},{}]\n", "line 1", "--format json"),
     ] {

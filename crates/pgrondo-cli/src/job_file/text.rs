@@ -45,6 +45,9 @@ impl Text {
         }
         // This decoder follows a byte-order mark, whatever encoding it was made for.
         let decoder = encoding.unwrap_or_else(|| guess(&start)).new_decoder();
+        if is_last(&start) {
+            source = Box::new(io::empty());
+        }
         Ok(Self {
             source: Box::new(io::Cursor::new(start).chain(source)),
             decoder: Some(decoder),
@@ -114,7 +117,7 @@ impl Text {
         let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
         let mut decoded = String::with_capacity(room.context("the chunk is too large")?);
         let (outcome, _) =
-            decoder.decode_to_string_without_replacement(&bytes, &mut decoded, bytes.is_empty());
+            decoder.decode_to_string_without_replacement(&bytes, &mut decoded, is_last(&bytes));
 
         self.buffer.drain(..self.position);
         self.position = 0;
@@ -135,7 +138,7 @@ impl Text {
                 decoder.encoding().name()
             );
         }
-        if bytes.is_empty() {
+        if is_last(&bytes) {
             self.decoder = None;
         }
         Ok(())
@@ -146,6 +149,11 @@ fn read_chunk(source: &mut dyn Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(CHUNK as usize);
     source.take(CHUNK).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// A terminal reports its end only once, so a source must not be asked again.
+fn is_last(chunk: &[u8]) -> bool {
+    chunk.len() < CHUNK as usize
 }
 
 /// UTF-16 with no byte-order mark shows in the zero bytes beside its ASCII characters.

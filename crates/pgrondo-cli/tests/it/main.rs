@@ -5,6 +5,7 @@ mod demo;
 mod dev;
 mod doctor;
 mod enqueue;
+mod help;
 mod installation;
 mod migrate;
 mod operate;

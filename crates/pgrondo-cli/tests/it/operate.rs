@@ -7,7 +7,7 @@ use pgrondo_harness::wait_until;
 use serde_json::{Value, json};
 
 use crate::installation::Installation;
-use crate::program::{Sandbox, finish};
+use crate::program::finish;
 
 fn each(records: &Value, field: &str) -> Value {
     records
@@ -143,6 +143,17 @@ async fn single_jobs_are_changed_without_a_question() {
     ] {
         db.run(call).await.fails(1, "there is no job 987654");
     }
+}
+
+#[tokio::test]
+async fn cancelling_a_running_job_says_that_it_was_only_asked() {
+    let db = Installation::new().await;
+    let id = db.ok("enqueue slow").await;
+    db.execute("SELECT pgrondo.claim('default', gen_random_uuid(), 1)")
+        .await;
+    db.run(&format!("jobs cancel {id}"))
+        .await
+        .fails(0, "was asked to stop");
 }
 
 #[tokio::test]
@@ -395,27 +406,4 @@ async fn upkeep_is_held_and_released_and_then_removes_history() {
     })
     .await;
     assert_eq!(db.json("jobs list").await, json!([]));
-}
-
-#[tokio::test]
-async fn every_command_has_examples_and_is_completed() {
-    let sandbox = Sandbox::new();
-    let completions = sandbox.run(&["completions", "fish"]).await.ok();
-    let mut calls = vec![Vec::<String>::new()];
-    while let Some(call) = calls.pop() {
-        let words: Vec<_> = call.iter().map(String::as_str).chain(["--help"]).collect();
-        let help = sandbox.run(&words).await.ok();
-        assert!(help.contains("Examples:"), "{call:?}");
-        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-        for line in listed
-            .take_while(|line| !line.is_empty())
-            .filter(|line| !line.starts_with("   "))
-        {
-            let name = line.split_whitespace().next().unwrap();
-            assert!(completions.contains(&format!("-a \"{name}\"")), "{name}");
-            if name != "help" {
-                calls.push([&call[..], &[name.to_owned()]].concat());
-            }
-        }
-    }
 }

@@ -30,14 +30,17 @@ impl Cancel {
             return self.by_unique_key(key, globals).await;
         }
         match self.jobs.bare_ids() {
-            Some(ids) => {
-                one_by_one(ids, "Cancelled", globals, async |client, id| {
-                    client.cancel(id).await
-                })
-                .await
-            }
+            Some(ids) => one_by_one(ids, "Cancelled", globals, Self::one).await,
             None => self.jobs.change(Action::Cancel, None, globals).await,
         }
+    }
+
+    async fn one(client: &Client, id: i64) -> pgrondo::Result<bool> {
+        let cancelled = client.cancel(id).await?;
+        if cancelled && client.job(id).await?.is_some_and(|job| job.state.is_live()) {
+            output::remark(format_args!("Job {id} is running, and was asked to stop."));
+        }
+        Ok(cancelled)
     }
 
     async fn by_unique_key(&self, key: &str, globals: &Globals) -> Result<()> {

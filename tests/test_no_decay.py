@@ -1,0 +1,85 @@
+"""The buffers that each hot call reads do not depend on backlog, history or an old snapshot.
+
+PGRONDO_SCALE=100 gives the full sizes: 5 million waiting jobs, 1 million timers, 1 million done.
+"""
+
+import os
+import statistics
+
+import pytest
+
+SCALE = int(os.environ.get("PGRONDO_SCALE", "1"))
+
+
+def buffers(db, sql, *params):
+    plan = db.value(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}", *params)[0]["Plan"]
+    return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
+
+
+def costs(db):
+    """Medians over rounds that leave the queue as they found it."""
+    rounds = []
+    claim = "SELECT * FROM pgrondo.claim('default', %s, %s, 1)"
+    held = "SELECT pgrondo._first_id(block, mask) FROM pgrondo.running WHERE lease = %s"
+    finish = "SELECT * FROM pgrondo.finish(ARRAY[%s::bigint], ARRAY[%s::bigint])"
+    for lease in range(1, 43, 2):
+        cost = {"enqueue": buffers(db, "SELECT pgrondo.enqueue('k')")}
+        cost["claim"] = buffers(db, claim, db.worker, lease)
+        cost["finish"] = buffers(db, finish, lease, db.value(held, lease))
+        db.enqueue(delay="5ms")
+        db.run("SELECT pg_sleep(0.005)")
+        cost["promotion"] = buffers(db, claim, db.worker, lease + 1)
+        db.run(finish, lease + 1, db.value(held, lease + 1))
+        rounds.append(cost)
+    return {call: statistics.median(r[call] for r in rounds) for call in rounds[0]}
+
+
+def backlog(db, connect):
+    for _ in range(SCALE):
+        db.enqueue_many(45_000)
+        db.run("SELECT pgrondo.enqueue('k') FROM generate_series(1, 5000)")
+
+
+def far_timers(db, connect):
+    for _ in range(SCALE):
+        db.enqueue_many(10_000, delay="365d")
+
+
+def old_snapshot(db, connect):
+    connect().run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()")
+    for _ in range(SCALE):
+        # A ticket each, and half of them through a timer, which leaves the most dead rows.
+        db.run("SELECT pgrondo.enqueue('k') FROM generate_series(1, 5000)")
+        db.enqueue_many(5000, delay="50ms")
+        db.run("SELECT pg_sleep(0.05)")
+        assert len(db.drain()) == 10_000
+
+
+@pytest.mark.parametrize("load", [backlog, far_timers, old_snapshot])
+def test_hot_calls_cost_at_most_twice_what_they_do_fresh(db, connect, load):
+    db.run("SET statement_timeout = 0")
+    # Fresh is a queue in use, whose indexes have a root, not one that has never held a job.
+    db.run("SELECT pgrondo.enqueue('k', '{}', 'other') FROM generate_series(1, 1000)")
+    db.enqueue_many(1000, queue="other", delay="365d")
+    fresh = costs(db)
+    load(db, connect)
+    loaded = costs(db)
+    print(f"\n{load.__name__}:", {call: (fresh[call], loaded[call]) for call in fresh})
+    assert {call: loaded[call] for call in fresh if loaded[call] > 2 * fresh[call]} == {}
+
+
+def test_a_plain_job_costs_the_same_beside_queues_that_use_every_feature(db):
+    db.run("SELECT pgrondo.enqueue('k', '{}', 'idle') FROM generate_series(1, 3000)")
+    db.enqueue_many(1000, queue="idle", delay="365d")
+    db.call("configure_queue", "other", {"rate": "1000000/s", "max_running": 1000, "key_limit": 2})
+    db.enqueue_many(1000, queue="other")
+    db.drain("other", 1)
+    before = costs(db)
+    batch = db.call("create_batch")
+    for n in range(200):
+        parent = db.enqueue(queue="other", key=f"k{n}", unique_key=f"u{n}", batch=batch)
+        db.call("signal", db.enqueue(queue="other", after=[parent]), "go")
+    db.finish(db.claim(100, "other"))
+    after = costs(db)
+    print("\nbeside features:", {call: (before[call], after[call]) for call in before})
+    assert sum(after.values()) <= 1.05 * sum(before.values())

@@ -11,9 +11,9 @@ from psycopg.types.json import Jsonb
 DEADLINE = 60
 
 
-def wait_until(what, condition):
+def wait_until(what, condition, seconds=DEADLINE):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + DEADLINE
+    deadline = time.monotonic() + seconds
     pause = 0.002
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import psycopg
 import pytest
 from ring import DAY, age, completed, maintain, recycle, seal, segment, step_until, tally
@@ -101,7 +103,7 @@ def test_a_mostly_live_segment_is_left_alone_until_free_ones_run_short(db):
         carried.add(db.value("SELECT count(*) FROM pgrondo.job_0"))
     sizes = sorted(carried)
     assert sizes[-1] == 5000
-    assert max(b - a for a, b in zip(sizes, sizes[1:], strict=False)) <= 2000
+    assert max(b - a for a, b in pairwise(sizes)) <= 2000
     assert db.state(ids[-1]) == "scheduled"
 
 
@@ -174,8 +176,24 @@ def test_all_state_is_reclaimed_with_its_jobs(db, reclaim, carried):
     for _ in range(3):
         maintain(db)
 
-    tables = """_all_jobs _all_attempts ready step sent_signal progress edge batch batch_member
-        batch_delta key_state unique_key unique_anchor unique_end summary tally_delta""".split()
+    tables = [
+        "_all_jobs",
+        "_all_attempts",
+        "ready",
+        "step",
+        "sent_signal",
+        "progress",
+        "edge",
+        "batch",
+        "batch_member",
+        "batch_delta",
+        "key_state",
+        "unique_key",
+        "unique_anchor",
+        "unique_end",
+        "summary",
+        "tally_delta",
+    ]
     assert [t for t in tables if db.value(f"SELECT count(*) FROM pgrondo.{t}")] == []
     assert tally(db) == {"default": (3, 3, 0, 0)}
 

@@ -54,15 +54,15 @@ impl Schema {
     /// The SQL that [`Client::migrate`] runs, for psql or a migration tool. It is one statement
     /// that installs, upgrades or changes nothing, as the database needs.
     pub fn migration_sql(&self) -> String {
-        self.script(&[])
+        self.script(false)
     }
 
     /// The SQL that [`Client::migrate_with_pgmq`] runs.
     pub fn migration_sql_with_pgmq(&self) -> String {
-        self.script(PGMQ)
+        self.script(true)
     }
 
-    fn script(&self, extras: &[SqlFile]) -> String {
+    fn script(&self, with_pgmq: bool) -> String {
         let execute = |file: &SqlFile| {
             let text = self.sql(file.text);
             format!(
@@ -78,9 +78,17 @@ impl Schema {
                 execute(file)
             );
         }
-        for file in FUNCTIONS.iter().chain(extras) {
+        for file in FUNCTIONS {
             let _ = writeln!(steps, "{}\n", execute(file));
         }
+        // Once installed, pgmq's functions call the engine's, so every migration renews them too.
+        let has_pgmq = self.sql("to_regprocedure('pgrondo._ring_pgmq_bells()') IS NOT NULL");
+        let pgmq: Vec<String> = PGMQ.iter().map(execute).collect();
+        let _ = writeln!(
+            steps,
+            "IF {with_pgmq} OR {has_pgmq} THEN\n{}\nEND IF;",
+            pgmq.join("\n\n")
+        );
         let fill = |part: &str| {
             part.replace("{version}", &Self::latest_version().to_string())
                 .replace("{schema}", self.name())

@@ -10,6 +10,7 @@ mod doctor;
 mod enqueue;
 mod explain;
 mod grant;
+mod import;
 mod jobs;
 mod migrate;
 mod queues;
@@ -27,6 +28,7 @@ use crate::globals::Globals;
 pub enum Command {
     Dev(dev::Args),
     Migrate(migrate::Args),
+    Import(import::Args),
     Run(Box<run::Args>),
     Serve(serve::Args),
     Enqueue(Box<enqueue::Args>),
@@ -59,6 +61,7 @@ impl Command {
         match self {
             Self::Dev(args) => dev::run(args, globals).await,
             Self::Migrate(args) => migrate::run(args, globals).await,
+            Self::Import(args) => import::run(args, globals).await,
             Self::Run(args) => run::run(*args, globals).await,
             Self::Serve(args) => serve::run(args, globals).await,
             Self::Enqueue(args) => enqueue::run(*args, globals).await,

@@ -49,18 +49,26 @@ BEGIN
     RETURN mark;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._remove_timers(ids bigint[], of_queue text DEFAULT NULL, OUT taken pgrondo.ticket[]) LANGUAGE plpgsql AS $$
+BEGIN
+    WITH removed AS (DELETE FROM pgrondo.timer WHERE id = ANY (ids) AND (of_queue IS NULL OR queue = of_queue) RETURNING *)
+    SELECT coalesce(array_agg(pgrondo._ticket(id >> 6, pgrondo._bit(id), queue, priority, segment, attempt, traits, due)), '{}')
+    INTO taken FROM removed;
+END $$;
+
 -- Removes up to room due timers, earliest first. next_due is no later than the next timer, and in the
 -- past if some are due but locked. frozen says whether the bookmarks were frozen before this call.
 CREATE OR REPLACE FUNCTION pgrondo._take_due(
-    q text, prefix text, room int, OUT taken pgrondo.ticket[], OUT next_due timestamptz, OUT frozen boolean
+    q text, prefix text, room int, OUT taken pgrondo.ticket[], OUT next_due timestamptz, OUT frozen boolean,
+    OUT mark pgrondo.timer_bookmark
 ) LANGUAGE plpgsql SET DateStyle = 'ISO' AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
-    mark pgrondo.timer_bookmark := nullif(current_setting(prefix || '_timer', true), '')::pgrondo.timer_bookmark;
     ids bigint[] := '{}';
     stored text;
 BEGIN
     taken := '{}';
+    mark := nullif(current_setting(prefix || '_timer', true), '')::pgrondo.timer_bookmark;
     IF (mark.lapses_at > pgrondo._epoch()) IS NOT TRUE THEN
         mark := ROW('-infinity', 0, NULL, '{}', '{}', 0, NULL);
     END IF;
@@ -75,7 +83,7 @@ BEGIN
         ids := ARRAY(SELECT t.id FROM (SELECT id, due, queue FROM pgrondo.timer WHERE id = ANY (mark.skipped)
                                        LIMIT room FOR UPDATE SKIP LOCKED) t WHERE t.queue = q AND t.due <= at);
     END IF;
-    IF mark.due <= at AND cardinality(ids) < room THEN
+    IF mark.due <= at AND (cardinality(ids) < room OR room = 0) THEN
         ids := ids || ARRAY(
             SELECT t.id FROM pgrondo.timer t WHERE t.queue = q AND (t.due, t.id) >= (mark.due, mark.id) AND t.due <= at
             ORDER BY t.due, t.id LIMIT room - cardinality(ids) FOR UPDATE SKIP LOCKED);
@@ -92,9 +100,7 @@ BEGIN
     END IF;
 
     IF cardinality(ids) > 0 THEN
-        WITH removed AS (DELETE FROM pgrondo.timer WHERE id = ANY (ids) RETURNING *)
-        SELECT array_agg(pgrondo._ticket(id >> 6, pgrondo._bit(id), queue, priority, segment, attempt, traits, due) ORDER BY id)
-        INTO taken FROM removed;
+        taken := pgrondo._remove_timers(ids);
         stored := set_config(prefix || '_frozen', 'on', true);
     END IF;
 END $$;

@@ -219,6 +219,11 @@ END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.fire_schedules()
 RETURNS float8 LANGUAGE plpgsql AS $$
+DECLARE
+    next_bell float8;
 BEGIN
-    RETURN pgrondo._fire_schedules(clock_timestamp());
+    IF to_regprocedure('pgrondo._ring_pgmq_bells()') IS NOT NULL THEN
+        next_bell := pgrondo._ring_pgmq_bells();
+    END IF;
+    RETURN least(pgrondo._fire_schedules(clock_timestamp()), next_bell);
 END $$;

@@ -49,6 +49,17 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE OR REPLACE PROCEDURE pgrondo._secure(routine regprocedure, is_public boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', routine);
+    EXECUTE format('COMMENT ON ROUTINE %s IS ''Part of the job queue''', routine);
+    IF is_public THEN
+        EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off'
+            ' SET enable_bitmapscan = off SET jit = off SET max_parallel_workers_per_gather = 0'
+            ' SET plan_cache_mode = force_generic_plan', routine);
+    END IF;
+END $$;
+
 -- The schema may hold an application's functions too. Ours are those that this transaction has just
 -- written, under our names; the comment marks them for grant_access.
 DO $$
@@ -60,12 +71,6 @@ BEGIN
         WHERE pronamespace = pgrondo._namespace() AND age(xmin) <= 0
           AND (starts_with(proname, '_') OR proname = 'grant_access' OR proname IN (SELECT name FROM pgrondo._surface()))
     LOOP
-        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', routine.signature);
-        EXECUTE format('COMMENT ON ROUTINE %s IS ''Part of the job queue''', routine.signature);
-        IF routine.is_public THEN
-            EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off'
-                ' SET enable_bitmapscan = off SET jit = off SET max_parallel_workers_per_gather = 0'
-                ' SET plan_cache_mode = force_generic_plan', routine.signature);
-        END IF;
+        CALL pgrondo._secure(routine.signature, routine.is_public);
     END LOOP;
 END $$;

@@ -1,0 +1,330 @@
+"""pgmq's own client on our schema, and the faults of pgmq that it must not have."""
+
+import asyncio
+import json
+import os
+import subprocess
+
+import pgmq
+import pytest
+from conftest import install, scratch_database
+from engine import Session, wait_until
+from pgmq_setup import install_original, install_ours
+from psycopg.conninfo import conninfo_to_dict
+from ring import recycle, tally
+from server import PrivateServer
+from test_no_decay import buffers
+
+
+@pytest.fixture
+def mq(db):
+    install_ours(db)
+    db.run("SELECT pgmq.create('orders')")
+    return db
+
+
+def send(session, message=1):
+    return session.value("SELECT pgmq.send('orders', to_jsonb(%s::int))", message)
+
+
+def read(session, qty=1, vt=1000, function="read"):
+    return session.column(f"SELECT msg_id FROM pgmq.{function}('orders', %s, %s)", vt, qty)
+
+
+def listening(session):
+    session.run('LISTEN "pgmq.q_orders.INSERT"; LISTEN fence')
+    return session
+
+
+def bells(listener, db):
+    """How many have come so far: notifications arrive in the order of their commits."""
+    db.run("NOTIFY fence")
+    heard = []
+    while "fence" not in heard:
+        heard += [n.channel for n in listener.conn.notifies(timeout=60, stop_after=1)]
+    return len(heard) - 1
+
+
+def pgrondo(url, *args, check=True):
+    command = [os.environ["PGRONDO_BIN"], "--database-url", url, *args]
+    return subprocess.run(command, capture_output=True, text=True, check=check, timeout=120)
+
+
+def client_settings(url):
+    given = conninfo_to_dict(url)
+    return {
+        "host": given["host"],
+        "port": given["port"],
+        "database": given["dbname"],
+        "username": given["user"],
+        "password": given.get("password", ""),
+        "pool_size": 4,
+        "init_extension": False,
+    }
+
+
+async def use_everything(client, done):
+    await done(client.create_queue("mail"))
+    await done(client.create_partitioned_queue("parts"))
+    assert {q.queue_name for q in await done(client.list_queues())} == {"orders", "mail", "parts"}
+    first = await done(client.send("mail", {"n": 1}, headers={"x-pgmq-group": "a"}))
+    second, third = await done(client.send_batch("mail", [{"n": 2}, {"n": 3}]))
+    await done(client.send("mail", {"n": 4}, delay=1000))
+    got = await done(client.read("mail", vt=1000))
+    assert (got.msg_id, got.read_ct, got.message) == (first, 1, {"n": 1})
+    assert got.headers == {"x-pgmq-group": "a"}
+    assert (await done(client.read("mail", conditional={"n": 3}))).msg_id == third
+    await done(client.set_vt("mail", first, 0))
+    polled = await done(client.read_with_poll("mail", qty=5, vt=0))
+    assert [m.msg_id for m in polled] == [first, second]
+    assert [m.msg_id for m in await done(client.read_grouped_rr("mail", qty=1))] == [first]
+    assert await done(client.archive("mail", first))
+    assert await done(client.delete_batch("mail", [third])) == [third]
+    assert (await done(client.pop("mail"))).msg_id == second
+    metrics = await done(client.metrics("mail"))
+    assert (metrics.queue_length, metrics.total_messages) == (1, 4)
+    await done(client.bind_topic("shop.#", "mail"))
+    assert await done(client.send_topic("shop.paid", {"n": 5})) == 1
+    await done(client.enable_notify("mail", 10))
+    assert [t.throttle_interval_ms for t in await done(client.list_notify_throttles())] == [10]
+    assert await done(client.purge("mail")) == 2
+    assert await done(client.drop_queue("mail"))
+
+
+def test_the_official_sync_client_works(mq, url):
+    async def done(value):
+        return value
+
+    client = pgmq.PGMQueue(**client_settings(url))
+    asyncio.run(use_everything(client, done))
+    client.pool.close()
+
+
+def test_the_official_async_client_works(mq, url):
+    async def main():
+        client = pgmq.AsyncPGMQueue(**client_settings(url))
+        await client.init()
+        await use_everything(client, lambda call: call)
+        await client.pool.close()
+
+    asyncio.run(main())
+
+
+def test_consumers_start_at_once_beside_an_open_producer_and_block_no_other(mq, connect):
+    mq.run("SELECT pgmq.enable_notify_insert('orders')")
+    producer = connect()
+    producer.run("BEGIN")
+    send(producer)
+    catalog = (
+        "SELECT max(xmin::text::bigint) FROM pg_class UNION ALL SELECT count(*) FROM pg_trigger"
+    )
+    before = mq.column(catalog)
+    for _ in range(20):
+        consumer = connect()
+        consumer.run("SET lock_timeout = '1ms'; BEGIN")
+        consumer.run("SELECT pgmq.create('orders'), pgmq.enable_notify_insert('orders')")
+        assert read(consumer) == []
+    mq.run("SET lock_timeout = '1ms'")
+    send(mq)
+    assert mq.column(catalog) == before
+    mq.run("SELECT pgmq.create('another'), pgmq.enable_notify_insert('another')")
+
+
+def test_notifications_survive_a_crash():
+    with PrivateServer() as server:
+        install(server.url)
+        db = Session(server.url)
+        install_ours(db)
+        db.run("SELECT pgmq.create('orders'), pgmq.enable_notify_insert('orders')")
+        server.crash(db.pid)
+        db, listener = Session(server.url), listening(Session(server.url))
+        send(db)
+        assert bells(listener, db) == 1
+
+
+def test_with_no_worker_to_ring_late_every_send_rings(mq, connect):
+    mq.run("SELECT pgmq.enable_notify_insert('orders', 3600000)")
+    listener = listening(connect())
+    send(mq)
+    send(mq)
+    assert bells(listener, mq) == 2
+
+
+def test_a_throttled_bell_is_late_and_never_lost(mq, connect):
+    mq.heartbeat(upkeep=True, lease="1h")
+    mq.run("SELECT pgmq.enable_notify_insert('orders', 3600000)")
+    listener, slow = listening(connect()), connect()
+    end_window = "UPDATE pgmq._throttle SET last_notified_at = last_notified_at - interval '1 hour'"
+    for _ in range(3):
+        send(mq)
+    assert 3500 < mq.call("fire_schedules") <= 3600
+    assert bells(listener, mq) == 1
+    mq.run(end_window)
+    mq.call("fire_schedules")
+    assert bells(listener, mq) == 1
+
+    # This one is suppressed, and commits only after its window has closed.
+    slow.run("BEGIN")
+    send(slow)
+    mq.run(end_window)
+    assert mq.call("fire_schedules") < 1
+    slow.run("COMMIT")
+    mq.call("fire_schedules")
+    assert bells(listener, mq) == 1
+    mq.run(end_window)
+    assert mq.call("fire_schedules") is None
+
+
+def test_a_running_worker_rings_the_suppressed_bell(mq, connect, url):
+    mq.run("SELECT pgmq.enable_notify_insert('orders', 1000)")
+    listener = listening(connect())
+    command = [os.environ["PGRONDO_BIN"], "--database-url", url, "run", "--poll", "off"]
+    with subprocess.Popen([*command, "--exec", "--", "true"]) as worker:
+        try:
+            wait_until("the worker is up", lambda: mq.rows("SELECT 1 FROM pgrondo.workers"))
+            wait_until("one is owed", lambda: send(mq) and mq.rows("TABLE pgmq._owed_bell"))
+            wait_until("it is rung", lambda: not mq.rows("TABLE pgmq._owed_bell"))
+        finally:
+            worker.terminate()
+    assert bells(listener, mq) >= 2
+
+
+def test_a_reader_in_an_open_transaction_holds_only_its_own_message(mq, connect):
+    ids = mq.column("SELECT pgmq.send_batch('orders', '{1, 2, 3}')")
+    holder = connect()
+    holder.run("BEGIN")
+    assert read(holder) == ids[:1]
+    assert read(mq, 5) == ids[1:]
+    holder.run("ROLLBACK")
+    assert read(mq, 5) == ids[:1]
+
+
+def test_a_lapsed_message_goes_before_newer_ones(mq):
+    ids = [send(mq) for _ in range(3)]
+    assert read(mq, 2) == ids[:2]
+    mq.run("SELECT pgmq.set_vt('orders', %s::bigint, 0)", ids[1])
+    mq.run("SELECT pgmq.set_vt('orders', %s::bigint, 0)", ids[0])
+    assert [read(mq) for _ in ids] == [[id] for id in ids]
+
+
+@pytest.mark.parametrize("function", ["read_grouped", "read_grouped_rr", "read_grouped_head"])
+def test_two_readers_never_share_a_group(mq, connect, function):
+    grouped = "SELECT pgmq.send('orders', '1', jsonb_build_object('x-pgmq-group', %s::text))"
+    a1, _, b1 = (mq.value(grouped, group) for group in "aab")
+    holder = connect()
+    holder.run("BEGIN")
+    assert read(holder, function=function) == [a1]
+    assert read(mq, 5, function=function) == [b1]
+
+
+def test_a_delete_follows_a_message_that_a_reader_is_moving(mq, connect, background):
+    message = send(mq)
+    reader, deleter = connect(), connect()
+    reader.run("BEGIN")
+    read(reader)
+    deleted = background(deleter.value, "SELECT pgmq.delete('orders', %s::bigint)", message)
+    wait_until("the delete waits", lambda: mq.is_waiting(deleter))
+    reader.run("COMMIT")
+    assert deleted.result()
+
+
+def test_the_archive_outlives_the_retention_and_the_tally_holds(mq):
+    archived, hidden, waiting = (send(mq, n) for n in range(3))
+    read(mq, 2)
+    mq.run("SELECT pgmq.archive('orders', %s::bigint)", archived)
+    recycle(mq)
+    assert mq.rows("SELECT msg_id, read_ct, message FROM pgmq.a_orders") == [(archived, 1, 0)]
+    assert mq.column("SELECT msg_id FROM pgmq.q_orders") == [hidden, waiting]
+    assert tally(mq) == {"orders": (3, 1, 0, 0)}
+
+
+def test_it_is_an_ordinary_queue_that_can_be_paused_and_worked(mq, url):
+    message = send(mq, 42)
+    mq.call("pause", "orders")
+    assert read(mq) == []
+    mq.call("resume", "orders")
+    pgrondo(url, "run", "--queue", "orders", "--until-empty", "--exec", "--", "cat")
+    assert mq.job(message).result.strip() == "42"
+    assert mq.value("SELECT count(*) FROM pgmq.q_orders") == 0
+
+
+def test_reads_do_not_slow_down_under_an_old_snapshot(mq, connect):
+    def cost():
+        costs = []
+        for _ in range(9):
+            message = send(mq)
+            reading = buffers(mq, "SELECT * FROM pgmq.read('orders', 1000, 1)")
+            costs.append(reading + buffers(mq, "SELECT pgmq.delete('orders', %s::bigint)", message))
+        return sorted(costs)[4]
+
+    def flow(size):
+        mq.run("SELECT pgmq.send_batch('orders', array_fill('1'::jsonb, ARRAY[%s::int]))", size)
+        mq.run("SELECT pgmq.delete('orders', %s::bigint[])", read(mq, size))
+
+    flow(1000)
+    fresh = cost()
+    connect().run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()")
+    flow(10_000)
+    assert cost() <= 2 * fresh
+
+
+@pytest.fixture
+def original(server_url):
+    with scratch_database(server_url) as url:
+        session = Session(url)
+        install_original(session)
+        session.run("""
+            SELECT pgmq.create('orders'), pgmq.create_unlogged('Other-one');
+            SELECT pgmq.send_batch('orders', '{1, 2, 3, 4, NULL}');
+            SELECT pgmq.send('Other-one', '{"big": 12345678901234567890}', '{"h": 1}', 1000);
+            SELECT pgmq.read('orders', 1000, 3), pgmq.archive('orders', 1);
+            SELECT pgmq.bind_topic('x.#', 'orders'), pgmq.enable_notify_insert('orders', 7)""")
+        yield url, session
+
+
+def contents(session):
+    columns = "read_ct, enqueued_at, last_read_at, vt, message::text, headers"
+    queries = [
+        f"SELECT {columns} FROM pgmq.q_orders ORDER BY msg_id",
+        f'SELECT {columns} FROM pgmq."q_other-one"',
+        "TABLE pgmq.a_orders",
+        "TABLE pgmq.topic_bindings",
+        "SELECT * FROM pgmq.meta ORDER BY 1",
+        "SELECT queue_name, throttle_interval_ms FROM pgmq.notify_insert_throttle",
+        "SELECT queue_length, queue_visible_length, total_messages FROM pgmq.metrics('orders')",
+    ]
+    return [session.rows(query) for query in queries]
+
+
+def test_migrate_and_a_dry_run_leave_a_real_pgmq_alone(original):
+    url, session = original
+    refused = pgrondo(url, "migrate", "--pgmq", check=False)
+    assert refused.returncode == 1
+    assert "pgrondo import pgmq" in refused.stderr
+    listed = json.loads(pgrondo(url, "import", "pgmq", "--dry-run", "--json").stdout)["queues"]
+    assert listed[0] == {"queue": "orders", "messages": 4, "hidden": 2, "archived": 1}
+    assert session.value("SELECT to_regnamespace('pgrondo')") is None
+
+
+def test_an_import_moves_everything_and_old_ids_stay_usable(original):
+    url, session = original
+    before = contents(session)
+    pgrondo(url, "--schema", "Job queue", "import", "pgmq")
+    assert contents(session) == before
+    assert session.value("SELECT pgmq.archive('orders', 2)")
+    assert session.column("SELECT pgmq.delete('orders', ARRAY[3, 2])") == [3]
+    assert session.column("SELECT message FROM pgmq.read('orders', 0, 9)") == [4, None]
+
+    session.run("DROP SCHEMA pgmq_before_import CASCADE; DROP FUNCTION pgmq.pop")
+    pgrondo(url, "--schema", "Job queue", "migrate")
+    assert session.column("SELECT message FROM pgmq.pop('orders')") == [4]
+
+
+def test_an_import_that_fails_changes_nothing(original):
+    url, session = original
+    session.run("SELECT pgmq.create(repeat('é', 29))")
+    before = contents(session)
+    failed = pgrondo(url, "import", "pgmq", check=False)
+    assert "nothing was changed" in failed.stderr
+    assert contents(session) == before
+    assert session.value("SELECT to_regnamespace('pgrondo')") is None

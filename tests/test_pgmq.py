@@ -115,9 +115,7 @@ def test_consumers_start_at_once_beside_an_open_producer_and_block_no_other(mq, 
     producer = connect()
     producer.run("BEGIN")
     send(producer)
-    catalog = (
-        "SELECT max(xmin::text::bigint) FROM pg_class UNION ALL SELECT count(*) FROM pg_trigger"
-    )
+    catalog = "SELECT max(xmin::text::bigint) FROM pg_class UNION SELECT count(*) FROM pg_trigger"
     before = mq.column(catalog)
     for _ in range(20):
         consumer = connect()

@@ -59,7 +59,7 @@ BEGIN
     END IF;
     FOR lane IN 1..5 LOOP
         CONTINUE WHEN qty = 0 OR lanes & (1 << lane) = 0;
-        took := pgrondo._take(q, lane, mark.spans, qty, 9223372036854775807);
+        took := pgrondo._take(q, lane, heads.seen, mark.spans, qty, 9223372036854775807);
         mark.spans := took.spans;
         qty := took.wanted;
         taken := taken || took.taken;

@@ -137,3 +137,17 @@ def test_under_a_prefix_every_link_stays_under_it_and_leads_somewhere(db, serve)
         .headers["location"]
         .startswith("/admin/jobs/?")
     )
+
+
+def test_a_role_with_only_reader_access_sees_every_page_and_changes_nothing(db, serve):
+    role, job = db.connection.info.dbname, db.dead("boom")
+    db.connection.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'reader'")
+    try:
+        db.one("SELECT pgrondo.grant_access(%s, 'reader')", role)
+        web = serve(url=f"{db.url} user={role} password=reader")
+        for path in [*PAGES, f"/jobs/{job}", "/queue?queue=default", "/readyz"]:
+            assert web.get(path).status == 200, path
+        assert "\npgrondo_database_up 1" in web.get("/metrics").body
+        web.post(f"/api/jobs/{job}/retry").refuses(403, "forbidden", "permission denied")
+    finally:
+        db.connection.execute(f"DROP OWNED BY {role}; DROP ROLE {role}")

@@ -1,0 +1,243 @@
+"""The faults. Each is a generator that yields once its cause is gone, and then tidies up.
+
+Three lanes run side by side, so faults of different lanes overlap.
+"""
+
+import contextlib
+import random
+import signal
+import time
+
+import psycopg
+from cluster import answers, children_of, send
+from engine import wait_until
+
+from .deployment import PATIENCE, Caller
+
+
+class Lane:
+    """`rest` is the longest pause between two of its faults, in seconds."""
+
+    rest = 0.0
+
+    def __init__(self, site, fleet, ledger, seed):
+        self.site, self.fleet, self.ledger = site, fleet, ledger
+        self.random = random.Random(seed)
+        self.admin = Caller(lambda: site.primary.url)
+
+    def close(self):
+        self.admin.close()
+
+    def outlast_lease_sometimes(self):
+        is_long = self.random.random() < 0.2
+        time.sleep(self.fleet.lease * 1.5 if is_long else self.random.uniform(0.1, 0.6))
+
+
+class Processes(Lane):
+    rest = 0.4
+
+    def faults(self):
+        return [
+            *(self.kill_worker, self.freeze_worker, self.stop_worker, self.reload_worker),
+            *(self.kill_child, self.kill_child, self.freeze_child),
+        ]
+
+    def worker(self, *languages):
+        workers = [w for w in self.fleet.workers if not languages or w.language in languages]
+        worker = self.random.choice(workers)
+        self.fleet.assert_alive(worker)
+        return worker
+
+    def serving_worker(self, *languages):
+        """One that has set up its signal handlers."""
+        worker = self.worker(*languages)
+        sql = "SELECT FROM pgrondo.workers WHERE info -> 'pid' = to_jsonb(%s::int)"
+        wait_until("it beats", lambda: self.admin.rows(sql, worker.process.pid), PATIENCE)
+        return worker
+
+    def child(self):
+        def any_child():
+            children = children_of(self.worker("python", "exec").process.pid)
+            return children and self.random.choice(children)
+
+        return wait_until("a supervisor has a child", any_child, PATIENCE)
+
+    def kill_worker(self):
+        worker = self.worker()
+        worker.stop(signal.SIGKILL)
+        worker.start()
+        yield
+
+    def stop_worker(self):
+        worker = self.serving_worker()
+        worker.stop(signal.SIGTERM)
+        worker.start()
+        yield
+
+    def reload_worker(self):
+        self.serving_worker("python", "exec").signal(signal.SIGHUP)
+        yield
+
+    def freeze_worker(self):
+        worker = self.worker()
+        worker.signal(signal.SIGSTOP)
+        self.outlast_lease_sometimes()
+        worker.signal(signal.SIGCONT)
+        yield
+
+    def kill_child(self):
+        send(self.child(), signal.SIGKILL)
+        yield
+
+    def freeze_child(self):
+        child = self.child()
+        send(child, signal.SIGSTOP)
+        time.sleep(self.random.uniform(0.1, 1))
+        send(child, signal.SIGCONT)
+        yield
+
+
+class Network(Lane):
+    rest = 0.8
+
+    def faults(self):
+        return [self.cut_links, self.half_close_links, self.lose_answers, self.stall_links]
+
+    def some_links(self):
+        links = wait_until("a link is open", self.site.proxy.links, PATIENCE)
+        share = self.random.choice((0.1, 0.3, 1))
+        return self.random.sample(links, max(1, int(len(links) * share)))
+
+    def cut_links(self):
+        for link in self.some_links():
+            link.cut()
+        yield
+
+    def half_close_links(self):
+        for link in self.some_links():
+            link.half_close(self.random.randrange(2))
+        yield
+
+    def lose_answers(self):
+        """The next call on each link is carried out, and the link is cut instead of answering."""
+        links = self.some_links()
+        for link in links:
+            link.loses_answer = True
+        time.sleep(0.3)
+        for link in links:
+            link.loses_answer = False
+        yield
+
+    def stall_links(self):
+        """What was sent meanwhile arrives late, even if its sender has given up."""
+        links = self.some_links()
+        for link in links:
+            link.flowing.clear()
+        self.outlast_lease_sometimes()
+        for link in links:
+            link.flowing.set()
+        yield
+
+
+class Database(Lane):
+    rest = 2.0
+    snapshot = None
+
+    def faults(self):
+        faults = [
+            *(self.kill_server, self.restart_server, self.kill_backend, self.terminate_backends),
+            *(self.hold_old_snapshot, self.finish_late, self.migrate, self.pause_queue),
+        ]
+        # PgBouncer keeps its connections, and knows of one server.
+        is_pooled = self.site.route == "pgbouncer"
+        return faults if is_pooled else [*faults, self.exhaust_connections, self.fail_over]
+
+    def close(self):
+        super().close()
+        if self.snapshot:
+            self.snapshot.close()
+
+    def kill_server(self):
+        self.site.primary.kill()
+        self.site.primary.start()
+        yield
+
+    def restart_server(self):
+        self.site.primary.stop()
+        self.site.primary.start()
+        yield
+
+    def kill_backend(self):
+        """The server answers by ending all the others and replaying its log."""
+        with contextlib.closing(psycopg.connect(self.site.primary.url)) as victim:
+            died = f"(PID {victim.info.backend_pid}) was terminated"
+            send(victim.info.backend_pid, signal.SIGKILL)
+        wait_until("it notices", lambda: died in self.site.primary.log.read_text(), PATIENCE)
+        wait_until("it is back", lambda: answers(self.site.primary.url), PATIENCE)
+        yield
+
+    def terminate(self, roles, share):
+        self.admin.rows(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            " WHERE usename = ANY (%s) AND random() < %s",
+            *(roles, share),
+        )
+
+    def terminate_backends(self):
+        self.terminate(["worker", "producer"], self.random.choice((0.2, 0.5, 1.0)))
+        yield
+
+    def exhaust_connections(self):
+        url = self.site.url("operator", [self.site.primary.port])
+        with contextlib.ExitStack() as hogs:
+            for _ in range(2):
+                with contextlib.suppress(psycopg.OperationalError):
+                    while True:
+                        hogs.enter_context(contextlib.closing(psycopg.connect(url)))
+                self.terminate(["worker"], 0.5)
+            time.sleep(1)
+        yield
+
+    def hold_old_snapshot(self):
+        """It stays until the next such fault, or until the server next goes down."""
+        if self.snapshot:
+            self.snapshot.close()
+        self.snapshot = psycopg.connect(self.site.primary.url, autocommit=True)
+        self.snapshot.execute(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM app.sale"
+        )
+        yield
+
+    def fail_over(self):
+        self.site.fail_over()
+        yield
+        self.site.replicate_synchronously()
+
+    def migrate(self):
+        wait_until("a migration lands", lambda: self.site.command("migrate").returncode == 0)
+        yield
+
+    def pause_queue(self):
+        queue = self.random.choice(("bulk", "keyed", "rust", "python", "exec"))
+        self.admin.call("pause", queue)
+        time.sleep(0.5)
+        self.admin.call("resume", queue)
+        yield
+
+    def finish_late(self):
+        """A worker in SQL claims, falls silent, and finishes after its jobs were rescued."""
+
+        def claim(db):
+            db.heartbeat(lease="1s")
+            taken = db.claim(5, self.random.choice(("bulk", "python", "exec", "rated")))
+            return taken if taken.ids else None
+
+        taken = wait_until("a claim finds jobs", lambda: self.admin.insist(claim), PATIENCE)
+        yield
+        held = "SELECT FROM pgrondo.running WHERE lease = %s"
+        wait_until("they are rescued", lambda: not self.admin.rows(held, taken.lease), PATIENCE)
+        refused = self.admin.insist(lambda db: db.finish(taken, outcome="completed", result="late"))
+        self.ledger.stale_answers += [refused.get(job_id) for job_id in taken.ids]
+
+
+LANES = (Processes, Network, Database)

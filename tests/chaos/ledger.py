@@ -1,0 +1,92 @@
+"""What was asked of the queue and what came of it, kept outside the queue.
+
+A job is known by `n`, a number in its args: after a crash, a rolled-back id can be given out again.
+"""
+
+import collections
+import threading
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Job:
+    n: int
+    kind: str
+    queue: str
+    id: int = 0
+    fate: str = "completed"
+    may_run: bool = True
+    key: str | None = None
+    key_limit: int | None = None
+    not_before: float = 0
+    parents: tuple[int, ...] = ()
+
+
+@dataclass(slots=True)
+class Transaction:
+    """`outcome` is committed, rolled back, or in doubt when the answer to COMMIT was lost."""
+
+    n: int
+    outcome: str = "rolled back"
+    jobs: list[Job] = field(default_factory=list)
+    bulk: range = range(0)
+
+
+@dataclass(slots=True)
+class Run:
+    name: str
+    id: int
+    start: float
+    end: float | None = None
+
+
+@dataclass(slots=True)
+class Ending:
+    """What the queue said of a job. `holder` is the process whose lease it ended under."""
+
+    state: str
+    result: str | None
+    completions: int
+    holder: str | None
+    started_at: float | None
+
+
+class Ledger:
+    def __init__(self):
+        self.lock = threading.Lock()
+        self.last = 0
+        self.transactions = []
+        self.enqueued = 0
+        self.unaudited = {}
+        self.endings = {}
+        self.instants = collections.defaultdict(set)
+        self.stale_answers = []
+        # These are read once the run is over.
+        self.runs = collections.defaultdict(list)
+        self.sales = set()
+        self.effects = collections.Counter()
+        self.tally = {}
+        self.stuck = []
+
+    def numbers(self, count=1):
+        with self.lock:
+            self.last += count
+            return range(self.last - count + 1, self.last + 1)
+
+    def record(self, transaction):
+        with self.lock:
+            self.transactions.append(transaction)
+            if transaction.outcome == "committed":
+                self.enqueued += len(transaction.jobs) + len(transaction.bulk)
+                self.unaudited.update({job.id: job for job in transaction.jobs})
+
+    def read_journals(self, folder):
+        for path in folder.glob("*.runs"):
+            with path.open() as lines:
+                for line in lines:
+                    event, n, job_id, name, at = line.split()
+                    runs = self.runs[int(n)]
+                    if event == "start":
+                        runs.append(Run(name, int(job_id), float(at)))
+                    else:
+                        next(run for run in reversed(runs) if run.name == name).end = float(at)

@@ -1,0 +1,72 @@
+"""The checker of tests/chaos can fail: on faults planted in a real run, and in its ledger."""
+
+import copy
+
+from chaos.checker import Checker
+from chaos.ledger import Run as Attempt
+from chaos.run import Plan, Run
+
+
+def of(checker, test):
+    return [run for n, run in checker.accepted.items() if test(checker.jobs[n])]
+
+
+def run_a_rolled_back_job(ledger, checker):
+    ledger.runs[ledger.last + 1].append(Attempt("rust-0/0", 1, 0))
+
+
+def end_a_job_under_another_lease(ledger, checker):
+    ledger.endings[next(iter(checker.accepted))].holder = "somebody-else"
+
+
+def take_a_late_finish(ledger, checker):
+    ledger.stale_answers.append(None)
+
+
+def overtake_within_a_key(ledger, checker):
+    for run in of(checker, lambda job: job.key_limit == 1):
+        run.start, run.end = -run.end, -run.start
+
+
+def start_before_a_parent(ledger, checker):
+    of(checker, lambda job: job.parents)[0].start = 0
+
+
+def exceed_a_cap(ledger, checker):
+    for run in of(checker, lambda job: job.queue == "capped"):
+        run.start = 0
+
+
+def fire_an_instant_twice(ledger, checker):
+    ledger.instants["noon"] = {1, 2}
+
+
+def miscount(ledger, checker):
+    ledger.tally["keyed"] = (0, 0, 0, 0)
+
+
+FORGERIES = {
+    run_a_rolled_back_job: "no rolled-back job runs",
+    end_a_job_under_another_lease: "no stale finish is accepted",
+    take_a_late_finish: "no stale finish is accepted",
+    overtake_within_a_key: "order is kept",
+    start_before_a_parent: "order is kept",
+    exceed_a_cap: "limits are kept",
+    fire_an_instant_twice: "effects happen exactly once",
+    miscount: "the tally equals the ledger",
+}
+
+
+def test_a_planted_loss_a_planted_duplicate_and_each_forgery_are_caught(tmp_path):
+    ledger = Run(Plan(jobs=1000, lease=30, plant=("loss", "duplicate")), tmp_path).execute().ledger
+    lost, doubled = (transaction.jobs[0] for transaction in ledger.transactions[-2:])
+
+    found = Checker(ledger).breaches()
+    assert found["no committed job is lost"][0] == f"{lost} never ran to its end"
+    assert found["effects happen exactly once"] == [f"job {doubled.n} took effect 2 times"]
+
+    ledger.lock = None
+    for forge, rule in FORGERIES.items():
+        forged = copy.deepcopy(ledger)
+        forge(forged, Checker(forged))
+        assert len(Checker(forged).breaches().get(rule, [])) > len(found.get(rule, [])), forge

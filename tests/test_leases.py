@@ -78,6 +78,13 @@ def test_rescue_goes_in_steps_and_blames_no_job_of_many(db, worker):
     assert db.value("SELECT max(attempt) FROM pgrondo.jobs") == 0
 
 
+def test_the_hundred_thousand_jobs_of_a_dead_worker_are_all_ready_again(db, worker):
+    db.enqueue_many(100_000)
+    lapse(db, worker, worker.claim(100_000))
+    db.run("CALL pgrondo.maintain()")
+    assert db.rows("SELECT ready, running FROM pgrondo.queues") == [(100_000, 0)]
+
+
 def test_a_claim_that_crossed_a_heartbeat_is_kept_until_a_later_one_leaves_it_out(db, worker):
     job = db.enqueue()
     worker.claim()

@@ -24,7 +24,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._cron_range(item text, field text, low int, high int, names text[])
 RETURNS int[] LANGUAGE plpgsql AS $$
 DECLARE
-    parts CONSTANT text[] := regexp_match(item, '^(?:\*|([a-z0-9]+)(?:-([a-z0-9]+))?)(?:/([0-9]{1,9}))?$');
+    parts CONSTANT text[] := regexp_match(item, '^(?:[*]|([a-z0-9]+)(?:-([a-z0-9]+))?)(?:/([0-9]{1,9}))?$');
     step CONSTANT int := coalesce(parts[3]::int, 1);
     first_value int := low;
     last_value int := high;
@@ -116,7 +116,7 @@ DECLARE
 BEGIN
     PERFORM pgrondo._check_name(spec, 'schedule''s spec');
     -- The C collation, because a Turkish locale lowers the I of FRI to another letter.
-    tidy := btrim(regexp_replace(lower(spec COLLATE "C"), '\s+', ' ', 'g'));
+    tidy := btrim(regexp_replace(lower(spec COLLATE "C"), '[[:space:]]+', ' ', 'g'));
     BEGIN
         IF tidy LIKE '@every %' THEN
             period := round(pgrondo._seconds(to_jsonb(substr(tidy, 8)), 'the interval')::numeric, 3);
@@ -187,7 +187,7 @@ CREATE OR REPLACE FUNCTION pgrondo._check_timezone(zone text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgrondo._check_name(zone, 'time zone');
-    IF zone COLLATE "C" ~* '^(utc|gmt|etc/gmt(\+([0-9]|1[0-2])|-([0-9]|1[0-4]))|(?!posix/|right/)[a-z]+(/[a-z_-]+){1,2})$' THEN
+    IF zone COLLATE "C" ~* '^(utc|gmt|etc/gmt([+]([0-9]|1[0-2])|-([0-9]|1[0-4]))|(?!posix/|right/)[a-z]+(/[a-z_-]+){1,2})$' THEN
         BEGIN
             PERFORM now() AT TIME ZONE zone;
             RETURN;

@@ -4,6 +4,7 @@
 -- a fixed search_path, so no caller's objects can stand in for ours. Each also pins its plans: the ticket
 -- tables' statistics are always stale, and a plan made while one was empty would read all of it later.
 -- The pins are on all of them because a session keeps an inner function's plan, whoever called it first.
+-- A caller's extra_float_digits would round the durations that we store as JSON.
 
 -- A role holds its own access and, as listed in grant_access, that of others.
 CREATE OR REPLACE FUNCTION pgrondo._surface() RETURNS TABLE (access text, name text) LANGUAGE sql IMMUTABLE AS $$
@@ -56,19 +57,19 @@ BEGIN
     IF is_public THEN
         EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off'
             ' SET enable_bitmapscan = off SET jit = off SET max_parallel_workers_per_gather = 0'
-            ' SET plan_cache_mode = force_generic_plan', routine);
+            ' SET plan_cache_mode = force_generic_plan SET extra_float_digits = 1', routine);
     END IF;
 END $$;
 
--- The schema may hold an application's functions too. Ours are those that this transaction has just
--- written, under our names; the comment marks them for grant_access.
+-- The schema may hold an application's functions too. Ours are those that have been written since
+-- 00_earlier_routines.sql, under our names; the comment marks them for grant_access.
 DO $$
 DECLARE
     routine record;
 BEGIN
     FOR routine IN
         SELECT oid::regprocedure AS signature, prokind = 'f' AND proname IN (SELECT name FROM pgrondo._surface()) AS is_public FROM pg_proc
-        WHERE pronamespace = pgrondo._namespace() AND age(xmin) <= 0
+        WHERE pronamespace = pgrondo._namespace() AND age(xmin) <= 0 AND ctid <> ALL (current_setting('pgrondo_migrate.earlier')::tid[])
           AND (starts_with(proname, '_') OR proname = 'grant_access' OR proname IN (SELECT name FROM pgrondo._surface()))
     LOOP
         CALL pgrondo._secure(routine.signature, routine.is_public);

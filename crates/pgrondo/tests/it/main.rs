@@ -10,6 +10,7 @@ mod durations;
 mod enqueueing;
 mod installed;
 mod migrating;
+mod models;
 mod pool;
 mod results;
 mod schedules;

@@ -158,7 +158,12 @@ async fn schemas_with_odd_names_work_side_by_side() {
             ErrorKind::SchemaMissing,
             &[&format!("--schema '{name}'")],
         );
-        client.migrate_with_pgmq().await.unwrap();
+        // A database has one pgmq schema, so the oddest name gets it.
+        if name.contains('"') {
+            client.migrate_with_pgmq().await.unwrap();
+        } else {
+            client.migrate().await.unwrap();
+        }
 
         let id = ask(&client, "pgrondo.enqueue('greet')").await;
 

@@ -16,6 +16,9 @@ from server import PrivateServer
 from test_no_decay import buffers
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:list_queues")
+
+
 @pytest.fixture
 def mq(db):
     install_ours(db)
@@ -75,8 +78,9 @@ async def use_everything(client, done):
     assert got.headers == {"x-pgmq-group": "a"}
     assert (await done(client.read("mail", conditional={"n": 3}))).msg_id == third
     await done(client.set_vt("mail", first, 0))
-    polled = await done(client.read_with_poll("mail", qty=5, vt=0))
+    polled = await done(client.read_with_poll("mail", qty=5))
     assert [m.msg_id for m in polled] == [first, second]
+    await done(client.set_vt("mail", [first, second], 0))
     assert [m.msg_id for m in await done(client.read_grouped_rr("mail", qty=1))] == [first]
     assert await done(client.archive("mail", first))
     assert await done(client.delete_batch("mail", [third])) == [third]

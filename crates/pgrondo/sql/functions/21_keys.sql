@@ -65,7 +65,9 @@ BEGIN
     SELECT new_turn, 0, at, 5 + turn_priority, queue, jsonb_build_object('turn', key) FROM next WHERE new_turn IS NOT NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._fold_keys(q text, default_limit int, notes jsonb[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Hashed, the three arrays of each key take kilobytes, and a thousand keys spill to disk.
+CREATE OR REPLACE FUNCTION pgrondo._fold_keys(q text, default_limit int, notes jsonb[])
+RETURNS void LANGUAGE plpgsql SET enable_hashagg = off AS $$
 DECLARE
     change record;
     state pgrondo.key_state;
@@ -92,7 +94,7 @@ BEGIN
         ) old ON true
     LOOP
         state := coalesce(change.state, ROW(0, NULL, NULL, false, q, change.key, '{}', '{}', '{}')::pgrondo.key_state);
-        state.holders := pgrondo._without(state.holders, change.stopped);
+        state.holders := CASE WHEN state.holders <@ change.stopped THEN '{}' ELSE pgrondo._without(state.holders, change.stopped) END;
         IF change.parked IS NOT NULL OR cardinality(state.parked) > 0 THEN
             state.parked := pgrondo._without(pgrondo._without(state.parked, change.parked) || change.parked, change.ended);
         END IF;
@@ -168,7 +170,7 @@ BEGIN
         END IF;
     END LOOP;
     state := ROW(state.version, NULL, CASE WHEN NOT at_limit THEN pgrondo._best_priority(floors) END, false, state.queue, state.key,
-                 holders, pgrondo._without(state.parked, started), floors);
+                 holders, CASE WHEN state.parked = '{}' THEN '{}' ELSE pgrondo._without(state.parked, started) END, floors);
 END $$;
 
 -- Plays these turns and returns the jobs that start. seen is the snapshot whose rechecks were all served:
@@ -241,7 +243,8 @@ BEGIN
     taken := '{}';
     FOR round IN 1..32 LOOP
         EXIT WHEN wanted <= 0 OR bytes <= 0;
-        turns := pgrondo._take(q, 5 + priority, seen, spans, wanted, 1);
+        -- A turn costs more than a job, so a large claim starts by giving each key two.
+        turns := pgrondo._take(q, 5 + priority, seen, spans, CASE WHEN round = 1 AND wanted >= 128 THEN wanted / 2 ELSE wanted END, 1);
         spans := turns.spans;
         EXIT WHEN cardinality(turns.taken) = 0;
         started := pgrondo._play_turns(q, turns.taken, wanted / cardinality(turns.taken), default_limit, seen, bytes);

@@ -46,6 +46,8 @@ impl Process {
         let open_files = *OPEN_FILES;
         #[cfg(target_os = "linux")]
         let (tripwire, parent) = (Tripwire::new()?, Pid::this());
+        #[cfg(target_os = "linux")]
+        let ends = tripwire.ends();
         let prepare = move || {
             if let Some(socket) = socket {
                 // SAFETY: the socket is borrowed for the whole call, and the fork owns descriptor 3.
@@ -56,9 +58,11 @@ impl Process {
             if let Some((soft, hard)) = open_files {
                 setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             }
-            // This covers the moment before the tripwire is set.
+            // The child sets the tripwire itself: the supervisor could die before it got to that,
+            // and after the program had started others.
             #[cfg(target_os = "linux")]
             {
+                Tripwire::aim(ends, Pid::this());
                 nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
                 if Pid::parent() != parent {
                     return Err(Errno::ESRCH.into());
@@ -69,8 +73,6 @@ impl Process {
         // SAFETY: `prepare` makes only system calls, and neither allocates nor locks.
         let child = unsafe { command.process_group(0).pre_exec(prepare) }.spawn()?;
         let pid = Pid::from_raw(child.id().cast_signed());
-        #[cfg(target_os = "linux")]
-        tripwire.aim(pid);
         let process = Self {
             pid,
             descendants: Vec::new(),
@@ -106,7 +108,7 @@ impl Process {
     /// Lets what is left of the group live on.
     pub fn disown(self) {
         #[cfg(target_os = "linux")]
-        self.tripwire.aim(Pid::from_raw(0));
+        Tripwire::aim(self.tripwire.ends(), Pid::from_raw(0));
     }
 }
 
@@ -123,20 +125,24 @@ impl Tripwire {
     fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let wire = Self([reader.into(), writer.into()]);
-        wire.set(Self::F_SETSIG, libc::SIGKILL);
-        wire.set(libc::F_SETFL, libc::O_ASYNC);
+        Self::set(wire.ends(), Self::F_SETSIG, libc::SIGKILL);
+        Self::set(wire.ends(), libc::F_SETFL, libc::O_ASYNC);
         Ok(wire)
     }
 
-    /// Group 0 is nobody.
-    fn aim(&self, group: Pid) {
-        self.set(libc::F_SETOWN, -group.as_raw());
+    fn ends(&self) -> [RawFd; 2] {
+        self.0.each_ref().map(AsRawFd::as_raw_fd)
     }
 
-    fn set(&self, what: libc::c_int, value: libc::c_int) {
-        for end in &self.0 {
+    /// Group 0 is nobody.
+    fn aim(ends: [RawFd; 2], group: Pid) {
+        Self::set(ends, libc::F_SETOWN, -group.as_raw());
+    }
+
+    fn set(ends: [RawFd; 2], what: libc::c_int, value: libc::c_int) {
+        for end in ends {
             // SAFETY: the descriptor is open, and each of these commands takes an integer.
-            unsafe { libc::fcntl(end.as_raw_fd(), what, value) };
+            unsafe { libc::fcntl(end, what, value) };
         }
     }
 }

@@ -15,7 +15,6 @@ from ring import recycle, tally
 from server import PrivateServer
 from test_no_decay import buffers
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:list_queues")
 
 

@@ -41,9 +41,10 @@ async fn a_child_is_recycled_after_its_jobs_its_age_or_its_memory() {
     let site = Site::new().await;
     site.enqueue_many("pid", 20).await;
     exits(site.python("-c 1 --max-jobs 4 --until-empty")).await;
-    let shares =
-        "SELECT array_agg(n) FROM (SELECT count(*) n FROM pgrondo.jobs GROUP BY result->'pid') _";
-    assert_eq!(site.value(shares).await, "{4,4,4,4,4}");
+    // A child and its successor overlap, so the jobs may run out before either has had its four.
+    let shares = "SELECT ARRAY[max(n), sum(n)] \
+        FROM (SELECT count(result) n FROM pgrondo.jobs GROUP BY result->'pid') _";
+    assert_eq!(site.value(shares).await, "{4,20}");
     for (flags, kind) in [
         ("-c 1 --max-age 200ms", "pid"),
         ("-c 1 --max-memory 100MB", "bloat"),

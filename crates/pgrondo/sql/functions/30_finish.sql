@@ -189,7 +189,9 @@ BEGIN
     IF cardinality(again) > 0 THEN
         PERFORM pgrondo._place(again);
     END IF;
-    PERFORM pgrondo._ring(name) FROM pgrondo.queue WHERE name = ANY (freed) AND max_running IS NOT NULL;
+    IF cardinality(freed) > 0 THEN
+        PERFORM pgrondo._ring(name) FROM pgrondo.queue WHERE name = ANY (freed) AND max_running IS NOT NULL;
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.finish(leases bigint[], ids bigint[], outcomes jsonb[] DEFAULT NULL)

@@ -110,7 +110,7 @@ END $$;
 -- Up to size matching ids, highest first, and the id below which to go on.
 CREATE OR REPLACE FUNCTION pgrondo._search(f pgrondo.job_filter, size int, OUT ids bigint[], OUT next bigint) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    deadline CONSTANT timestamptz := clock_timestamp() + interval '150 milliseconds';
+    deadline CONSTANT timestamptz := clock_timestamp() + interval '100 milliseconds';
     counted CONSTANT bigint := (SELECT counted_through FROM pgrondo.upkeep);
     ranges int8range[];
     segments smallint[];

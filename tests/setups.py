@@ -70,13 +70,14 @@ def main():
     parser = argparse.ArgumentParser("scripts/prove setups", description=__doc__)
     parser.add_argument("--faults", action="store_true", help="add every fault on each setup")
     parser.add_argument("--suite", action="store_true", help="add the test suite on each version")
+    parser.add_argument("--majors", nargs="*", type=int, default=MAJORS, help="of PostgreSQL")
     asked = parser.parse_args()
     size = {"jobs": 20_000, "faults": 21} if asked.faults else {"jobs": 2000, "lease": 30}
-    versions = {major: programs_of(major) for major in MAJORS}
+    versions = {major: programs_of(major) for major in asked.majors}
     plans = [Plan(programs=path, **size) for path in versions.values()]
     plans += [Plan(route=route, **size) for route in ("pgbouncer", "tls")]
     with ThreadPoolExecutor(1 if asked.faults else 2) as threads:
-        problems = list(threads.map(examine, plans, [*MAJORS, None, None]))
+        problems = list(threads.map(examine, plans, [*versions, None, None]))
     suites = [passes_suite(path) for path in versions.values() if asked.suite]
     sys.exit(any(problems) or not all(suites))
 

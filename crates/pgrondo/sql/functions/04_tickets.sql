@@ -172,6 +172,19 @@ BEGIN
     RETURN seized;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._segments_of(tickets pgrondo.ticket[]) RETURNS smallint[] LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    t pgrondo.ticket;
+    segments smallint[] := '{}';
+BEGIN
+    FOREACH t IN ARRAY tickets LOOP
+        IF t.segment <> ALL (segments) THEN
+            segments := segments || t.segment;
+        END IF;
+    END LOOP;
+    RETURN segments;
+END $$;
+
 -- Only plain jobs share a ticket: a lock held for one of these would block its neighbours.
 CREATE OR REPLACE FUNCTION pgrondo._is_alone(traits jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(traits ?| '{key, unique, alone}', false)

@@ -262,15 +262,10 @@ BEGIN
     served := pgrondo._serve_queue(queue, lease, max_jobs, bytes);
     tickets := served.taken;
     IF cardinality(tickets) > 0 THEN
-        FOR source IN
-            WITH leased AS (
-                INSERT INTO pgrondo.running
-                SELECT claim.lease, t.block, t.mask, t.ready_at, clock_timestamp(), claim.worker, t.attempt, t.priority, t.segment,
-                       t.queue, t.traits
-                FROM unnest(tickets) t RETURNING segment
-            )
-            SELECT DISTINCT segment FROM leased
-        LOOP
+        INSERT INTO pgrondo.running
+        SELECT claim.lease, t.block, t.mask, t.ready_at, clock_timestamp(), claim.worker, t.attempt, t.priority, t.segment, t.queue, t.traits
+        FROM unnest(tickets) t;
+        FOREACH source IN ARRAY pgrondo._segments_of(tickets) LOOP
             IN SEGMENT source:
                 RETURN QUERY
                 SELECT j.id, j.kind, j.args, t.attempt + 1, t.priority::int, j.enqueued_at, greatest(t.ready_at, j.enqueued_at),
@@ -292,11 +287,13 @@ CREATE OR REPLACE FUNCTION pgrondo._max_attempts(traits jsonb) RETURNS int LANGU
     SELECT coalesce((traits -> 'spent')::int, 0) + coalesce((traits -> 'max_attempts')::int, 20)
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._claimed_options(options jsonb, traits jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT pgrondo._with(options, jsonb_strip_nulls(jsonb_build_object(
+-- Not in SQL, which would be inlined, and set up at every claim though few jobs need it.
+CREATE OR REPLACE FUNCTION pgrondo._claimed_options(options jsonb, traits jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN pgrondo._with(options, jsonb_strip_nulls(jsonb_build_object(
         'solo', nullif((traits -> 'crashes')::int >= 2, false),
-        'max_attempts', CASE WHEN traits ? 'spent' THEN pgrondo._max_attempts(traits) END)))
-$$;
+        'max_attempts', CASE WHEN traits ? 'spent' THEN pgrondo._max_attempts(traits) END)));
+END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.has_work(queues text[]) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN

@@ -85,14 +85,10 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._record(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ended_at CONSTANT timestamptz := clock_timestamp();
-    segments smallint[] := '{}';
-    held pgrondo.ticket;
+    target smallint;
 BEGIN
-    FOREACH held IN ARRAY tickets LOOP
-        IF held.segment <> ALL (segments) THEN
-            segments := segments || held.segment;
-            PERFORM pgrondo._insert_attempts(held.segment, tickets, ended_at);
-        END IF;
+    FOREACH target IN ARRAY pgrondo._segments_of(tickets) LOOP
+        PERFORM pgrondo._insert_attempts(target, tickets, ended_at);
     END LOOP;
     INSERT INTO pgrondo.tally_delta (at, queue, completed, cancelled, dead, failures, runs, wait_seconds, run_seconds)
     SELECT ended_at, queue, sum(jobs * (outcome = 'completed')::int), sum(jobs * (outcome = 'cancelled')::int),

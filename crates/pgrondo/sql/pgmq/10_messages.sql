@@ -65,7 +65,7 @@ BEGIN
     IF cardinality(tickets) = 1 THEN
         RETURN QUERY SELECT * FROM pgmq._records_in(tickets[1].segment, tickets);
     ELSIF cardinality(tickets) > 1 THEN
-        RETURN QUERY SELECT r.* FROM (SELECT DISTINCT segment FROM unnest(tickets)) s, pgmq._records_in(s.segment, tickets) r ORDER BY r.msg_id;
+        RETURN QUERY SELECT r.* FROM unnest(pgrondo._segments_of(tickets)) s, pgmq._records_in(s, tickets) r ORDER BY r.msg_id;
     END IF;
 END $$;
 

@@ -5,6 +5,7 @@
 mod link;
 mod pooler;
 mod proxy;
+mod requests;
 mod scratch;
 mod server;
 mod wait;

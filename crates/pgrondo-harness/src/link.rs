@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex};
 
 use crate::proxy::{State, Trap};
+use crate::requests::Requests;
 
 const READ_SIZE: usize = 32 * 1024;
 
@@ -139,8 +140,9 @@ impl Link {
 
     fn forward_requests(&self, proxy: &Mutex<State>) {
         let mut buffer = vec![0; READ_SIZE];
+        let mut requests = Requests::default();
         while let Some(bytes) = self.receive(&self.0.client, &mut buffer) {
-            self.note_request(bytes, proxy);
+            self.note_request(bytes, &requests.feed(bytes), proxy);
             if (&self.0.server).write_all(bytes).is_err() {
                 break;
             }
@@ -148,7 +150,7 @@ impl Link {
         self.cut();
     }
 
-    fn note_request(&self, bytes: &[u8], proxy: &Mutex<State>) {
+    fn note_request(&self, bytes: &[u8], statements: &[String], proxy: &Mutex<State>) {
         // The proxy's lock always comes before a link's.
         let mut proxy = proxy.lock().unwrap();
         let mut status = self.0.status.lock().unwrap();
@@ -158,7 +160,7 @@ impl Link {
         }
         status.sent.extend_from_slice(bytes);
         if status.trap.is_none() {
-            status.trap = proxy.take_trap_for(&status.sent, bytes.len());
+            status.trap = proxy.take_trap_for(statements);
         }
     }
 
@@ -187,7 +189,7 @@ impl Link {
     }
 }
 
-pub(crate) fn contains(bytes: &[u8], text: &str) -> bool {
+fn contains(bytes: &[u8], text: &str) -> bool {
     text.is_empty()
         || bytes
             .windows(text.len())

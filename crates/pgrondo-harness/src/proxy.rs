@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::link::{Flow, Link, contains};
+use crate::link::{Flow, Link};
 use crate::scratch::UrlParts;
 use crate::wait::wait_until;
 
@@ -50,14 +50,9 @@ impl Trap {
 }
 
 impl State {
-    pub(crate) fn take_trap_for(&mut self, sent: &[u8], fresh: usize) -> Option<Trap> {
-        let index = self.traps.iter().position(|trap| {
-            // The text may have begun in the previous read, but it must end in this one.
-            let start = sent
-                .len()
-                .saturating_sub(fresh + trap.text.len().saturating_sub(1));
-            contains(&sent[start..], &trap.text)
-        })?;
+    pub(crate) fn take_trap_for(&mut self, statements: &[String]) -> Option<Trap> {
+        let is_run = |trap: &Trap| statements.iter().any(|text| text.contains(&trap.text));
+        let index = self.traps.iter().position(is_run)?;
         Some(self.traps.remove(index))
     }
 }

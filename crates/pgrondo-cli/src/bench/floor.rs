@@ -33,7 +33,7 @@ pub async fn insert_bulk(client: &Client, numbers: Range<u64>) -> Result<()> {
     let args: Vec<_> = numbers.map(|n| Json(Noop::new(n))).collect();
     let connection = client.connection().await?;
     let added = connection
-        .query_one(
+        .query_frequent(
             BULK,
             &[
                 (&QUEUE, Type::TEXT),
@@ -42,14 +42,14 @@ pub async fn insert_bulk(client: &Client, numbers: Range<u64>) -> Result<()> {
             ],
         )
         .await?;
-    added.try_get::<_, Vec<i64>>(0)?;
+    added[0].try_get::<_, Vec<i64>>(0)?;
     Ok(())
 }
 
 pub async fn insert(client: Client, job: Noop) -> Result<()> {
     let connection = client.connection().await?;
     connection
-        .query_one(
+        .query_frequent(
             SINGLE,
             &[
                 (&QUEUE, Type::TEXT),
@@ -66,7 +66,7 @@ pub async fn insert_and_notify(client: &Client, job: Noop) -> Result<()> {
     let (args, channel) = (Json(job), client.schema().name());
     let connection = client.connection().await?;
     connection
-        .query_one(
+        .query_frequent(
             NOTIFYING,
             &[
                 (&QUEUE, Type::TEXT),

@@ -1,6 +1,7 @@
 //! Our own client, tokio-postgres and deadpool-postgres.
 //!
-//! Statements are unnamed and typed: one round trip, and safe behind a transaction pooler.
+//! On a caller's connection, statements are unnamed and typed: one round trip, and safe behind a
+//! transaction pooler.
 
 use deadpool_postgres::PoolError;
 use tokio_postgres::Row;

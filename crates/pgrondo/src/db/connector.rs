@@ -22,9 +22,13 @@ const USUAL_SETTINGS: &str =
 const FIXED_SETTINGS: &str =
     r"-c standard_conforming_strings=on -c default_transaction_isolation=read\ committed";
 
+/// The last column says whether this server process was started by our own start-up packet. A
+/// transaction pooler starts its own, and drops a client's settings or repeats them with `SET`.
 const PROBE: &str = "SELECT pg_catalog.current_setting('transaction_read_only') = 'on', \
                             pg_catalog.pg_is_in_recovery(), \
-                            pg_catalog.current_setting('transaction_isolation') = 'read committed'";
+                            pg_catalog.current_setting('transaction_isolation') = 'read committed', \
+                            EXISTS (SELECT FROM pg_catalog.pg_settings \
+                                    WHERE name = 'default_transaction_isolation' AND source = 'client')";
 
 /// Opens connections to one database. It belongs to no runtime, so any thread may use it.
 #[derive(Debug)]
@@ -235,6 +239,9 @@ impl Connector {
         let facts = session.query_one(PROBE, &[]).await?;
         if !facts.try_get::<_, bool>(2)? {
             session.set_isolation_per_statement();
+        }
+        if facts.try_get(3)? {
+            session.allow_prepared_statements();
         }
         Ok(Opened {
             session,

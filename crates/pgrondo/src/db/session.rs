@@ -2,8 +2,10 @@
 //!
 //! Statements are unnamed and carry their parameters' types, so each is one round trip and works
 //! behind a transaction pooler. Their results must have built-in types: for any other, the driver
-//! prepares a named statement to look it up.
+//! prepares a named statement to look it up. Only a session that is known to have a server process
+//! to itself keeps its frequent statements prepared.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,13 +15,18 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::AbortHandle;
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, IsolationLevel, Notification, Row, Transaction};
+use tokio_postgres::{
+    AsyncMessage, Client, IsolationLevel, Notification, Row, Statement, Transaction,
+};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::Schema;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A bulk enqueue's text depends on its chunks, so the number of texts has no bound of its own.
+const MOST_PREPARED: usize = 32;
 
 /// A statement's parameters, each with its type.
 pub type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
@@ -45,6 +52,8 @@ pub struct Session {
     /// Present when a pooler kept our settings from a database with another default isolation.
     /// Each statement then gets a transaction of its own, one at a time.
     own_transactions: Option<Mutex<()>>,
+    /// By their text. Absent where a pooler may hand each transaction another server process.
+    prepared: Option<Mutex<HashMap<String, Statement>>>,
 }
 
 impl Session {
@@ -81,12 +90,17 @@ impl Session {
             broken: AtomicBool::new(false),
             read_only: AtomicBool::new(false),
             own_transactions: None,
+            prepared: None,
         };
         (session, notifications)
     }
 
     pub(super) fn set_isolation_per_statement(&mut self) {
         self.own_transactions = Some(Mutex::new(()));
+    }
+
+    pub(super) fn allow_prepared_statements(&mut self) {
+        self.prepared = Some(Mutex::default());
     }
 
     /// The schema that `pgrondo.` stands for.
@@ -100,9 +114,41 @@ impl Session {
             .await
     }
 
-    /// Like [`Self::query`], for a statement that names its schema already.
+    /// Like [`Self::query`], for a statement that is run often. The types of its parameters and
+    /// columns must be the same each time, also after a migration.
+    pub async fn query_frequent(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>> {
+        self.query_verbatim(&self.schema.sql(sql), params).await
+    }
+
+    /// Like [`Self::query_frequent`], for a statement that names its schema already.
     pub(crate) async fn query_verbatim(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>> {
-        self.run(self.client.query_typed(sql, params)).await
+        self.run(async {
+            match self.statement(sql, params).await? {
+                Some(statement) => {
+                    let values: Vec<_> = params.iter().map(|(value, _)| *value).collect();
+                    self.client.query(&statement, &values).await
+                }
+                None => self.client.query_typed(sql, params).await,
+            }
+        })
+        .await
+    }
+
+    async fn statement(
+        &self,
+        sql: &str,
+        params: &Params<'_>,
+    ) -> Result<Option<Statement>, tokio_postgres::Error> {
+        let Some(prepared) = &self.prepared else {
+            return Ok(None);
+        };
+        let mut prepared = prepared.lock().await;
+        if !prepared.contains_key(sql) && prepared.len() < MOST_PREPARED {
+            let types: Vec<_> = params.iter().map(|(_, kind)| kind.clone()).collect();
+            let statement = self.client.prepare_typed(sql, &types).await?;
+            prepared.insert(sql.to_owned(), statement);
+        }
+        Ok(prepared.get(sql).cloned())
     }
 
     /// Runs a statement that returns exactly one row.

@@ -49,7 +49,10 @@ impl Engine {
         params: &Params<'_>,
         tries: Tries,
     ) -> Result<Vec<Row>> {
-        let call = async { self.client.connection().await?.query(sql, params).await };
+        let call = async {
+            let connection = self.client.connection().await?;
+            connection.query_frequent(sql, params).await
+        };
         let answer = in_time(tries.stretch(self.patience()), call).await;
         answer.inspect_err(|error| self.suspect(error))
     }

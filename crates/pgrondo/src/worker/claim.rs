@@ -49,7 +49,7 @@ pub(super) async fn claim(engine: Arc<Engine>, order: Order) {
             (&jobs, Type::INT4),
             (&options, Type::TEXT),
         ];
-        connection.query(CLAIM, params).await
+        connection.query_frequent(CLAIM, params).await
     });
     match rows.await.and_then(|rows| read(rows, &order)) {
         Ok(claimed) => {

@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::timeout;
 use tokio_postgres::types::Type;
 
-use super::call::{Tries, in_time};
+use super::call::{Tries, in_time, only};
 use super::engine::{Engine, random};
 use super::health::Part;
 use super::sleeper::{Command, Event};
@@ -225,9 +225,9 @@ async fn carry_out(
                 Command::Claim => return Ok(()),
             };
             let queue = &*subscriptions[&id].0;
-            let row = session.query_one(sql, &[(&queue, Type::TEXT)]).await?;
+            let rows = session.query_frequent(sql, &[(&queue, Type::TEXT)]).await?;
             if command != Command::WakeUp {
-                tell(id, None, Event::WillRing(row.try_get(0)?));
+                tell(id, None, Event::WillRing(only(&rows)?.try_get(0)?));
             }
         }
         Request::Unsubscribe(id) => {

@@ -1,5 +1,5 @@
 use pgrondo::db::Session;
-use pgrondo::{Client, ErrorKind};
+use pgrondo::{Client, ErrorKind, NewJob};
 use pgrondo_harness::{Pooler, Scratch, wait_until, within};
 
 pub async fn text(session: &Session, sql: &str) -> String {
@@ -232,4 +232,21 @@ async fn behind_pgbouncer_statements_run_at_read_committed_and_leave_no_setting_
         .await
         .unwrap();
     assert_eq!(theirs.get::<_, &str>(0), "serializable");
+}
+
+#[tokio::test]
+async fn an_enqueue_stays_prepared_on_a_direct_connection_and_never_behind_pgbouncer() {
+    let scratch = Scratch::new().await;
+    let pooler = Pooler::to(scratch.url()).await;
+    for (url, prepared) in [(scratch.url(), "1"), (pooler.url(), "0")] {
+        let client = single_connection(url).await;
+        for _ in 0..2 {
+            // A migration replaces the function under the statement.
+            client.migrate().await.unwrap();
+            let job = NewJob::new("greet", &serde_json::json!({}));
+            job.enqueue(&client).await.unwrap();
+        }
+        let count = "SELECT count(*) FROM pg_prepared_statements WHERE statement LIKE '%enqueue(%'";
+        assert_eq!(ask(&client, count).await, prepared);
+    }
 }

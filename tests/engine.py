@@ -28,6 +28,7 @@ class Claim:
         self.jobs = sorted(rows[:-1], key=lambda job: (job.priority, job.id))
         self.ids = [job.id for job in self.jobs]
         self.status = rows[-1].status
+        self.mark = self.status.pop("mark", None)
 
 
 class Session:

@@ -131,7 +131,9 @@ class Simulation:
 
     def claim(self):
         wanted = self.rng.choice([0, 1, 1, 2, 4, 50])
-        claim = self.db.claim(wanted)
+        # Any earlier mark is still true, whichever session was given it.
+        marks = [claim.mark for claim in self.claims if claim.mark]
+        claim = self.db.claim(wanted, mark=self.rng.choice([None, *marks[-3:]]))
         self.claims.append(claim)
         self.tx.locks = True
         timers = self.db.column("SELECT id FROM pgrondo.timer")

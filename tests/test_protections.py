@@ -18,6 +18,7 @@ import test_finish as finish
 import test_keys as keys
 import test_leases as leases
 import test_limits as limits
+import test_only_job as only_job
 import test_steps as steps
 import test_timers as timers
 import test_unique as unique
@@ -94,6 +95,21 @@ guards(timers.test_a_locked_timer_is_skipped_and_found_later,
        "skipped timers are kept", "_take_due", "mark.skipped || mark.id", "mark.skipped")
 guards(timers.test_promotion_reads_no_more_under_an_old_snapshot_behind_a_locked_timer,
        "a locked timer is passed", "_take_due", "mark.id <> ALL (ids)", "false")
+
+# The claim of an only job.
+guards(only_job.test_a_mark_changes_no_order,
+       "the job is the only one", "_claim_only_job", "HAVING count(*) = 1", first="job")
+guards(only_job.test_a_mark_changes_no_order,
+       "no timer is new", "_claim_only_job", "WHERE queue = q AND stamp >= horizon", "WHERE false",
+       first="timer")
+guards(only_job.test_a_mark_changes_no_order,
+       "no known timer is due", "claim", "(wait <= 0) IS NOT TRUE", "true", first="known timer")
+guards(only_job.test_a_mark_changes_no_order,
+       "no hole left a job", "_left_nothing", "RETURN false", "RETURN true", first="late job")
+guards(only_job.test_a_mark_passes_no_pause_or_limit,
+       "the queue is not held", "_claim_only_job", "paused_at, ", hold="pause('default')")
+guards(only_job.test_a_claim_with_a_mark_that_is_prepared_and_rolled_back_hides_nothing,
+       "a claim by mark freezes the bookmark", "claim", "pgrondo._freeze_bookmarks(queue)", "''")
 
 # The doorbell.
 guards(doorbell.test_a_worker_may_not_sleep_while_a_silent_producer_is_in_flight,

@@ -15,7 +15,7 @@ $$;
 
 -- The OID tells apart two installations, and one that was dropped from its successor.
 CREATE OR REPLACE FUNCTION pgrondo._setting_prefix(queue text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT 'pgrondo_state.q' || encode(substr(sha256(oidsend('pgrondo.ready'::regclass) || convert_to(queue, 'UTF8')), 1, 16), 'hex')
+    SELECT 'pgrondo_state.q' || encode(oidsend('pgrondo.ready'::regclass) || convert_to(queue, 'UTF8'), 'hex')
 $$;
 
 -- What a transaction sees after it has removed tickets is not yet a fact: PREPARE TRANSACTION would keep

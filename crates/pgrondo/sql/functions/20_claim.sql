@@ -236,7 +236,23 @@ BEGIN
         stored := set_config(prefix || '_frozen', 'on', true);
     END IF;
     status := jsonb_strip_nulls(jsonb_build_object(
-        'more', more AND held IS NULL, 'wait', CASE WHEN wait > 0 THEN wait END, 'held', held, 'limited', limited));
+        'more', more AND held IS NULL, 'wait', CASE WHEN wait > 0 THEN wait END, 'held', held, 'limited', limited,
+        'mark', CASE WHEN NOT (more OR limited OR due.frozen) AND held IS NULL THEN pgrondo._mark(due.mark) END));
+END $$;
+
+-- Returns max_bytes. Every claim of a fast queue comes here, so what is plainly right takes the short way.
+CREATE OR REPLACE FUNCTION pgrondo._check_claim_options(options jsonb) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    IF (CASE jsonb_typeof(options) WHEN 'object' THEN options - '{max_bytes, mark}'::text[] <> '{}' ELSE true END) THEN
+        options := pgrondo._given(options, '{max_bytes, mark}', 'claim option');
+    END IF;
+    IF jsonb_typeof(options -> 'mark') NOT IN ('array', 'null') THEN
+        PERFORM pgrondo._refuse('mark must be what an earlier claim of this queue returned, not ' || pgrondo._shown(options -> 'mark'));
+    END IF;
+    IF NOT options ? 'max_bytes' OR (options -> 'max_bytes' BETWEEN '1' AND '1e18' AND strpos(options ->> 'max_bytes', '.') = 0) THEN
+        RETURN (options -> 'max_bytes')::bigint;
+    END IF;
+    RETURN pgrondo._integer(nullif(options -> 'max_bytes', 'null'), 'max_bytes', 1);
 END $$;
 
 CALL pgrondo._define($define$
@@ -247,6 +263,9 @@ DECLARE
     served record;
     tickets pgrondo.ticket[];
     source smallint;
+    job pgrondo.claimed;
+    wait float8;
+    frozen text;
 BEGIN
     IF (pgrondo._is_name(queue) AND max_jobs BETWEEN 0 AND 100000 AND worker IS NOT NULL AND lease IS NOT NULL) IS NOT TRUE THEN
         PERFORM pgrondo._check_name(queue, 'queue');
@@ -256,7 +275,22 @@ BEGIN
         PERFORM pgrondo._require_read_committed('claim');
     END IF;
     IF options <> '{}' THEN
-        bytes := coalesce(pgrondo._integer(pgrondo._given(options, '{max_bytes}', 'claim option') -> 'max_bytes', 'max_bytes', 1), bytes);
+        bytes := coalesce(pgrondo._check_claim_options(options), bytes);
+    END IF;
+
+    IF options -> 'mark' <> 'null' AND max_jobs > 0 THEN
+        wait := (options -> 'mark' ->> 2)::float8 - pgrondo._epoch();
+        IF (wait <= 0) IS NOT TRUE THEN
+            job := pgrondo._claim_only_job(queue, worker, lease, pgrondo._open_segment(),
+                                           (options -> 'mark' ->> 0)::xid8, (options -> 'mark' ->> 1)::xid8[]);
+        END IF;
+        IF job.id IS NOT NULL THEN
+            frozen := pgrondo._freeze_bookmarks(queue);
+            RETURN NEXT job;
+            RETURN NEXT ROW(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
+                            jsonb_strip_nulls(jsonb_build_object('more', true, 'limited', false, 'wait', wait)))::pgrondo.claimed;
+            RETURN;
+        END IF;
     END IF;
 
     served := pgrondo._serve_queue(queue, lease, max_jobs, bytes);

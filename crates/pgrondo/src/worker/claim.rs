@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio_postgres::types::Type;
 
 use super::call::{JsonText, Tries, in_time, only, seconds};
@@ -22,11 +23,13 @@ const CLAIM: &str = "SELECT id, kind, args, attempt::int, priority::int, enqueue
                      FROM pgrondo.claim($1, $2::uuid, $3, $4, $5::jsonb)";
 
 #[derive(Deserialize)]
-struct Status {
+struct Status<'a> {
     more: Option<bool>,
     wait: Option<f64>,
     held: Option<String>,
     limited: Option<bool>,
+    #[serde(borrow)]
+    mark: Option<&'a RawValue>,
 }
 
 pub(super) async fn claim(engine: Arc<Engine>, order: Order) {
@@ -36,10 +39,7 @@ pub(super) async fn claim(engine: Arc<Engine>, order: Order) {
     let limit = engine.patience() * if engine.health.is_ready() { 1 } else { 4 };
     let rows = in_time(limit, async {
         let connection = engine.client.connection().await?;
-        let options = match order.bytes {
-            Some(bytes) => format!(r#"{{"max_bytes":{bytes}}}"#),
-            None => "{}".to_owned(),
-        };
+        let options = options(&order);
         let (queue, jobs) = (&*order.claim.queue, order.jobs as i32);
         sent = true;
         let params: &crate::db::Params<'_> = &[
@@ -72,6 +72,13 @@ pub(super) async fn claim(engine: Arc<Engine>, order: Order) {
     }
 }
 
+fn options(order: &Order) -> String {
+    let bytes = order.bytes.map(|bytes| format!(r#""max_bytes":{bytes}"#));
+    let mark = order.mark.as_ref().map(|mark| format!(r#""mark":{mark}"#));
+    let given: Vec<_> = bytes.into_iter().chain(mark).collect();
+    format!("{{{}}}", given.join(","))
+}
+
 fn read(rows: Vec<tokio_postgres::Row>, order: &Order) -> Result<Claimed> {
     let last = only(&rows)?;
     let status: Status = last
@@ -80,7 +87,7 @@ fn read(rows: Vec<tokio_postgres::Row>, order: &Order) -> Result<Claimed> {
     let claimed_at: Timestamp = last.try_get(8)?;
     let jobs = rows.len() - 1;
     let mut runs = Vec::with_capacity(jobs);
-    for row in rows.into_iter().take(jobs) {
+    for row in &rows[..jobs] {
         let json = |column| -> Result<_> {
             let text: Option<JsonText<'_>> = row.try_get::<usize, _>(column)?;
             Ok(text.map(|text| text.0))
@@ -115,6 +122,7 @@ fn read(rows: Vec<tokio_postgres::Row>, order: &Order) -> Result<Claimed> {
         runs,
         answer,
         limited,
+        mark: status.mark.map(|mark| mark.get().into()),
     })
 }
 

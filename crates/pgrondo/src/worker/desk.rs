@@ -44,6 +44,7 @@ pub(super) struct Claimed {
     pub(super) runs: Vec<Arc<Run>>,
     pub(super) answer: Answer,
     pub(super) limited: bool,
+    pub(super) mark: Option<Box<str>>,
 }
 
 /// A job that was given a slot.
@@ -172,6 +173,7 @@ impl Desk {
             mut runs,
             answer,
             limited,
+            mark,
         } = claimed;
         self.tell(index, now, Event::Claimed(answer));
         self.ramp.add_claim(runs.len(), now);
@@ -180,7 +182,7 @@ impl Desk {
         let asked = lane.asked.take().unwrap_or_default();
         let bytes = runs.iter().map(|run| run.bytes()).sum();
         lane.pace.add_claim(runs.len(), bytes);
-        lane.limited = limited;
+        (lane.limited, lane.mark) = (limited, mark);
         self.tallies[lane.tally].claims += 1;
         if runs.is_empty() {
             self.leases.remove(&lease);

@@ -41,6 +41,8 @@ pub(super) struct Lane {
     pub(super) batch: usize,
     /// The queue has a rate limit or a cap, which count a job from its claim.
     pub(super) limited: bool,
+    /// From a claim that found nothing, as JSON. It makes the next one quicker.
+    pub(super) mark: Option<Box<str>>,
     /// Slot-seconds used, over its weight.
     pub(super) usage: f64,
     pub(super) pace: Pace,
@@ -70,6 +72,7 @@ impl Lane {
             asked: None,
             batch: 0,
             limited: false,
+            mark: None,
             usage: 0.0,
             pace: Pace::default(),
             sleeper: Sleeper::new(),

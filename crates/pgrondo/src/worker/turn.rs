@@ -22,6 +22,7 @@ pub(super) struct Order {
     pub(super) claim: Arc<Claim>,
     pub(super) jobs: usize,
     pub(super) bytes: Option<usize>,
+    pub(super) mark: Option<Box<str>>,
 }
 
 #[derive(Debug, Default)]
@@ -203,6 +204,7 @@ impl Desk {
             }),
             jobs,
             bytes: (batch > 0).then_some(MOST_BYTES),
+            mark: lane.mark.take(),
         }
     }
 }

@@ -193,6 +193,7 @@ impl Simulation {
             runs,
             answer,
             limited: self.limited,
+            mark: None,
         }
     }
 }

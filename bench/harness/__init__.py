@@ -1,0 +1,1 @@
+"""Runs the cells, and reports them. Start it with bench/run."""

@@ -19,7 +19,9 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._replace(job bigint, place text, args jsonb, options jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+-- In UTC for the run_at that it stores: see _utc_json.
+CREATE OR REPLACE FUNCTION pgrondo._replace(job bigint, place text, args jsonb, options jsonb)
+RETURNS boolean LANGUAGE plpgsql SET TimeZone = 'UTC' AS $$
 DECLARE
     t pgrondo.ticket := (pgrondo._lock_tickets(ARRAY[job], ARRAY[place]))[1];
     size CONSTANT int := greatest(pgrondo._large_size(args), pg_column_size(args));

@@ -111,6 +111,8 @@ CREATE OR REPLACE FUNCTION pgrondo.drop_rate_limit(name text) RETURNS boolean LA
 DECLARE
     users text;
 BEGIN
+    -- An older snapshot would miss a queue that has begun to use it.
+    PERFORM pgrondo._require_read_committed('drop_rate_limit');
     DELETE FROM pgrondo.rate_limit r WHERE r.name = drop_rate_limit.name;
     IF NOT FOUND THEN
         RETURN false;

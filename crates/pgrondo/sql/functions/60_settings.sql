@@ -42,9 +42,16 @@ BEGIN
     END IF;
 END $$;
 
+-- A time as others will read it back. A session's zone may be 16 hours or more from UTC, as '+0100' is,
+-- and PostgreSQL prints such an offset but refuses to parse it.
+CREATE OR REPLACE FUNCTION pgrondo._utc_json(moment timestamptz) RETURNS jsonb LANGUAGE plpgsql STABLE SET TimeZone = 'UTC' AS $$
+BEGIN
+    RETURN to_jsonb(moment);
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo.hold_upkeep(duration text DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pgrondo._store_setting('held_until', to_jsonb(
+    PERFORM pgrondo._store_setting('held_until', pgrondo._utc_json(
         coalesce(clock_timestamp() + make_interval(secs => pgrondo._seconds(to_jsonb(duration), 'the hold')), 'infinity')) #>> '{}');
 END $$;
 

@@ -23,7 +23,8 @@ def age_ring(db, seconds):
     shift = f"interval '{seconds} seconds'"
     db.run(
         f"UPDATE pgrondo.segment SET sealed_at = sealed_at - {shift}, "
-        f"retired_at = retired_at - {shift}, next_try_at = '-infinity'"
+        f"retired_at = retired_at - {shift}, held_since = held_since - {shift}, "
+        "next_try_at = '-infinity'"
     )
 
 

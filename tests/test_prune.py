@@ -1,10 +1,12 @@
 """Prune and carry against everything that can be going on at the same time."""
 
+import contextlib
 import threading
 
 import psycopg
 import pytest
 from engine import wait_until
+from interleaving import patch, prepared
 from ring import (
     age_ring,
     completed,
@@ -80,6 +82,24 @@ def test_only_ad_hoc_readers_queue_behind_a_starved_prune(db, connect, retired, 
     reader.run("COMMIT")
     step.result()
     step_until(db, "free")
+
+
+@pytest.mark.parametrize("hidden_by", ["track_activities", "prepare"])
+def test_a_prune_does_not_queue_behind_a_long_holder_whose_age_is_hidden(
+    db, connect, retired, hidden_by
+):
+    """Another role's age is hidden in the same way, unless the owner has pg_read_all_stats."""
+    holder = connect()
+    holder.run("SET track_activities = off")
+    holder.run("BEGIN; SELECT count(*) FROM pgrondo.job_1")
+    waits = "PERFORM set_config('lock_timeout', wait_ms"
+    patch(db, "_lock_segment", lambda text: text.replace(waits, f"ASSERT false; {waits}"))
+    with prepared(holder) if hidden_by == "prepare" else contextlib.nullcontext():
+        maintain(db)
+        age_ring(db, 6)
+        db.run("UPDATE pgrondo.segment SET tries = 20")
+        maintain(db)
+        assert segment(db).last_outcome == "blocked"
 
 
 def test_segments_recycle_under_readers_that_always_overlap(db, connect, background):

@@ -86,14 +86,30 @@ BEGIN
     RETURN false;
 END $$;
 
+-- Notes the transactions that have held the segment at every try since held_since, or else those that hold
+-- it now. pg_stat_activity would not do: it hides the age of another role's, and lists no prepared one.
+CREATE OR REPLACE FUNCTION pgrondo._watch_holders(s pgrondo.segment) RETURNS timestamptz LANGUAGE plpgsql AS $$
+DECLARE
+    holding CONSTANT text[] := ARRAY(
+        SELECT DISTINCT concat(pid, ':', virtualtransaction) FROM pg_locks
+        WHERE relation IN (('pgrondo.job_' || s.segment)::regclass, ('pgrondo.attempt_' || s.segment)::regclass) AND granted
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND pid IS DISTINCT FROM pg_backend_pid());
+    lasting CONSTANT text[] := nullif(ARRAY(SELECT unnest(holding) INTERSECT SELECT unnest(s.holders)), '{}');
+    since CONSTANT timestamptz := CASE WHEN lasting IS NULL THEN clock_timestamp() ELSE s.held_since END;
+BEGIN
+    UPDATE pgrondo.segment SET holders = coalesce(lasting, holding), held_since = since WHERE segment = s.segment;
+    RETURN since;
+END $$;
+
 -- Never queues for the lock, unless overlapping readers have starved it: then it waits a bounded time,
 -- and only other ad-hoc readers can queue behind it. It does not wait for a holder that has outlasted
--- the last try, such as an idle transaction or a vacuum. The exception block keeps the server's log clean.
+-- the longest wait, such as an idle transaction, or for a vacuum. The exception block keeps the log clean.
 CREATE OR REPLACE FUNCTION pgrondo._lock_segment(s pgrondo.segment) RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 DECLARE
+    held_since CONSTANT timestamptz := pgrondo._watch_holders(s);
     wait_ms CONSTANT int := CASE WHEN s.tries >= 3 THEN least(200 * 2 ^ least(s.tries - 3, 10), 5000) END;
 BEGIN
-    IF wait_ms IS NULL OR EXISTS (
+    IF wait_ms IS NULL OR held_since < clock_timestamp() - interval '5 seconds' OR EXISTS (
         SELECT FROM pg_stat_activity WHERE pid = pgrondo._lock_holder(s.segment)
           AND (usesysid IS NULL OR xact_start < clock_timestamp() - interval '5 seconds')) THEN
         EXECUTE format('LOCK pgrondo.job_%1$s, pgrondo.attempt_%1$s IN ACCESS EXCLUSIVE MODE NOWAIT', s.segment);

@@ -33,6 +33,8 @@ CREATE TABLE pgrondo.segment (
     next_try_at timestamptz NOT NULL DEFAULT '-infinity',
     carry_from bigint,
     older_readers text[],
+    holders text[],
+    held_since timestamptz,
     tries int NOT NULL DEFAULT 0,
     pruned bigint NOT NULL DEFAULT 0,
     blocked bigint NOT NULL DEFAULT 0,

@@ -13,8 +13,9 @@ from engine import wait_until
 def patch(db, function, change):
     """Rewrites an installed function, in this test's database only."""
     sql = """SELECT pg_get_functiondef(oid) FROM pg_proc
-             WHERE pronamespace = 'pgrondo'::regnamespace AND proname = %s"""
-    (definition,) = db.column(sql, function)
+             WHERE pronamespace = %s::regnamespace AND proname = %s"""
+    schema, _, name = function.rpartition(".")
+    (definition,) = db.column(sql, schema or "pgrondo", name)
     changed = change(definition)
     if changed == definition:
         raise LookupError(f"{function} no longer holds the text that this test changes")

@@ -9,6 +9,7 @@ import pgmq
 import pytest
 from conftest import install, scratch_database
 from engine import Session, wait_until
+from interleaving import stopped
 from pgmq_setup import install_original, install_ours
 from psycopg.conninfo import conninfo_to_dict
 from ring import recycle, tally
@@ -329,3 +330,28 @@ def test_an_import_that_fails_changes_nothing(original):
     assert "nothing was changed" in failed.stderr
     assert contents(session) == before
     assert session.value("SELECT to_regnamespace('pgrondo')") is None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "send('orders', '1', '-infinity'::timestamptz)",
+        "send_batch('orders', '{1}', '-infinity'::timestamptz)",
+        "set_vt('orders', (SELECT pgmq.send('orders', '1')), '-infinity'::timestamptz)",
+    ],
+)
+def test_a_worker_can_run_a_message_that_has_always_been_visible(mq, call):
+    mq.run(f"SELECT pgmq.{call}")
+    assert len(mq.drain("orders")) == 1
+
+
+def test_a_polling_read_of_an_empty_queue_keeps_no_shared_rate_limit_from_others(mq, connect):
+    mq.call("set_rate_limit", "api", "1000/s")
+    for queue in ("orders", "default"):
+        mq.call("configure_queue", queue, {"rate_limits": ["api"]})
+    poller, job = connect(), mq.enqueue()
+    poll = "SELECT msg_id FROM pgmq.read_with_poll('orders', 1000, 1, 50)"
+    with stopped(mq, poller, lambda: poller.column(poll), "pgmq._poll", "PERFORM pg_sleep") as read:
+        assert mq.claim().ids == [job]
+        message = send(mq)
+    assert read.result() == [message]

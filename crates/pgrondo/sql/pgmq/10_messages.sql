@@ -36,6 +36,11 @@ CREATE OR REPLACE FUNCTION pgmq._from_now(seconds int) RETURNS timestamptz LANGU
     SELECT clock_timestamp() + make_interval(secs => seconds)
 $$;
 
+-- A ticket's time is subtracted from others, which fails for -infinity before PostgreSQL 17.
+CREATE OR REPLACE FUNCTION pgmq._bounded(vt timestamptz) RETURNS timestamptz LANGUAGE sql IMMUTABLE AS $$
+    SELECT greatest(vt, 'epoch')
+$$;
+
 -- Headers that are an object are the job's meta, which a handler sees.
 CREATE OR REPLACE FUNCTION pgmq._options(message jsonb, headers jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT pgrondo._with(

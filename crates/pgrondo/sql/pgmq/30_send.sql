@@ -40,7 +40,7 @@ BEGIN
         VALUES (id, vt, 0, 3, segment, 'scheduled', throttle.name, pgmq._traits(msg));
     ELSE
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        VALUES (id, id >> 6, pgrondo._bit(id), vt, 3, segment, throttle.name, pgmq._traits(msg));
+        VALUES (id, id >> 6, pgrondo._bit(id), pgmq._bounded(vt), 3, segment, throttle.name, pgmq._traits(msg));
     END IF;
     rang := pgrondo._ring(throttle.name);
     IF throttle.throttle_interval_ms IS NOT NULL THEN
@@ -85,7 +85,7 @@ BEGIN
         SELECT id, vt, 0, 3, segment, 'scheduled', q, pgmq._traits(m) FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
     ELSE
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        SELECT id, id >> 6, pgrondo._bit(id), vt, 3, segment, q, pgmq._traits(m) FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
+        SELECT id, id >> 6, pgrondo._bit(id), pgmq._bounded(vt), 3, segment, q, pgmq._traits(m) FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
     END IF;
     PERFORM pgrondo._ring(q);
     IF throttle.throttle_interval_ms IS NOT NULL THEN

@@ -159,7 +159,7 @@ BEGIN
     END IF;
     WITH hidden AS (
         INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
-        SELECT j.id, vt, t.attempt + is_read::int, t.priority, t.segment, 'scheduled', q, pgrondo._with(t.traits, mark)
+        SELECT j.id, pgmq._bounded(vt), t.attempt + is_read::int, t.priority, t.segment, 'scheduled', q, pgrondo._with(t.traits, mark)
         FROM unnest(tickets) t, pgrondo._ids(t.block, t.mask) j RETURNING *
     )
     SELECT array_agg(pgrondo._ticket(id >> 6, pgrondo._bit(id), queue, priority, segment, attempt, traits, due)) INTO tickets FROM hidden;
@@ -209,10 +209,23 @@ CREATE OR REPLACE FUNCTION pgmq._poll(queue_name text, vt int, qty int, conditio
 RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
 DECLARE
     deadline CONSTANT timestamptz := pgmq._from_now(max_seconds);
+    q CONSTANT text := (pgmq._find(queue_name)).name;
+    is_last boolean;
 BEGIN
     LOOP
-        RETURN QUERY SELECT * FROM pgmq._read(queue_name, vt, qty, conditional, how);
-        EXIT WHEN FOUND OR (clock_timestamp() < deadline) IS NOT TRUE;
+        is_last := (clock_timestamp() < deadline) IS NOT TRUE;
+        IF is_last OR NOT EXISTS (SELECT FROM pgrondo.queue WHERE name = q AND (rate IS NOT NULL OR rate_limits IS NOT NULL)) THEN
+            RETURN QUERY SELECT * FROM pgmq._read(queue_name, vt, qty, conditional, how);
+            EXIT WHEN FOUND OR is_last;
+        ELSE
+            -- The rollback gives up the locks on the rate limits, which other queues may share.
+            BEGIN
+                RETURN QUERY SELECT * FROM pgmq._read(queue_name, vt, qty, conditional, how);
+                EXIT WHEN FOUND;
+                RAISE SQLSTATE 'PR000';
+            EXCEPTION WHEN SQLSTATE 'PR000' THEN
+            END;
+        END IF;
         PERFORM pg_sleep(greatest(interval_ms, 1) / 1000.0);
     END LOOP;
 END $$;

@@ -14,7 +14,7 @@ BEGIN
     INSERT INTO pgmq._imported SELECT q, unnest(old_ids), unnest(ids);
     PERFORM pgrondo._place(ARRAY(
         SELECT pgrondo._ticket(id >> 6, pgrondo._bit(id), q, 3::smallint, segment, (m).read_ct,
-                               jsonb_strip_nulls(jsonb_build_object('alone', true, 'read_at', (m).last_read_at)), (m).vt)
+                               jsonb_strip_nulls(jsonb_build_object('alone', true, 'read_at', (m).last_read_at)), pgmq._bounded((m).vt))
         FROM (SELECT unnest(ids) AS id, unnest(messages) AS m) imported));
 END $$;
 

@@ -230,11 +230,13 @@ impl Connector {
             Session::start(
                 driver.connect(NoTls).await.map_err(handshake_error)?,
                 schema,
+                None,
             )
         } else {
             driver.ssl_negotiation(self.config.tls.negotiation);
             let tls = self.config.tls.connector()?;
-            Session::start(driver.connect(tls).await.map_err(handshake_error)?, schema)
+            let connected = driver.connect(tls.clone()).await;
+            Session::start(connected.map_err(handshake_error)?, schema, Some(tls))
         };
         let facts = session.query_one(PROBE, &[]).await?;
         if !facts.try_get::<_, bool>(2)? {

@@ -6,6 +6,7 @@
 //! to itself keeps its frequent statements prepared.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -16,14 +17,17 @@ use tokio::task::AbortHandle;
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{
-    AsyncMessage, Client, IsolationLevel, Notification, Row, Statement, Transaction,
+    AsyncMessage, CancelToken, Client, IsolationLevel, NoTls, Notification, Row, Statement,
+    Transaction,
 };
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::Schema;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A bulk enqueue's text depends on its chunks, so the number of texts has no bound of its own.
 const MOST_PREPARED: usize = 32;
@@ -36,12 +40,16 @@ pub type Notifications = mpsc::UnboundedReceiver<Notification>;
 
 /// An open connection. Its methods point `pgrondo.` at the schema, and run at READ COMMITTED.
 ///
-/// To give up on a statement, drop its future and then the session. The statement may still commit.
-#[derive(Debug)]
+/// To give up on a statement, drop its future and then the session. That asks the server to cancel
+/// it, but it may still commit.
 pub struct Session {
     client: Client,
     schema: Schema,
     socket_task: AbortHandle,
+    /// For the connection that carries a request to cancel.
+    tls: Option<MakeRustlsConnect>,
+    /// Set while a statement runs that must not be cancelled.
+    left_to_run: AtomicBool,
     /// Statements that were sent and not answered. One whose future was dropped counts for good.
     unanswered: AtomicUsize,
     /// Set when the driver was used directly, so that `unanswered` may have missed something.
@@ -60,6 +68,7 @@ impl Session {
     pub(super) fn start<S, T>(
         (client, mut socket): (Client, tokio_postgres::Connection<S, T>),
         schema: Schema,
+        tls: Option<MakeRustlsConnect>,
     ) -> (Self, Notifications)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -70,7 +79,9 @@ impl Session {
             while let Some(message) = poll_fn(|cx| socket.poll_message(cx)).await {
                 match message {
                     Ok(AsyncMessage::Notification(notification)) => drop(sender.send(notification)),
-                    Ok(AsyncMessage::Notice(notice)) if notice.severity() == "WARNING" => {
+                    Ok(AsyncMessage::Notice(notice))
+                        if notice.parsed_severity() == Some(Severity::Warning) =>
+                    {
                         tracing::warn!("the database warns: {}", notice.message());
                     }
                     Ok(_) => {}
@@ -84,6 +95,8 @@ impl Session {
             client,
             schema,
             socket_task: socket_task.abort_handle(),
+            tls,
+            left_to_run: AtomicBool::new(false),
             unanswered: AtomicUsize::new(0),
             unwatched: AtomicBool::new(false),
             in_transaction: AtomicBool::new(false),
@@ -149,6 +162,15 @@ impl Session {
             prepared.insert(sql.to_owned(), statement);
         }
         Ok(prepared.get(sql).cloned())
+    }
+
+    /// Like [`Self::query_one`], but a statement that is given up on runs to its end. For work of
+    /// any length, which would otherwise be cancelled at every try.
+    pub(crate) async fn query_to_the_end(&self, sql: &str) -> Result<Row> {
+        self.left_to_run.store(true, Relaxed);
+        let outcome = self.query_one(sql, &[]).await;
+        self.left_to_run.store(false, Relaxed);
+        outcome
     }
 
     /// Runs a statement that returns exactly one row.
@@ -300,11 +322,37 @@ impl Session {
     }
 }
 
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("schema", &self.schema)
+            .field("usable", &self.is_usable())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A backend that waits for a lock or a synchronous standby does not notice that its socket has
+/// closed. Without this, each new try would take another of the server's connections.
+async fn cancel(token: CancelToken, tls: Option<MakeRustlsConnect>) {
+    let request = async {
+        match tls {
+            Some(tls) => token.cancel_query(tls).await,
+            None => token.cancel_query(NoTls).await,
+        }
+    };
+    let _ = tokio::time::timeout(CANCEL_PATIENCE, request).await;
+}
+
 impl Drop for Session {
     fn drop(&mut self) {
         // Left alone, the task says goodbye to the server, but only after every answer has come.
         if self.unanswered.load(Relaxed) > 0 {
             self.socket_task.abort();
+            if !self.left_to_run.load(Relaxed)
+                && let Ok(runtime) = tokio::runtime::Handle::try_current()
+            {
+                runtime.spawn(cancel(self.client.cancel_token(), self.tls.take()));
+            }
         }
     }
 }

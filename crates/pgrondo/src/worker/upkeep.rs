@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::types::Type;
 
-use super::call::{Tries, seconds};
+use super::call::{Tries, in_time, seconds};
 use super::engine::Engine;
 use super::health::Part;
 
@@ -42,9 +42,13 @@ pub(super) async fn upkeep(engine: Arc<Engine>) {
     let mut turn = engine.holds_turn.subscribe();
     let mut tries = Tries::default();
     while turn.wait_for(|held| *held).await.is_ok() {
-        let step = engine
-            .value("SELECT pgrondo.upkeep_step()::float8", &[], tries)
-            .await;
+        // Steps that were given up on cannot pile up: each only tries the upkeep lock.
+        let step = in_time(tries.stretch(engine.patience()), async {
+            let connection = engine.client.connection().await?;
+            let sql = "SELECT pgrondo.upkeep_step()::float8";
+            Ok(connection.query_to_the_end(sql).await?.try_get(0)?)
+        });
+        let step = step.await.inspect_err(|error| engine.suspect(error));
         match engine.health.note(Part::Upkeep, step).map(seconds) {
             Some(wait) => {
                 tries = Tries::default();

@@ -119,6 +119,24 @@ async fn a_connection_whose_statement_was_given_up_on_is_closed_and_replaced() {
 }
 
 #[tokio::test]
+async fn a_statement_that_was_given_up_on_does_not_go_on_waiting_for_its_lock() {
+    let scratch = Scratch::new().await;
+    let holder = single_connection(scratch.url()).await;
+    let client = single_connection(scratch.url()).await;
+    let lock = "pg_advisory_lock(1)";
+    let waiting = "SELECT count(*) FROM pg_stat_activity \
+                   WHERE datname = current_database() AND wait_event = 'advisory'";
+    ask(&holder, lock).await;
+
+    tokio::select! {
+        _ = ask(&client, lock) => panic!("it got the lock"),
+        () = wait_until("it waits", async || ask(&holder, waiting).await == "1") => {}
+    }
+
+    wait_until("it ends", async || ask(&holder, waiting).await == "0").await;
+}
+
+#[tokio::test]
 async fn nobody_inherits_a_transaction_that_was_given_up_on() {
     let scratch = Scratch::new().await;
     let proxy = scratch.proxy();

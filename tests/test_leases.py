@@ -1,7 +1,8 @@
 """Leases, heartbeats and rescue."""
 
 import pytest
-from interleaving import impatient, patch, refused
+from interleaving import impatient, patch, refused, stopped
+from ring import completed, seal, step_until
 from shortcuts import lapse, start, tally
 
 
@@ -159,3 +160,14 @@ def test_a_bad_heartbeat_is_refused_with_its_cause(db):
     for info, cause in (({"lease": "x"}, "lease must be"), ({"queues": "q"}, "must be an array")):
         with refused(cause):
             db.heartbeat(**info)
+
+
+def test_pruning_goes_on_while_a_rescue_is_under_way(db, worker):
+    db.call("configure", "snapshot_grace", "0s")
+    completed(db)
+    seal(db)
+    job = db.enqueue()
+    lapse(db, worker, worker.claim())
+    with stopped(db, worker, lambda: worker.call("rescue"), "_take_back") as rescued:
+        step_until(impatient(db), "free")
+    assert (rescued.result(), db.state(job)) == (1, "retrying")

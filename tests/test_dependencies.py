@@ -5,7 +5,7 @@ import random
 
 import psycopg
 import pytest
-from interleaving import hold_old_snapshot, impatient
+from interleaving import hold_old_snapshot, impatient, patch
 from shortcuts import changed, end, kill, serve, start
 
 FAN_IN = int(os.environ.get("PGRONDO_TEST_FAN_IN", "10000"))
@@ -22,6 +22,20 @@ def test_a_child_runs_after_all_its_parents_and_reads_their_results(db):
     assert db.claim().ids == [child]
     assert db.rows("SELECT id, result FROM pgrondo.parents(%s)", child) == [(left, 1), (right, 2)]
     assert db.rows("SELECT id, state FROM pgrondo.children(%s)", left) == [(child, "running")]
+
+
+def test_a_recheck_that_fails_holds_back_only_its_own_job(db):
+    parent = db.enqueue()
+    poisoned, sibling = db.enqueue(after=[parent]), db.enqueue(after=[parent])
+    serve(db)
+    fault = f"\nBEGIN\n    IF child = {poisoned} THEN PERFORM 1 / 0; END IF;\n"
+    patch(db, "_recheck_child", lambda text: text.replace("\nBEGIN\n", fault, 1))
+    end(db, parent)
+    other = db.enqueue()
+    assert sorted(db.claim(9).ids + db.claim(9).ids) == [sibling, other]
+    assert db.state(poisoned) == "blocked"
+    patch(db, "_recheck_child", lambda text: text.replace(fault, "\nBEGIN\n"))
+    assert db.drain() == [poisoned]
 
 
 def test_a_parent_that_has_already_ended_counts(db):

@@ -13,8 +13,7 @@ DECLARE
     took record;
     note pgrondo.ticket;
     key_notes jsonb[] := '{}';
-    batches bigint[] := '{}';
-    batch bigint;
+    waiter_notes jsonb[] := '{}';
     span pgrondo.span;
 BEGIN
     took := pgrondo._take(q, 0, seen, spans, 5000, 1);
@@ -23,22 +22,13 @@ BEGIN
     FOREACH note IN ARRAY took.taken LOOP
         IF note.traits ? 'keys' THEN
             key_notes := key_notes || (note.traits -> 'keys');
-        ELSIF note.traits ? 'batch' THEN
-            batch := (note.traits -> 'batch')::bigint;
-            batches := array_remove(batches, batch) || batch;
-        ELSIF note.traits ? 'children' THEN
-            PERFORM pgrondo._recheck_children(q, note.traits);
-        ELSIF note.traits ? 'signal' THEN
-            PERFORM pgrondo._recheck_signal(q, (note.traits -> 'signal')::bigint);
-        ELSIF note.traits ? 'all_keys' THEN
-            PERFORM pgrondo._recheck_all_keys(q);
+        ELSE
+            waiter_notes := waiter_notes || note.traits;
         END IF;
     END LOOP;
-    FOREACH batch IN ARRAY batches LOOP
-        IF NOT pgrondo._recheck_batch(batch) THEN
-            PERFORM pgrondo._recheck(q, jsonb_build_object('batch', batch, 'again', true), 5, false);
-        END IF;
-    END LOOP;
+    IF cardinality(waiter_notes) > 0 THEN
+        PERFORM pgrondo._serve_waiters(q, waiter_notes);
+    END IF;
     IF cardinality(key_notes) > 0 THEN
         IF settings.keyed IS NOT TRUE THEN
             INSERT INTO pgrondo.queue AS old (name, keyed) VALUES (q, true)

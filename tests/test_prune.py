@@ -22,6 +22,8 @@ from ring import (
 
 @pytest.fixture
 def retired(db):
+    # Or a test's own polling could pass for an old reader, while another database holds xmin back.
+    db.call("configure", "snapshot_grace", "0s")
     completed(db)
     seal(db)
     step_until(db, "retired")

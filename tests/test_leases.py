@@ -74,7 +74,7 @@ def test_a_finish_that_comes_just_after_rescue_changes_nothing(db, worker):
 
 def test_rescue_goes_in_steps_and_blames_no_job_of_many(db, worker):
     db.enqueue_many(2001, key="a")
-    lapse(db, worker, worker.claim(2001))
+    lapse(db, worker, *(worker.claim(500) for _ in range(5)))
     assert [db.call("rescue") for _ in range(3)] == [2000, 1, 0]
     assert db.value("SELECT max(attempt) FROM pgrondo.jobs") == 0
 

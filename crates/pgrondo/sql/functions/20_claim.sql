@@ -5,9 +5,9 @@ CREATE OR REPLACE FUNCTION pgrondo._try_lock_queue(queue text) RETURNS boolean L
     SELECT pg_try_advisory_xact_lock('pgrondo.queue'::regclass::int, hashtext(queue COLLATE "C"))
 $$;
 
--- Returns false if some were left for the next claim.
+-- caught_up is false if some were left for the next claim. fresh is false if all had been put back before.
 CREATE OR REPLACE FUNCTION pgrondo._serve_rechecks(
-    q text, seen pg_snapshot, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[], OUT caught_up boolean
+    q text, seen pg_snapshot, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[], OUT caught_up boolean, OUT fresh boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     took record;
@@ -19,7 +19,9 @@ BEGIN
     took := pgrondo._take(q, 0, seen, spans, 5000, 1);
     spans := took.spans;
     caught_up := took.wanted > 0;
+    fresh := false;
     FOREACH note IN ARRAY took.taken LOOP
+        fresh := fresh OR NOT note.traits ? 'again';
         IF note.traits ? 'keys' THEN
             key_notes := key_notes || (note.traits -> 'keys');
         ELSE
@@ -167,6 +169,7 @@ DECLARE
     lanes int;
     more boolean;
     limited boolean;
+    cleared boolean := false;
     held text;
     wait float8;
     stored text;
@@ -195,10 +198,15 @@ BEGIN
     IF lanes & 1 <> 0 THEN
         step := pgrondo._serve_rechecks(q, heads.seen, settings, spans);
         settings := step.settings;
+        cleared := step.fresh AND NOT step.caught_up;
         spans := step.spans;
         lanes := pgrondo._occupied_lanes(spans) & CASE WHEN step.caught_up THEN ~1 ELSE 62 END;
     END IF;
 
+    -- One claim that filled every key would leave nothing to start while its jobs run and finish.
+    IF lanes >> 6 <> 0 THEN
+        wanted := least(wanted, 500);
+    END IF;
     limited := num_nonnulls(settings.max_running, settings.rate, settings.rate_limits) > 0;
     IF settings.paused_at IS NOT NULL THEN
         held := 'paused';
@@ -212,9 +220,15 @@ BEGIN
         step := pgrondo._take_by_priority(q, settings, lanes, heads.seen, wanted, bytes, spans);
         spans := step.spans;
         taken := pgrondo._drop_expired(pgrondo._merge(step.taken));
+        cleared := cleared OR cardinality(step.taken) > 0;
         IF limited AND cardinality(taken) > 0 THEN
             PERFORM pgrondo._debit(settings, lease, (SELECT sum(pgrondo._count(mask))::int FROM unnest(taken)));
         END IF;
+    END IF;
+
+    -- A worker backs off from claims that bring no job, which would make a long run of rechecks or expired jobs crawl.
+    IF cleared AND held IS NULL AND cardinality(taken) = 0 THEN
+        wait := 0.001;
     END IF;
 
     -- The heads were read before this pass removed anything from ready, so they are facts.

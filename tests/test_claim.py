@@ -1,5 +1,7 @@
 """Claiming: order, priorities, expiry, and tickets that are shared or locked."""
 
+import json
+
 import psycopg
 import pytest
 from interleaving import impatient, refused, stopped
@@ -65,6 +67,25 @@ def test_large_args_end_a_claim_early_but_never_empty(db, key):
     assert db.claim(6, max_bytes=1).ids == ids[:1]
     assert db.claim(6, max_bytes=130_000).ids == ids[1:3]
     assert db.claim(6).ids == ids[3:]
+
+
+@pytest.mark.parametrize("obstacle", ["expired jobs", "rechecks"])
+def test_a_claim_that_only_clears_the_way_asks_for_the_next_at_once(db, obstacle):
+    if obstacle == "rechecks":
+        jobs = [{"kind": "k", "options": {"key": str(n)}} for n in range(6000)]
+        db.run("SELECT pgrondo.enqueue_jobs(%s::jsonb)", json.dumps(jobs))
+    else:
+        db.enqueue_many(2000, expires_at="2001-01-01")
+    claim = db.claim()
+    assert (claim.ids, claim.status["wait"]) == ([], 0.001)
+
+
+@pytest.mark.parametrize("before", [0, 1, 62, 63])
+@pytest.mark.parametrize("count", [1, 2, 63, 64, 65, 200])
+def test_a_bulk_of_any_length_at_any_offset_gives_each_job_once(db, before, count):
+    db.enqueue_many(before, queue="other")
+    ids = db.enqueue_many(count)
+    assert (len(ids), db.claim(1000).ids) == (count, ids)
 
 
 def test_expired_jobs_are_cancelled_and_take_no_slot(db):

@@ -65,6 +65,12 @@ BEGIN
     PERFORM pgrondo._admit(ARRAY[t], options);
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._enqueue_pinned(kind text, args jsonb, queue text, options jsonb) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (pgrondo._enqueue_one(kind, args, queue, pgrondo._options(options))).id;
+END $$;
+
+-- A plain job takes two inserts, which need no pinned plans, and setting the pins would cost it a tenth.
 CREATE OR REPLACE FUNCTION pgrondo.enqueue(kind text, args jsonb DEFAULT '{}', queue text DEFAULT 'default', options jsonb DEFAULT '{}')
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
@@ -80,7 +86,7 @@ BEGIN
         rang := pgrondo._ring(queue);
         RETURN id;
     END IF;
-    RETURN (pgrondo._enqueue_one(kind, args, queue, pgrondo._options(options))).id;
+    RETURN pgrondo._enqueue_pinned(kind, args, queue, options);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.enqueue_many(kind text, args jsonb[], queue text DEFAULT 'default', options jsonb DEFAULT '{}')
@@ -90,8 +96,13 @@ DECLARE
     at timestamptz;
     largest int;
     ids bigint[];
+    low bigint;
+    high bigint;
+    rang boolean;
 BEGIN
-    PERFORM pgrondo._check_names(kind, queue);
+    IF NOT (pgrondo._is_name(kind) AND pgrondo._is_name(queue)) THEN
+        PERFORM pgrondo._check_names(kind, queue);
+    END IF;
     options := pgrondo._options(options);
     IF coalesce(cardinality(args), 0) = 0 THEN
         RETURN '{}';
@@ -102,8 +113,18 @@ BEGIN
     END IF;
     at := clock_timestamp();
     ids := pgrondo._insert_alike(segment, at, queue, kind, args, pgrondo._stored_options(options));
-    PERFORM pgrondo._admit(ARRAY(
-        SELECT pgrondo._new_ticket(m.block, m.mask, queue, segment, options, at, largest) FROM pgrondo._masks(ids) m), options);
+    low := ids[1];
+    high := ids[cardinality(ids)];
+    -- Unless another producer drew ids meanwhile, the masks follow from the two ends.
+    IF options = '{}' AND largest <= 2048 AND high - low = cardinality(ids) - 1 THEN
+        INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue)
+        SELECT first_id, block, (-1::bigint << (first_id & 63)::int) & ~(-2::bigint << least(high - block * 64, 63)::int), at, 3, segment, queue
+        FROM generate_series(low >> 6, high >> 6) block, greatest(low, block * 64) first_id;
+        rang := pgrondo._ring(queue);
+    ELSE
+        PERFORM pgrondo._admit(ARRAY(
+            SELECT pgrondo._new_ticket(m.block, m.mask, queue, segment, options, at, largest) FROM pgrondo._masks(ids) m), options);
+    END IF;
     RETURN ids;
 END $$;
 

@@ -3,8 +3,8 @@
 -- Every public function runs as the schema's owner, so no other role needs a right on any table, and with
 -- a fixed search_path, so no caller's objects can stand in for ours. Each also pins its plans: the ticket
 -- tables' statistics are always stale, and a plan made while one was empty would read all of it later.
--- The pins are on all of them because a session keeps an inner function's plan, whoever called it first.
--- A caller's extra_float_digits would round the durations that we store as JSON.
+-- The pins are on all of them, or just behind enqueue, because a session keeps an inner function's plan, whoever
+-- called it first. A caller's extra_float_digits would round the durations that we store as JSON.
 
 -- A role holds its own access and, as listed in grant_access, that of others.
 CREATE OR REPLACE FUNCTION pgrondo._surface() RETURNS TABLE (access text, name text) LANGUAGE sql IMMUTABLE AS $$
@@ -50,14 +50,16 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE OR REPLACE PROCEDURE pgrondo._secure(routine regprocedure, is_public boolean) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE pgrondo._secure(routine regprocedure, is_public boolean, is_pinned boolean) LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', routine);
     EXECUTE format('COMMENT ON ROUTINE %s IS ''Part of the job queue''', routine);
     IF is_public THEN
-        EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off'
-            ' SET enable_bitmapscan = off SET jit = off SET max_parallel_workers_per_gather = 0'
-            ' SET plan_cache_mode = force_generic_plan SET extra_float_digits = 1', routine);
+        EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp', routine);
+    END IF;
+    IF is_pinned THEN
+        EXECUTE format('ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off'
+            ' SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan SET extra_float_digits = 1', routine);
     END IF;
 END $$;
 
@@ -68,10 +70,10 @@ DECLARE
     routine record;
 BEGIN
     FOR routine IN
-        SELECT oid::regprocedure AS signature, prokind = 'f' AND proname IN (SELECT name FROM pgrondo._surface()) AS is_public FROM pg_proc
+        SELECT oid::regprocedure AS signature, proname, prokind = 'f' AND proname IN (SELECT name FROM pgrondo._surface()) AS is_public FROM pg_proc
         WHERE pronamespace = pgrondo._namespace() AND age(xmin) <= 0 AND ctid <> ALL (current_setting('pgrondo_migrate.earlier')::tid[])
           AND (starts_with(proname, '_') OR proname = 'grant_access' OR proname IN (SELECT name FROM pgrondo._surface()))
     LOOP
-        CALL pgrondo._secure(routine.signature, routine.is_public);
+        CALL pgrondo._secure(routine.signature, routine.is_public, (routine.is_public AND routine.proname <> 'enqueue') OR routine.proname = '_enqueue_pinned');
     END LOOP;
 END $$;

@@ -8,6 +8,6 @@ BEGIN
         SELECT oid, prokind = 'f' AND (proname = '_messages' OR NOT starts_with(proname, '_')) AS is_public FROM pg_proc
         WHERE age(xmin) <= 0 AND (pronamespace = 'pgmq'::regnamespace OR oid = 'pgrondo._ring_pgmq_bells'::regproc)
     LOOP
-        CALL pgrondo._secure(routine.oid, routine.is_public);
+        CALL pgrondo._secure(routine.oid, routine.is_public, routine.is_public);
     END LOOP;
 END $$;

@@ -28,7 +28,7 @@ const GATHER_PER_JOB: Duration = Duration::from_micros(250);
 const LONGEST_GATHER: Duration = Duration::from_millis(8);
 
 /// A claim of this many was worth its cost, so the next does not wait.
-const PLENTY: usize = 128;
+const PLENTY: usize = 256;
 
 /// Something that the sleeper must know of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

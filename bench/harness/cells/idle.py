@@ -21,6 +21,8 @@ def measure(system: str, queues: int, bench: Bench) -> Run:
         trial.produce("bulk", jobs=1)
         trial.finish()
         trial.producer.stop()
+        # Or autovacuum's first visit to the new schema would count against whichever side it met.
+        trial.database.run("VACUUM ANALYZE")
         time.sleep(bench.seconds(SETTLE_SECONDS))
         before, seconds = bench.server.transactions(trial.database), bench.seconds(SECONDS)
         time.sleep(seconds)

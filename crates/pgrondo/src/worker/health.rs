@@ -7,6 +7,9 @@ use tokio::sync::watch;
 
 use crate::error::{Error, ErrorKind};
 
+/// The one trouble that is neither logged when it begins nor when it ends.
+const FIRST_BEAT: &str = "waiting for the first heartbeat";
+
 /// A part of the worker that can be in trouble, the most telling first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
@@ -87,8 +90,14 @@ impl Health {
         }
     }
 
+    pub(super) fn started(&self) {
+        self.set(Part::Heartbeat, Some(FIRST_BEAT.to_owned()));
+        self.set(Part::Lifecycle, None);
+    }
+
     pub(super) fn succeeded(&self, part: Part) {
-        if self.set(part, None) {
+        let was_logged = self.troubles().get(&part).map(|text| text != FIRST_BEAT);
+        if self.set(part, None) && was_logged == Some(true) {
             tracing::info!("the worker can {} now", part.task());
         }
     }

@@ -53,9 +53,7 @@ pub(super) async fn run(engine: Arc<Engine>, plan: Plan) -> Result<()> {
         Some(prepared) => prepared?,
         None => return Ok(()),
     }
-    let first_beat = "waiting for the first heartbeat".to_owned();
-    engine.health.set(Part::Heartbeat, Some(first_beat));
-    engine.health.set(Part::Lifecycle, None);
+    engine.health.started();
     let heartbeat = Heartbeat::start(&engine)?;
     let share = || Arc::clone(&engine);
     engine.spawn(engine::dispatch(share()));

@@ -131,7 +131,13 @@ class Server:
                 command = [self.programs / "postgres", "-D", self.data, "-p", str(self.port)]
                 with self.log.open("a") as log:
                     self.process = subprocess.Popen(
-                        command, cwd=self.folder, stderr=log, start_new_session=True, **account()
+                        command,
+                        cwd=self.folder,
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        start_new_session=True,
+                        **account(),
                     )
             return answers(self.url)
 

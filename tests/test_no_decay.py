@@ -16,19 +16,23 @@ def buffers(db, sql, *params):
     return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
 
 
-def costs(db):
+def wal_bytes(db, sql, *params):
+    return db.value(f"EXPLAIN (ANALYZE, WAL, FORMAT JSON) {sql}", *params)[0]["Plan"]["WAL Bytes"]
+
+
+def costs(db, measure=buffers):
     """Medians over rounds that leave the queue as they found it."""
     rounds = []
     claim = "SELECT * FROM pgrondo.claim('default', %s, %s, 1)"
     held = "SELECT pgrondo._first_id(block, mask) FROM pgrondo.running WHERE lease = %s"
     finish = "SELECT * FROM pgrondo.finish(ARRAY[%s::bigint], ARRAY[%s::bigint])"
     for lease in range(1, 43, 2):
-        cost = {"enqueue": buffers(db, "SELECT pgrondo.enqueue('k')")}
-        cost["claim"] = buffers(db, claim, db.worker, lease)
-        cost["finish"] = buffers(db, finish, lease, db.value(held, lease))
+        cost = {"enqueue": measure(db, "SELECT pgrondo.enqueue('k')")}
+        cost["claim"] = measure(db, claim, db.worker, lease)
+        cost["finish"] = measure(db, finish, lease, db.value(held, lease))
         db.enqueue(delay="5ms")
         db.run("SELECT pg_sleep(0.005)")
-        cost["promotion"] = buffers(db, claim, db.worker, lease + 1)
+        cost["promotion"] = measure(db, claim, db.worker, lease + 1)
         db.run(finish, lease + 1, db.value(held, lease + 1))
         rounds.append(cost)
     return {call: statistics.median(r[call] for r in rounds) for call in rounds[0]}
@@ -68,18 +72,22 @@ def test_hot_calls_cost_at_most_twice_what_they_do_fresh(db, connect, load):
     assert {call: loaded[call] for call in fresh if loaded[call] > 2 * fresh[call]} == {}
 
 
-def test_a_plain_job_costs_the_same_beside_queues_that_use_every_feature(db):
+@pytest.mark.parametrize("measure", [buffers, wal_bytes])
+def test_a_plain_job_costs_the_same_beside_queues_that_use_every_feature(db, measure):
     db.run("SELECT pgrondo.enqueue('k', '{}', 'idle') FROM generate_series(1, 3000)")
     db.enqueue_many(1000, queue="idle", delay="365d")
     db.call("configure_queue", "other", {"rate": "1000000/s", "max_running": 1000, "key_limit": 2})
     db.enqueue_many(1000, queue="other")
     db.drain("other", 1)
-    before = costs(db)
+    before = costs(db, measure)
     batch = db.call("create_batch")
     for n in range(200):
         parent = db.enqueue(queue="other", key=f"k{n}", unique_key=f"u{n}", batch=batch)
         db.call("signal", db.enqueue(queue="other", after=[parent]), "go")
     db.finish(db.claim(100, "other"))
-    after = costs(db)
-    print("\nbeside features:", {call: (before[call], after[call]) for call in before})
+    after = costs(db, measure)
+    print(
+        f"\n{measure.__name__} beside features:",
+        {call: (before[call], after[call]) for call in before},
+    )
     assert sum(after.values()) <= 1.05 * sum(before.values())

@@ -225,6 +225,13 @@ impl Desk {
         self.tell(lane, now, Event::ClaimFailed);
     }
 
+    /// Whether a claim that failed has a slot to be tried again for.
+    pub(super) fn retries_a_claim(&self) -> bool {
+        self.lanes.iter().any(|lane| {
+            lane.sleeper.has_failed() && lane.room() > 0 && self.groups[lane.group].room() > 0
+        })
+    }
+
     /// Gives a free slot of the group to the queue that has the least of its share.
     pub(super) fn start(&mut self, group: usize, now: Instant) -> Option<Started> {
         if !self.may_work(now) || self.solo == Some(Solo::Waiting) {

@@ -219,6 +219,11 @@ impl Link<'_> {
         if answer.rescue == Some(true) {
             engine.rescue_now.notify_one();
         }
+        // Only a claim could otherwise end this trouble. The supervisor starts no child while it
+        // lasts, and offers no slot without a child.
+        if !engine.desk().retries_a_claim() {
+            engine.health.set(Part::Claim, None);
+        }
         engine.health.succeeded(Part::Heartbeat);
     }
 }

@@ -350,6 +350,11 @@ impl Sleeper {
             && self.poll_at.is_none()
     }
 
+    /// Whether the last claim failed.
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
     /// Whether the last claim found the queue paused.
     pub fn is_paused(&self) -> bool {
         self.paused

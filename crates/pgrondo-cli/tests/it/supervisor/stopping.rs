@@ -1,4 +1,5 @@
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::{Site, all_die, exits, is_alive, stop};
 use crate::program::signal;
@@ -109,6 +110,28 @@ async fn a_child_that_never_reads_its_socket_dies_with_a_supervisor_that_is_kill
     assert!(pids.iter().all(|pid| is_alive(pid)));
     signal(&supervisor, Signal::SIGKILL);
     all_die(&pids).await;
+}
+
+#[tokio::test]
+async fn a_failed_claim_does_not_keep_the_child_from_starting_that_the_next_claim_needs() {
+    let site = Site::new().await;
+    let supervisor = site.python("--lease 3s --max-children 1");
+    site.write("go", "");
+    let first = site.enqueue("hold", "{}", "{}").await;
+    site.ends(first, "completed", 1).await;
+    let refuse = "ALTER TABLE pgrondo.running ADD CONSTRAINT refuse CHECK (false)";
+    site.db.batch_execute(refuse).await.unwrap();
+    let second = site.enqueue("echo", "{}", "{}").await;
+    site.logs("to claim jobs").await;
+
+    let child = site.lines("holding", 1).await[0].parse().unwrap();
+    kill(Pid::from_raw(child), Signal::SIGKILL).unwrap();
+    site.logs("starting another").await;
+    let allow = "ALTER TABLE pgrondo.running DROP CONSTRAINT refuse";
+    site.db.batch_execute(allow).await.unwrap();
+
+    site.ends(second, "completed", 1).await;
+    stop(supervisor).await;
 }
 
 #[tokio::test]

@@ -131,7 +131,8 @@ def test_a_paused_queue_takes_jobs_and_starts_none(db):
     ids = [db.enqueue(), db.enqueue(key="a"), db.enqueue(delay=9), db.enqueue(after=[running])]
     make_due(db, ids[2])
     assert db.finish(claim) == {}
-    assert start(db).status == {"more": False, "held": "paused", "limited": False}
+    claim = start(db)
+    assert (claim.ids, claim.status["more"], claim.status["held"]) == ([], False, "paused")
     assert db.rows("SELECT paused_by, pause_reason FROM pgrondo.queues") == [("ops", "maintenance")]
     assert (db.call("resume", "default"), db.call("resume", "default")) == (True, False)
     assert sorted(db.drain()) == ids

@@ -78,7 +78,9 @@ def test_a_wait_that_timed_out_stays_so_and_leaves_a_late_signal_to_the_next(db,
     assert run.await_signal("paid", 2).status == "received"
     wait = run.await_signal("paid", 3, "1h").wait
     run.finish("waiting", signal="paid", delay=wait)
-    assert 3000 < start(db).status["wait"] < wait <= 3600
+    assert 0 < start(db).status["wait"] < wait <= 3600
+    due = "SELECT date_part('epoch', due - clock_timestamp()) FROM pgrondo.timer WHERE id = %s"
+    assert 3000 < db.value(due, run.id) < wait
 
 
 def test_a_signal_does_not_cut_a_back_off_short(db, run):

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill};
 use nix::unistd::Pid;
 use pgrondo_harness::within;
 use tempfile::TempDir;
@@ -48,6 +48,14 @@ impl Sandbox {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
+        // A shell starts its background commands with SIGINT ignored, and their children inherit that.
+        // SAFETY: `signal` may be called between fork and exec, and installs no handler here.
+        unsafe {
+            command.pre_exec(|| {
+                nix::sys::signal::signal(Signal::SIGINT, SigHandler::SigDfl)?;
+                Ok(())
+            });
+        }
         command
     }
 

@@ -17,8 +17,8 @@ UNITS = {
 }
 BEST = "the best peer"
 
-# What was measured, and whether it meets the target, if there is one.
-Check = Callable[[Results], tuple[str, bool | None]]
+# What was measured, and whether it meets the target.
+Check = Callable[[Results], tuple[str, bool]]
 
 
 def ratio(cell: str, ours: str, other: str, bound: float, name: str = "per_s") -> Check:
@@ -36,10 +36,10 @@ def ratio(cell: str, ours: str, other: str, bound: float, name: str = "per_s") -
     return check
 
 
-def under(cell: str, side: str, name: str, bound: float | None) -> Check:
-    def check(results: Results) -> tuple[str, bool | None]:
+def under(cell: str, side: str, name: str, bound: float) -> Check:
+    def check(results: Results) -> tuple[str, bool]:
         value = figure(results, cell, side, name)
-        return f"**{number(value)}** {UNITS[name]}", None if bound is None else value < bound
+        return f"**{number(value)}** {UNITS[name]}", value < bound
 
     return check
 
@@ -48,7 +48,7 @@ def lasting(side: str, bound: float) -> Check:
     """The mean of a long run can hide a decline, so its end is shown too."""
     cell, held = "old-snapshot-long", f"{side}-snapshot"
 
-    def check(results: Results) -> tuple[str, bool | None]:
+    def check(results: Results) -> tuple[str, bool]:
         text, met = ratio(cell, held, side, bound)(results)
         of = partial(figure, results, cell, held)
         end = f"{number(of('last_per_s'))} in the last {of('window_seconds'):g} s"
@@ -110,8 +110,8 @@ TARGETS: list[tuple[str, str, Check]] = [
     ),
     (
         "the supervisor's memory, with 100 children",
-        "none",
-        under("supervisor-memory", "children", "peak_mb", None),
+        "under 40 MB",
+        under("supervisor-memory", "children", "peak_mb", 40),
     ),
 ]
 
@@ -121,7 +121,7 @@ def table(results: Results) -> str:
         try:
             measured, met = check(results)
         except Missing as missing:
-            measured, met = str(missing), None
-        return [cell, target, measured, {True: "met", False: "**missed**", None: ""}[met]]
+            return [cell, target, str(missing), ""]
+        return [cell, target, measured, "met" if met else "**missed**"]
 
     return markdown(["cell", "target", "measured", ""], (row(*target) for target in TARGETS))

@@ -3,9 +3,11 @@
 -- One query describes a job. It is installed twice: over all segments as the view, and over one at a
 -- time in _describe.
 
+-- No WHERE, though some rows of ready have no block: it would keep a join from using the index, and
+-- each lookup would read every ticket.
 CREATE OR REPLACE VIEW pgrondo._live AS
 SELECT 'ready' AS state, block, mask, attempt, traits, ready_at AS due, NULL::timestamptz AS started_at
-FROM pgrondo.ready WHERE block IS NOT NULL
+FROM pgrondo.ready
 UNION ALL
 SELECT 'running', block, mask, attempt + 1, traits, ready_at, started_at FROM pgrondo.running;
 

@@ -109,9 +109,10 @@ impl Lane {
         slots.min(self.limit)
     }
 
-    /// The next claim goes out while the rest of this batch runs.
+    /// The next claim goes out early, since on a busy server it takes nearly as long as a batch
+    /// lasts. Not at once: a few jobs must first show that they are as fast as foreseen.
     pub(super) fn low_water(&self) -> usize {
-        self.batch / 2
+        self.batch * 7 / 8
     }
 
     pub(super) fn is_idle(&self) -> bool {

@@ -147,7 +147,7 @@ impl Desk {
         let promised = lanes().map(|(_, lane)| lane.coming().min(lane.room()));
         let unpromised = group.room().saturating_sub(promised.sum());
         let stocked: usize = lanes().map(|(_, lane)| lane.stocked_slots()).sum();
-        let may_stock = stocked <= group.slots.div_ceil(2) && in_hand <= 2 * MOST_JOBS;
+        let may_stock = stocked <= group.slots && in_hand <= 2 * MOST_JOBS;
 
         let offer = |(index, lane): (usize, &Lane)| {
             let weight = f64::from(lane.weight);

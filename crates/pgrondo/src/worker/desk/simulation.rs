@@ -38,6 +38,7 @@ enum Step {
 pub(super) struct Simulation {
     pub(super) desk: Desk,
     pub(super) now: Instant,
+    pub(super) claim_time: Duration,
     pub(super) limited: bool,
     pub(super) finishes_land: bool,
     pub(super) claims: usize,
@@ -64,6 +65,7 @@ impl Simulation {
         Self {
             desk,
             now,
+            claim_time: CLAIM_TIME,
             limited: false,
             finishes_land: true,
             claims: 0,
@@ -146,7 +148,7 @@ impl Simulation {
         }
         for order in turn.orders {
             let claimed = self.claim(&order);
-            self.after(CLAIM_TIME, Step::Answer(order, claimed));
+            self.after(self.claim_time, Step::Answer(order, claimed));
         }
         if self.desk.done.is_empty() || !self.finishes_land {
             return turn.deadline;

@@ -30,6 +30,18 @@ fn fast_jobs_keep_few_slots_busy_with_few_claims() {
 }
 
 #[test]
+fn slots_stay_busy_when_a_claim_takes_most_of_a_batchs_time() {
+    let mut sim = Simulation::new(16, ["q"]);
+    sim.claim_time = 7 * MS;
+    sim.enqueue(10_000, job("q", MS));
+    sim.run(100 * MS);
+    let before = sim.starts.len();
+    sim.run(400 * MS);
+    let started = sim.starts.len() - before;
+    assert!(started > 16 * 400 * 95 / 100, "{started} started");
+}
+
+#[test]
 fn slow_jobs_are_never_claimed_ahead() {
     for slots in [1, 16, 1000] {
         let mut sim = Simulation::new(slots, ["q"]);

@@ -22,12 +22,17 @@ COLUMNS = {
 
 
 def machine(results: Results) -> str:
-    """Where the cells' runs differ, it lists each value."""
-    facts: dict[str, set[str]] = {}
-    for result in results.values():
+    """Where the cells' runs differ, it gives the commonest value, and the others' cells."""
+    facts: dict[str, dict[str, list[str]]] = {}
+    for cell, result in results.items():
         for name, value in result["machine"].items():
-            facts.setdefault(name, set()).add(value)
-    return markdown(["", ""], ([name, "; ".join(sorted(facts[name]))] for name in facts))
+            facts.setdefault(name, {}).setdefault(value, []).append(f"`{cell}`")
+
+    def entry(cells: dict[str, list[str]]) -> str:
+        usual, *others = sorted(cells, key=lambda value: -len(cells[value]))
+        return "; ".join([usual, *(f"{value} for {', '.join(cells[value])}" for value in others)])
+
+    return markdown(["", ""], ([name, entry(cells)] for name, cells in facts.items()))
 
 
 def peers(results: Results) -> str:

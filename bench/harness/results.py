@@ -46,13 +46,12 @@ def machine(bench: Bench, *, private: bool) -> dict[str, str]:
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     sharing = ", shared by PostgreSQL, producers and workers" if private else ", for the drivers"
-    scaled = f", at {bench.scale:g} of the full size" if bench.scale != 1 else ""
     return {
         "CPU": processor(),
         "cores": f"{cores}{sharing}",
         "PostgreSQL": setting("server_version").split()[0],
         "settings": ", ".join(f"`{name}` {setting(name)}" for name in SHOWN_SETTINGS),
         **systems.versions(),
-        "repeats": f"{bench.repeats}{scaled}",
+        "scale": f"{bench.scale:g}",
         "date": date.today().isoformat(),
     }

@@ -1,6 +1,6 @@
 """The machine, and every system in every cell."""
 
-from ..results import Results
+from ..results import CellResult, Results
 from ..systems import PEERS, SUPERVISED
 from .figures import Missing, figure, label, markdown, number
 
@@ -21,11 +21,17 @@ COLUMNS = {
 }
 
 
+def runs_made(result: CellResult) -> str:
+    """Counted, since some sides run once whatever --repeats says."""
+    counts = {len(side.get("runs", [])) for side in result["sides"].values()}
+    return " or ".join(map(str, sorted(counts, reverse=True)))
+
+
 def machine(results: Results) -> str:
     """Where the cells' runs differ, it gives the commonest value, and the others' cells."""
     facts: dict[str, dict[str, list[str]]] = {}
     for cell, result in results.items():
-        for name, value in result["machine"].items():
+        for name, value in (result["machine"] | {"runs": runs_made(result)}).items():
             facts.setdefault(name, {}).setdefault(value, []).append(f"`{cell}`")
 
     def entry(cells: dict[str, list[str]]) -> str:

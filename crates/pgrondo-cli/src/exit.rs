@@ -37,7 +37,8 @@ pub fn report(outcome: anyhow::Result<()>, format: LogFormat) -> ExitCode {
             let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
         }
     }
-    if error.is::<WrongCall>() || error.downcast_ref().is_some_and(is_bad_input) {
+    let is_wrong_call = error.is::<WrongCall>() || error.is::<pgrondo_supervisor::BadConfig>();
+    if is_wrong_call || error.downcast_ref().is_some_and(is_bad_input) {
         return ExitCode::from(2);
     }
     ExitCode::FAILURE

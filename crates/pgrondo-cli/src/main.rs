@@ -14,7 +14,6 @@ mod output;
 mod progress;
 mod selection;
 mod signals;
-mod supervisor;
 mod values;
 mod web;
 mod words;

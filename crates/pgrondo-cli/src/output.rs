@@ -5,6 +5,8 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use comfy_table::presets::NOTHING;
+pub use pgrondo_supervisor::terminal::escape;
+use pgrondo_supervisor::terminal::steers_terminal;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -56,20 +58,6 @@ where
     line(table.trim_fmt())
 }
 
-/// Spells out the characters that would let a text move the cursor, recolour the terminal, or
-/// reorder what stands beside it.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if steers_terminal(c) {
-            escaped.extend(c.escape_default());
-        } else {
-            escaped.push(c);
-        }
-    }
-    escaped
-}
-
 /// JSON on one line, with every digit kept, and with nothing in it that a terminal would act on.
 pub fn compact(json: &RawValue) -> String {
     let mut line = String::with_capacity(json.get().len());
@@ -84,10 +72,6 @@ pub fn compact(json: &RawValue) -> String {
         escaped = c == '\\' && !escaped;
     }
     line
-}
-
-fn steers_terminal(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Says what a command did: `facts` with `--json`, and otherwise the sentence.

@@ -64,7 +64,10 @@ fn companions<'a>(
     stop: &'a CancellationToken,
 ) -> Companions<'a> {
     let companions = Companions::new();
-    companions.push(Box::pin(crate::supervisor::beside_dev(globals, stop)));
+    companions.push(Box::pin(async {
+        let client = globals.builder()?.build()?;
+        pgrondo_supervisor::beside_dev(client, globals.database()?.url, stop).await
+    }));
     companions.push(Box::pin(crate::web::beside_dev(
         args.listen.as_deref(),
         globals,

@@ -4,13 +4,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::stream;
 use pgrondo::Worker;
+use pgrondo_supervisor::{
+    DEFAULT_FILE, DEFAULT_LEASE, Order, Plan, PoolSettings, Span, Supervisor,
+};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::wrong_call;
 use crate::globals::Globals;
 use crate::signals::StopSignals;
-use crate::supervisor::{DEFAULT_FILE, DEFAULT_LEASE, Order, Plan, PoolSettings, Span, Supervisor};
 
 /// Run jobs in child processes: COMMAND, or else the pools of pgrondo.toml
 ///

@@ -11,8 +11,8 @@ use tokio::sync::watch;
 
 use super::Engine;
 use super::pools::Pool;
-use crate::supervisor::os::ProcessTable;
-use crate::supervisor::state::{Event, Phase};
+use crate::os::ProcessTable;
+use crate::state::{Event, Phase};
 
 const STUCK_AFTER: Duration = Duration::from_secs(30);
 const TICKS_PER_REPORT: u64 = 4;

@@ -6,10 +6,8 @@ use pgrondo::{Context, duration};
 use tokio::sync::oneshot;
 
 use super::{Engine, Inbox, Input, RunId};
-use crate::supervisor::protocol::encode;
-use crate::supervisor::state::{
-    Answer, ChildId, Event, Job, JobId, Place, PoolId, Reason, Verdict,
-};
+use crate::protocol::encode;
+use crate::state::{Answer, ChildId, Event, Job, JobId, Place, PoolId, Reason, Verdict};
 
 /// A job with more than this never waits inside a child, which bounds the memory of those that do.
 const SMALL_JOB: usize = 4096;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::{Engine, Input, RunId};
-use crate::supervisor::os::Reading;
-use crate::supervisor::protocol::encode::{self, Refusal};
-use crate::supervisor::protocol::{Call, Frame, Hello};
-use crate::supervisor::request;
-use crate::supervisor::schedule::Declared;
-use crate::supervisor::state::{ChildId, Event, JobId};
+use crate::config::Declared;
+use crate::os::Reading;
+use crate::protocol::encode::{self, Refusal};
+use crate::protocol::{Call, Frame, Hello};
+use crate::request;
+use crate::state::{ChildId, Event, JobId};
 
 const MOST_OPEN_REQUESTS: usize = 10_000;
 

@@ -9,9 +9,9 @@ use pgrondo::worker::Queue;
 use pgrondo::worker::raw::Outcome;
 
 use super::Engine;
-use crate::output::escape;
-use crate::supervisor::config::PoolConfig;
-use crate::supervisor::state::{Event, PoolId, State};
+use crate::config::PoolConfig;
+use crate::state::{Event, PoolId, State};
+use crate::terminal::escape;
 
 /// Suspects that wait for a child take no slot from other jobs, up to this many.
 const MOST_SUSPECTS: usize = 4096;

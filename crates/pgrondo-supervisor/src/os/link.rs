@@ -10,7 +10,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use crate::supervisor::protocol::{Decoder, FRAME_LIMIT, Frame};
+use crate::protocol::{Decoder, FRAME_LIMIT, Frame};
 
 const KEPT_CAPACITY: usize = 128 << 10;
 

@@ -2,6 +2,8 @@
 //!
 //! The library's worker claims and finishes jobs. Its handler passes each to the `engine`, which
 //! does the I/O that the pure `state` machine decides on. This file starts the two and stops them.
+//!
+//! This crate is a part of the `pgrondo` command, and its API may change in any release.
 
 mod config;
 mod dev;
@@ -9,10 +11,11 @@ mod engine;
 mod launch;
 mod os;
 mod probe;
-mod protocol;
+pub mod protocol;
 mod request;
 mod schedule;
 mod state;
+pub mod terminal;
 
 use std::time::Duration;
 
@@ -24,7 +27,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-pub use config::{DEFAULT_FILE, Plan, PoolSettings, Span};
+pub use config::{BadConfig, DEFAULT_FILE, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
 use engine::{Engine, Inbox, Input, Metrics, Surroundings};
 

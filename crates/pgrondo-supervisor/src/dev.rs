@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::stream;
-use pgrondo::Worker;
+use pgrondo::{Client, Worker};
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 use super::config::PoolConfig;
 use super::{DEFAULT_FILE, DEFAULT_LEASE, Order, Plan, Supervisor};
-use crate::globals::Globals;
 
 const PERIOD: Duration = Duration::from_millis(400);
 const GRACE: Duration = Duration::from_secs(5);
@@ -25,9 +24,10 @@ const SOURCES: &[&str] = &[
 ];
 const NOT_SOURCE: &[&str] = &["node_modules", "__pycache__", "target"];
 
-pub async fn beside_dev(globals: &Globals, stop: &CancellationToken) -> Result<()> {
+/// Children get `url` as their `DATABASE_URL`, unless their pool sets one.
+pub async fn beside_dev(client: Client, url: String, stop: &CancellationToken) -> Result<()> {
     let mut watcher = Watcher {
-        url: globals.database()?.url,
+        url,
         file: None,
         pools: Vec::new(),
         pause: Duration::ZERO,
@@ -35,7 +35,6 @@ pub async fn beside_dev(globals: &Globals, stop: &CancellationToken) -> Result<(
     let Some(Order::Reload(plan)) = stop.run_until_cancelled(watcher.next()).await else {
         return Ok(());
     };
-    let client = globals.builder()?.build()?;
     let supervisor = Supervisor {
         worker: Worker::new(client.clone()).shutdown_grace(GRACE),
         client,

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::net::unix::pipe::Receiver;
 
-use crate::supervisor::protocol::Level;
-use crate::supervisor::state::JobId;
+use crate::protocol::Level;
+use crate::state::JobId;
 
 /// A longer line is logged in pieces.
 const LONGEST_LINE: usize = 16 << 10;

@@ -8,22 +8,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use pgrondo::worker::Control;
 use pgrondo::{Client, NewJob, Options, Schedule};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 
-use crate::exit::wrong_call;
-
-/// The arguments of `set_schedule`, which is what checks them.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Declared {
-    pub name: String,
-    pub spec: String,
-    pub kind: String,
-    pub args: Option<Box<RawValue>>,
-    pub queue: Option<String>,
-    pub options: Option<Box<RawValue>>,
-}
+use crate::config::{Declared, bad_config};
 
 impl Declared {
     /// Waits out an outage.
@@ -86,7 +74,7 @@ impl Keeper {
             }
             match mistakes.is_empty() {
                 true => Ok(()),
-                false => Err(wrong_call(mistakes.join("\n"))),
+                false => Err(bad_config(mistakes.join("\n"))),
             }
         }
         .boxed()

@@ -1,9 +1,11 @@
 //! What to run: pools and schedules, from flags or from pgrondo.toml.
 
+mod error;
 mod file;
 mod pool;
 mod value;
 
-pub use file::{DEFAULT_FILE, Plan};
+pub use error::{BadConfig, bad_config};
+pub use file::{DEFAULT_FILE, Declared, Plan};
 pub use pool::{PoolConfig, PoolSettings};
 pub use value::Span;

@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::VERSION;
-use crate::supervisor::config::Span;
-use crate::supervisor::state::JobId;
+use crate::config::Span;
+use crate::state::JobId;
 
 const OUTCOMES: [&str; 7] = [
     "completed",

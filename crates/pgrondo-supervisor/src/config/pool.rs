@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Deserializer};
 
 use super::value::{Count, Size, Span};
-use crate::supervisor::state::Policy;
+use crate::state::Policy;
 
 /// One set of names for the flags of `pgrondo run` and for a `[pools.NAME]` table.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]

@@ -8,13 +8,11 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::Value as Json;
-use serde_json::value::to_raw_value;
+use serde_json::value::{RawValue, to_raw_value};
 use toml::de::DeTable;
 use toml::{Spanned, Table, Value};
 
-use super::{PoolConfig, PoolSettings};
-use crate::exit::wrong_call;
-use crate::supervisor::schedule::Declared;
+use super::{PoolConfig, PoolSettings, bad_config};
 
 pub const DEFAULT_FILE: &str = "pgrondo.toml";
 
@@ -23,6 +21,17 @@ pub struct Plan {
     pub pools: Vec<PoolConfig>,
     /// Each with the place where it stands, as `file:line`.
     pub schedules: Vec<(String, Declared)>,
+}
+
+/// The arguments of `set_schedule`, which is what checks them.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Declared {
+    pub name: String,
+    pub spec: String,
+    pub kind: String,
+    pub args: Option<Box<RawValue>>,
+    pub queue: Option<String>,
+    pub options: Option<Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,8 +58,8 @@ struct ScheduleSettings {
 impl Plan {
     pub fn read(path: &Path, lease: Duration) -> Result<Self> {
         let text = std::fs::read_to_string(path)
-            .map_err(|cause| wrong_call(format!("cannot read {}: {cause}", path.display())))?;
-        Self::parse(&text, path, lease).map_err(wrong_call)
+            .map_err(|cause| bad_config(format!("cannot read {}: {cause}", path.display())))?;
+        Self::parse(&text, path, lease).map_err(bad_config)
     }
 
     fn parse(text: &str, path: &Path, lease: Duration) -> Result<Self, String> {

@@ -3,7 +3,7 @@
 use pgrondo::Context;
 use serde::Serialize;
 
-use crate::supervisor::state::{JobId, Reason};
+use crate::state::{JobId, Reason};
 
 /// Why a request has no value.
 #[derive(Debug)]

@@ -16,11 +16,11 @@ use pgrondo::duration;
 use pgrondo::worker::raw::Outcome;
 
 use super::{Engine, Input};
-use crate::supervisor::config::PoolConfig;
-use crate::supervisor::launch::{self, Running};
-use crate::supervisor::os::{Link, ProcessTable, Reading, describe};
-use crate::supervisor::protocol::encode;
-use crate::supervisor::state::{Blame, ChildId, Event, JobId, PoolId, Reason};
+use crate::config::PoolConfig;
+use crate::launch::{self, Running};
+use crate::os::{Link, ProcessTable, Reading, describe};
+use crate::protocol::encode;
+use crate::state::{Blame, ChildId, Event, JobId, PoolId, Reason};
 
 /// A killed process that is stuck in the kernel, or that nobody reaps, runs no more code.
 const LONGEST_DEATH: Duration = Duration::from_secs(2);
@@ -360,7 +360,7 @@ impl Engine {
             }
             None => String::new(),
         };
-        let cause = crate::output::escape(&grave.cause);
+        let cause = crate::terminal::escape(&grave.cause);
         tracing::warn!(pool = &*pool.name, pid = grave.pid, "a child {cause}{next}");
         if pool.failed_starts == 1 && grave.pid.is_some() && !grave.attached {
             tracing::warn!(

@@ -1,41 +1,37 @@
 """Each test gets a database of its own, copied from one that has the schema."""
 
-import contextlib
-import os
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psycopg
 import pytest
 from engine import Session
-from psycopg.conninfo import make_conninfo
+from kit.database import name_of, scratch_database
+from kit.programs import ROOT
+from kit.server import private_server
 
-SQL = Path(__file__).parent.parent / "crates/pgrondo/sql"
+SQL = ROOT / "crates/pgrondo/sql"
 
 
 @pytest.fixture(scope="session")
 def server_url():
-    assert "PGRONDO_TEST_URL" in os.environ, "run these tests with scripts/test sql"
-    return os.environ["PGRONDO_TEST_URL"]
+    """A server for this process alone, so that nothing but the present test runs on it.
 
-
-@contextlib.contextmanager
-def scratch_database(server_url, template="template0"):
-    name = f"pgrondo_test_{uuid.uuid4().hex}"
-    with psycopg.connect(server_url, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
-        try:
-            yield make_conninfo(server_url, dbname=name)
-        finally:
-            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    A database is not enough for a test that counts buffers, WAL or index entries. Transaction ids,
+    catalog invalidations and checkpoints belong to the whole server: a neighbour's transaction is a
+    hole that the next claim probes, its DDL empties our plan cache, and its checkpoint makes us log
+    whole pages. Autovacuum and timed checkpoints would do the same.
+    """
+    quiet = {"autovacuum": "off", "checkpoint_timeout": "1d", "max_wal_size": "16GB"}
+    needed = {"max_connections": 200, "max_prepared_transactions": 50, "wal_level": "logical"}
+    with private_server(**quiet, **needed) as server:
+        yield server.url
 
 
 def install(url):
     """Installs from the files, so that a change to the SQL needs no build."""
     with psycopg.connect(url) as conn:
         conn.execute("CREATE SCHEMA pgrondo; SET LOCAL search_path = pg_catalog, pg_temp")
-        for path in sorted(SQL.glob("migrations/*.sql")) + sorted(SQL.glob("functions/*.sql")):
+        for path in sorted(SQL.glob("migrations/*.sql")) + sorted(SQL.glob("functions/**/*.sql")):
             conn.execute(path.read_text())
 
 
@@ -43,7 +39,7 @@ def install(url):
 def template(server_url):
     with scratch_database(server_url) as url:
         install(url)
-        yield psycopg.conninfo.conninfo_to_dict(url)["dbname"]
+        yield name_of(url)
 
 
 @pytest.fixture

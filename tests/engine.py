@@ -1,25 +1,14 @@
 """A thin driver for the SQL API: each method is one call, on one connection."""
 
 import random
-import time
 import uuid
 
 import psycopg
+from kit.waiting import wait_until
 from psycopg.rows import namedtuple_row
 from psycopg.types.json import Jsonb
 
 DEADLINE = 60
-
-
-def wait_until(what, condition, seconds=DEADLINE):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
-    pause = 0.002
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
-    return value
 
 
 class Claim:

@@ -11,29 +11,10 @@ from pathlib import Path
 
 from chaos.checker import Checker
 from chaos.run import Plan, Run
+from kit.programs import ROOT, programs_of
 
-ROOT = Path(__file__).parent.parent.resolve()
 MAJORS = (14, 18)
 SUITE = ["rust", "sql", "python", "node", "conformance", "web"]
-
-
-def programs_of(major):
-    """`PGRONDO_PG14_BIN`, else the system's, else conda-forge's build."""
-    if chosen := os.environ.get(f"PGRONDO_PG{major}_BIN"):
-        return Path(chosen)
-    # Not under target/: as root, the server runs as a user who may not reach the checkout.
-    prefix = (
-        Path("/var/cache" if os.geteuid() == 0 else Path.home() / ".cache") / f"pgrondo/pg{major}"
-    )
-    for folder in (f"/usr/lib/postgresql/{major}", f"/usr/pgsql-{major}", prefix):
-        if Path(folder, "bin/initdb").exists():
-            return Path(folder, "bin")
-    tool = shutil.which("micromamba") or shutil.which("conda")
-    if not tool:
-        sys.exit(f"install PostgreSQL {major} and set PGRONDO_PG{major}_BIN, or install micromamba")
-    create = [tool, "create", "-qy", "-p", prefix, "-c", "conda-forge", f"postgresql={major}"]
-    subprocess.run(create, check=True, stdout=sys.stderr)
-    return prefix / "bin"
 
 
 def examine(plan, major):

@@ -4,10 +4,10 @@ import os
 import subprocess
 
 import pytest
-from cluster import Server, server_folder
 from conftest import install
 from engine import Session, wait_until
 from every_state import EveryState
+from kit.server import Server, server_folder
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ import pytest
 from conftest import install, scratch_database
 from engine import Session, wait_until
 from interleaving import stopped
+from kit.server import private_server
 from pgmq_setup import install_original, install_ours
 from psycopg.conninfo import conninfo_to_dict
 from ring import recycle, tally
-from server import PrivateServer
 from test_no_decay import buffers
 
 pytestmark = pytest.mark.filterwarnings("ignore:list_queues")
@@ -133,7 +133,7 @@ def test_consumers_start_at_once_beside_an_open_producer_and_block_no_other(mq, 
 
 
 def test_notifications_survive_a_crash():
-    with PrivateServer() as server:
+    with private_server() as server:
         install(server.url)
         db = Session(server.url)
         install_ours(db)

@@ -5,8 +5,9 @@ import subprocess
 import pytest
 from conftest import install, scratch_database
 from engine import Session, wait_until
+from kit.programs import find_programs
+from kit.server import private_server
 from ring import age_ring, completed, maintain, seal, segment, step_until, tally
-from server import PrivateServer, program
 
 
 def fill(db):
@@ -29,7 +30,9 @@ def fill(db):
 
 
 def restore(dump, url):
-    subprocess.run([program("psql"), "-qv", "ON_ERROR_STOP=1", url], input=dump, check=True)
+    subprocess.run(
+        [find_programs() / "psql", "-qv", "ON_ERROR_STOP=1", url], input=dump, check=True
+    )
     return Session(url)
 
 
@@ -45,7 +48,7 @@ def test_a_dump_whose_snapshot_is_older_than_the_carry_restores_every_live_job(
     for _ in range(3):
         maintain(db)
     assert db.value("SELECT count(*) FROM pgrondo.job_0") == len(live)
-    dump = subprocess.check_output([program("pg_dump"), "--snapshot", snapshot, url])
+    dump = subprocess.check_output([find_programs() / "pg_dump", "--snapshot", snapshot, url])
     early.run("COMMIT")
     step_until(db, "free")
 
@@ -59,7 +62,7 @@ def test_a_dump_whose_snapshot_is_older_than_the_carry_restores_every_live_job(
 
 @pytest.mark.parametrize("victim", ["worker", "server"])
 def test_a_kill_in_the_middle_of_each_step_loses_nothing(victim):
-    with PrivateServer() as server:
+    with private_server() as server:
         install(server.url)
         db = Session(server.url)
         live = fill(db)

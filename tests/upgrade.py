@@ -30,7 +30,7 @@ def last_release():
 def scripts_at(commit):
     """Of the working tree, for None."""
     if commit is None:
-        return [p.read_text() for folder in FOLDERS for p in sorted(SQL.glob(f"{folder}/*.sql"))]
+        return [p.read_text() for folder in FOLDERS for p in sorted(SQL.glob(f"{folder}/**/*.sql"))]
     names = [n for f in FOLDERS for n in git("ls-tree", "--name-only", commit, f"{f}/").split()]
     return [git("show", f"{commit}:./{name}") for name in names]
 

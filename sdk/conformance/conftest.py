@@ -3,13 +3,13 @@ from contextlib import ExitStack
 
 import psycopg
 import pytest
+from kit.database import migrated_database
 from rig import CHILDREN, SDKS, Queue, Supervisor
-from scratch_database import scratch_database
 
 
 @pytest.fixture(scope="session")
 def url():
-    with scratch_database() as url:
+    with migrated_database() as url:
         yield url
 
 

@@ -7,14 +7,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pgrondo
+from kit.waiting import PATIENCE, wait_until
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-PATIENCE = 90
 CHILDREN = {
     "python": [sys.executable, str(HERE / "children/tasks.py")],
     "python-async": [sys.executable, str(HERE / "children/async_tasks.py")],
@@ -26,11 +25,7 @@ app = pgrondo.App()
 
 
 def wait_for(what, look):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := look()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
-    return found
+    return wait_until(f"it sees {what}", look)
 
 
 def is_running(pid):

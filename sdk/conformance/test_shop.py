@@ -7,9 +7,9 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import psycopg
+from kit.database import migrated_database
 from pgrondo.testing import enqueued
 from rig import PATIENCE, ROOT, Supervisor, app, wait_for
-from scratch_database import scratch_database
 
 SHOP = ROOT / "examples/shop"
 
@@ -21,7 +21,7 @@ def most_at_once(jobs):
 def test_the_shop_does_what_its_readme_says():
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with (
-        scratch_database() as url,
+        migrated_database() as url,
         psycopg.connect(url, autocommit=True) as conn,
         Supervisor(url, cwd=SHOP, env=path) as supervisor,
     ):

@@ -1,16 +1,15 @@
 """The database side of a run: servers, roles, the schema, and the way that clients reach them."""
 
-import contextlib
 import subprocess
 import time
 from urllib.parse import quote
 
 import psycopg
-from cluster import Server, pooler, server_folder
 from engine import Session, wait_until
-
-from .fleet import binary
-from .proxy import Proxy
+from kit.pooler import pooler
+from kit.programs import binary
+from kit.proxy import Proxy
+from kit.server import Server, server_folder
 
 ROLES = ("owner", "producer", "worker", "operator")
 PASSWORD = "p@ss word"
@@ -25,7 +24,12 @@ class Site:
         folder = stack.enter_context(server_folder())
         self.primary = stack.enter_context(Server(folder, programs))
         self.standby = stack.enter_context(Server(folder, programs)) if with_standby else None
-        self.primary.create(max_connections=100, autovacuum_naptime="5s")
+        self.primary.create(
+            max_connections=100,
+            autovacuum_naptime="5s",
+            wal_keep_size="512MB",
+            max_wal_size="256MB",
+        )
         self.query = "sslmode=disable"
         if route == "tls":
             authority = self.primary.require_tls()
@@ -40,7 +44,7 @@ class Site:
         ports = [server.port for server in (self.primary, self.standby) if server]
         if route == "pgbouncer":
             ports = [stack.enter_context(pooler(self.primary, ROLES))]
-        self.proxy = stack.enter_context(contextlib.closing(Proxy(ports)))
+        self.proxy = stack.enter_context(Proxy(ports))
         self.command("migrate").check_returncode()
         for role in ROLES[1:]:
             self.command("grant", role, role).check_returncode()

@@ -9,8 +9,9 @@ import signal
 import time
 
 import psycopg
-from cluster import answers, children_of, send
 from engine import wait_until
+from kit.processes import children_of, send
+from kit.server import answers
 
 from .deployment import PATIENCE, Caller
 

@@ -6,15 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cluster import send
+from kit.processes import send
+from kit.programs import binary
 
 HERE = Path(__file__).parent.resolve()
 LANGUAGES = ("rust", "python", "exec")
 SHARED_QUEUES = ("keyed", "capped", "rated", "cron")
-
-
-def binary():
-    return Path(os.environ["PGRONDO_BIN"]).resolve()
 
 
 def command_of(language, lease):

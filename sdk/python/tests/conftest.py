@@ -3,7 +3,7 @@ import secrets
 import pgrondo
 import psycopg
 import pytest
-from scratch_database import scratch_database
+from kit.database import migrated_database
 
 # It needs quoting, and looks like one of SQLAlchemy's placeholders.
 SCHEMA = 'Odd "one" :p1'
@@ -11,7 +11,7 @@ SCHEMA = 'Odd "one" :p1'
 
 @pytest.fixture(scope="session")
 def url():
-    with scratch_database(SCHEMA) as url:
+    with migrated_database("--schema", SCHEMA) as url:
         yield url
 
 

@@ -1,51 +1,34 @@
 """`pgrondo serve` on a real database. scripts/test sets PGRONDO_BIN and PGRONDO_TEST_URL."""
 
-import os
-import subprocess
-import uuid
-
 import psycopg
 import pytest
+from kit.database import migrated_database, name_of, scratch_database, shared_server_url
+from kit.proxy import Proxy
 from psycopg.conninfo import make_conninfo
-from relay import Relay
-from served import BINARY, Queue, Server
-
-SERVER_URL = os.environ["PGRONDO_TEST_URL"]
-
-
-def administer(statement):
-    with psycopg.connect(SERVER_URL, autocommit=True) as connection:
-        connection.execute(statement)
-
-
-def scratch(template):
-    name = f"web_{uuid.uuid4().hex}"
-    administer(f"CREATE DATABASE {name} TEMPLATE {template}")
-    return name, make_conninfo(SERVER_URL, dbname=name, sslmode="disable")
+from served import Queue, Server
 
 
 @pytest.fixture(scope="session")
 def template():
-    name, url = scratch("template0")
-    subprocess.run([BINARY, "migrate", "--database-url", url], check=True)
-    yield name
-    administer(f"DROP DATABASE {name} WITH (FORCE)")
+    with migrated_database() as url:
+        yield name_of(url)
 
 
 @pytest.fixture
 def db(template):
-    name, url = scratch(template)
-    with psycopg.connect(url, autocommit=True) as connection:
-        yield Queue(connection, url)
-    administer(f"DROP DATABASE {name} WITH (FORCE)")
+    with (
+        scratch_database(shared_server_url(), template) as url,
+        psycopg.connect(url, autocommit=True) as connection,
+    ):
+        yield Queue(connection, make_conninfo(url, sslmode="disable"))
 
 
 @pytest.fixture
-def relay(db):
-    relay = Relay(db.connection.info.host, db.connection.info.port)
-    relay.url = make_conninfo(db.url, host="127.0.0.1", port=relay.port)
-    yield relay
-    relay.close()
+def proxy(db):
+    server = db.connection.info
+    with Proxy([server.port], server.host, notes_statements=True) as proxy:
+        proxy.url = make_conninfo(db.url, host="127.0.0.1", port=proxy.ports[0])
+        yield proxy
 
 
 @pytest.fixture

@@ -7,23 +7,19 @@ import os
 import random
 import re
 import subprocess
-import time
 import uuid
 from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
 
+from kit.waiting import PATIENCE, wait_until
+
 BINARY = os.environ["PGRONDO_BIN"]
-PATIENCE = 90
 TOKEN = "a token of some length"
 PAGES = ["/", "/queues", "/jobs", "/dead", "/workers", "/schedules", "/batches", "/storage"]
 
 
 def wait_for(probe):
-    deadline = time.monotonic() + PATIENCE
-    while not (answer := probe()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return answer
+    return wait_until("the server shows it", probe)
 
 
 def environment(extra):

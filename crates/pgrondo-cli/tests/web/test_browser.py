@@ -101,13 +101,13 @@ def test_the_keyboard_alone_signs_in_finds_a_job_and_replays_it(db, serve, tab):
     assert tab.url.endswith(f"/admin/jobs/{job}")
 
 
-def test_an_open_page_rides_out_the_databases_absence(db, relay, serve, tab):
+def test_an_open_page_rides_out_the_databases_absence(db, proxy, serve, tab):
     db.enqueue()
-    open_page(tab, serve(url=relay.url), "/")
-    relay.go_away()
+    open_page(tab, serve(url=proxy.url), "/")
+    proxy.go_away()
     expect(tab.get_by_role("alert")).to_contain_text("The database is away")
     expect(tab.locator("[data-count=ready]")).to_have_text("1")
     db.enqueue()
-    relay.is_away = False
+    proxy.come_back()
     expect(tab.locator("[data-count=ready]")).to_have_text("2")
     expect(tab.get_by_role("alert")).to_be_hidden()

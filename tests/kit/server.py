@@ -1,65 +1,39 @@
-"""Servers that a test makes for itself, to crash, replicate and promote, and a pooler for them."""
+"""The one way that Python starts PostgreSQL: a server to keep quiet, crash or replicate."""
 
 import contextlib
 import os
-import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, Self
 
 import psycopg
-from engine import wait_until
+
+from .processes import account, children_of, send, unused_port
+from .programs import find_programs
+from .waiting import wait_until
 
 # With fsync off a server still survives a kill, because the kernel keeps what was written.
-SETTINGS = {
+SETTINGS: dict[str, object] = {
     "fsync": "off",
     "listen_addresses": "127.0.0.1",
     "unix_socket_directories": "",
     "wal_retrieve_retry_interval": "100ms",
-    "wal_keep_size": "512MB",
-    "max_wal_size": "256MB",
 }
 
 
-def account():
-    """What makes a process, or a file, another user's: servers refuse to run as root."""
-    if os.geteuid() != 0:
-        return {}
-    nobody = pwd.getpwnam("nobody")
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid}
-
-
 @contextlib.contextmanager
-def server_folder():
-    with tempfile.TemporaryDirectory(prefix="pgrondo-cluster-") as folder:
+def server_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="pgrondo-server-") as folder:
         if owner := account():
             shutil.chown(folder, **owner)
         yield Path(folder)
 
 
-def unused_port():
-    """It lies below the ports of outgoing connections, which could take it during a restart."""
-    while True:
-        port = 15000 + int.from_bytes(os.urandom(2)) % 15000
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
-
-
-def children_of(pid):
-    found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True)
-    return [int(child) for child in found.stdout.split()]
-
-
-def send(pid, number):
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, number)
-
-
-def answers(url):
+def answers(url: str) -> bool:
     try:
         psycopg.connect(url, connect_timeout=10).close()
     except psycopg.OperationalError:
@@ -70,36 +44,49 @@ def answers(url):
 class Server:
     """One data directory and one port. Every role is trusted unless `require_tls` is called."""
 
-    def __init__(self, folder, programs=None):
-        self.programs = Path(programs or os.environ["PGRONDO_PG_BIN"])
+    def __init__(self, folder: Path, programs: Path | None = None) -> None:
+        self.programs = find_programs(programs)
         self.folder = folder
         self.port = unused_port()
         self.data = folder / f"data-{self.port}"
         self.log = folder / f"postgres-{self.port}.log"
         self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
-        self.process = None
+        self.process: subprocess.Popen[bytes] | None = None
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
+        # If we are killed, its input ends, and it stops the server that we could not.
+        stop = [str(self.programs / "pg_ctl"), "stop", "-m", "immediate", "-D", str(self.data)]
+        self.guardian = subprocess.Popen(
+            ["sh", "-c", 'read -r _; exec "$@"', "guardian", *stop],
+            cwd=self.folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            **account(),
+        )
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.stop(signal.SIGQUIT)
+        self.guardian.kill()
+        self.guardian.communicate()
 
-    def run(self, *command):
+    def run(self, *command: str | Path) -> None:
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **account())
         assert done.returncode == 0, done.stderr
 
-    def create(self, **settings):
+    def create(self, **settings: object) -> Self:
         options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         self.run(self.programs / "initdb", "-D", self.data, *options)
         self.configure(**SETTINGS | settings)
         return self
 
-    def configure(self, **settings):
+    def configure(self, **settings: object) -> None:
         with (self.data / "postgresql.conf").open("a") as file:
             file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
 
-    def require_tls(self):
+    def require_tls(self) -> Path:
         """All but the superuser need TLS and SCRAM. Returns the authority's certificate."""
         new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
         request = ["openssl", "req", "-x509", "-days", "2", *new_key]
@@ -117,21 +104,20 @@ class Server:
         )
         return self.folder / "ca.crt"
 
-    def follow(self, primary):
+    def follow(self, primary: "Server") -> Self:
         """Starts afresh as a standby."""
         shutil.rmtree(self.data, ignore_errors=True)
         options = ["-R", "--checkpoint=fast", "--no-sync", "--no-manifest"]
         self.run(self.programs / "pg_basebackup", "-d", primary.url, "-D", self.data, *options)
         return self.start()
 
-    def start(self):
-        def is_up():
+    def start(self) -> Self:
+        def is_up() -> bool:
             # After a kill, a start fails until the last old backend has let go of the memory.
             if self.process is None or self.process.poll() is not None:
-                command = [self.programs / "postgres", "-D", self.data, "-p", str(self.port)]
                 with self.log.open("a") as log:
                     self.process = subprocess.Popen(
-                        command,
+                        [self.programs / "postgres", "-D", self.data, "-p", str(self.port)],
                         cwd=self.folder,
                         stdin=subprocess.DEVNULL,
                         stdout=log,
@@ -148,47 +134,45 @@ class Server:
             raise
         return self
 
-    def stop(self, how=signal.SIGINT):
+    def stop(self, how: int = signal.SIGINT) -> None:
         if self.process:
             self.process.send_signal(how)
             self.process.wait()
 
-    def kill(self):
+    def kill(self) -> None:
+        assert self.process, "the server was never started"
         # Stopped first, so that it starts no backend that the list would miss.
         self.process.send_signal(signal.SIGSTOP)
         for child in children_of(self.process.pid):
             send(child, signal.SIGKILL)
         self.stop(signal.SIGKILL)
 
-    def execute(self, *statements):
+    def crash(self, backend_pid: int) -> None:
+        """The server answers a killed backend by ending all others and replaying its log."""
+        with contextlib.closing(psycopg.connect(self.url, autocommit=True)) as witness:
+
+            def has_crashed() -> bool:
+                with contextlib.suppress(psycopg.OperationalError):
+                    witness.execute("SELECT 1")
+                return witness.broken
+
+            os.kill(backend_pid, signal.SIGKILL)
+            wait_until("the server crashes", has_crashed)
+        wait_until("the server is back", lambda: answers(self.url))
+
+    def execute(self, *statements: str) -> list[tuple[Any, ...]] | None:
         """Returns the rows of the last."""
         with psycopg.connect(self.url, autocommit=True) as conn:
             for statement in statements:
                 cursor = conn.execute(statement)
             return cursor.fetchall() if cursor.description is not None else None
 
-    def promote(self):
+    def promote(self) -> None:
         assert self.execute("SELECT pg_promote(true, 120)") == [(True,)]
 
 
 @contextlib.contextmanager
-def pooler(server, roles):
-    """Runs PgBouncer in transaction mode, and yields its port."""
-    port, users, settings = unused_port(), server.folder / "users", server.folder / "pooler.ini"
-    users.write_text("".join(f'"{role}" ""\n' for role in roles))
-    settings.write_text(
-        f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        f"auth_type = trust\nauth_file = {users}\npool_mode = transaction\n"
-        "max_client_conn = 500\ndefault_pool_size = 12\nserver_login_retry = 1\n"
-    )
-    program = shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")
-    with (server.folder / "pooler.log").open("w") as log:
-        process = subprocess.Popen([program, settings], stderr=log, **account())
-    try:
-        url = f"postgres://{roles[0]}@127.0.0.1:{port}/postgres"
-        wait_until("PgBouncer is up", lambda: answers(url))
-        yield port
-    finally:
-        process.kill()
-        process.wait()
+def private_server(programs: Path | None = None, **settings: object) -> Iterator[Server]:
+    """A running server, which is removed afterwards."""
+    with server_folder() as folder, Server(folder, programs) as server:
+        yield server.create(**settings).start()

@@ -1,0 +1,21 @@
+"""Tests wait for a condition, never for a time."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+# In seconds. It is long because only a failing test reaches it.
+PATIENCE = 90
+
+T = TypeVar("T")
+
+
+def wait_until(what: str, condition: Callable[[], T], seconds: float = PATIENCE) -> T:
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    pause = 0.002
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+    return value

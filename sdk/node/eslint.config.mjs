@@ -6,6 +6,6 @@ export default [
   { ignores: ["dist"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
-  { files: ["**/web/assets/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["**/pgrondo-web/src/assets/*.js"], languageOptions: { globals: globals.browser } },
   ...ts.configs.strict.map((config) => ({ ...config, files: ["**/*.ts", "**/*.mts"] })),
 ];

@@ -15,7 +15,6 @@ mod progress;
 mod selection;
 mod signals;
 mod values;
-mod web;
 mod words;
 
 use std::process::ExitCode;

@@ -68,7 +68,7 @@ fn companions<'a>(
         let client = globals.builder()?.build()?;
         pgrondo_supervisor::beside_dev(client, globals.database()?.url, stop).await
     }));
-    companions.push(Box::pin(crate::web::beside_dev(
+    companions.push(Box::pin(super::serve::beside_dev(
         args.listen.as_deref(),
         globals,
         stop,

@@ -1,0 +1,196 @@
+//! Enqueueing, reading and changing jobs. Nothing about one job is cached here.
+
+use std::collections::HashMap;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use pgrondo::admin::Filter;
+use pgrondo::{NewJob, Options, Target};
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
+use crate::bulk;
+use crate::filter::{self, CHOOSING};
+use crate::guard::text;
+use crate::params::whole_number;
+use crate::problem::{Problem, within};
+use crate::site::{HOUR, LOOKUP_LIMIT};
+use crate::visit::{Answer, Visit};
+
+const LONGEST_KEY: usize = 255;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Enqueue<'a> {
+    kind: String,
+    #[serde(borrow, default = "empty_object")]
+    args: &'a RawValue,
+    queue: Option<String>,
+    #[serde(borrow)]
+    options: Option<&'a RawValue>,
+}
+
+fn empty_object<'a>() -> &'a RawValue {
+    serde_json::from_str("{}").expect("it is JSON")
+}
+
+pub async fn enqueue(State(site): Shared, headers: HeaderMap, body: Body) -> Answer {
+    let asked: Enqueue = body.parse("{}")?;
+    let options = asked.options.map_or("{}", RawValue::get);
+    let mut job = NewJob::raw(asked.kind, asked.args.get()).options(Options::from_json(options)?);
+    if let Some(queue) = asked.queue {
+        job = job.queue(queue);
+    }
+    if let Some(key) = text(&headers, "idempotency-key") {
+        job = once(job, key, options)?;
+    }
+    let enqueued = within(LOOKUP_LIMIT, job.enqueue(&site.db).into_future()).await?;
+    let status = if enqueued.duplicate {
+        StatusCode::OK
+    } else {
+        StatusCode::CREATED
+    };
+    Ok((
+        status,
+        Json(json!({ "id": enqueued.id, "duplicate": enqueued.duplicate })),
+    )
+        .into_response())
+}
+
+/// An idempotency key is a unique key that also counts for a day after its job has ended.
+fn once(job: NewJob, key: &str, options: &str) -> Result<NewJob, Problem> {
+    if !(1..=LONGEST_KEY).contains(&key.len()) {
+        let message = format!("an Idempotency-Key has 1 to {LONGEST_KEY} ASCII characters");
+        return Err(Problem::invalid(message));
+    }
+    let given: HashMap<String, Option<&RawValue>> =
+        serde_json::from_str(options).unwrap_or_default();
+    let has = |name: &str| given.get(name).is_some_and(Option::is_some);
+    if let Some(name) = ["unique_key", "unique_while", "on_duplicate"]
+        .into_iter()
+        .find(|name| has(name))
+    {
+        return Err(Problem::invalid(format!(
+            "the option {name} cannot go with an Idempotency-Key"
+        )));
+    }
+    let job = job.unique_key(format_args!("idempotency:{key}"));
+    Ok(if has("unique_for") {
+        job
+    } else {
+        job.unique_for(24 * HOUR)
+    })
+}
+
+pub async fn list(Visit { site, params, .. }: Visit) -> Answer {
+    refuse_unknown(&params, &[CHOOSING, &["before", "limit"]].concat())?;
+    send(within(LOOKUP_LIMIT, site.db.list_jobs(&filter::read(&params)?)).await?)
+}
+
+pub async fn dead_causes(Visit { site, params, .. }: Visit) -> Answer {
+    refuse_unknown(&params, CHOOSING)?;
+    let causes = site.dead_causes(filter::read(&params)?, None).await?;
+    Ok(cached(causes.at, &*causes))
+}
+
+pub async fn show(State(site): Shared, Path(id): Path<String>) -> Answer {
+    let id = whole_number("id", &id)?;
+    send(
+        within(LOOKUP_LIMIT, site.db.job(id))
+            .await?
+            .ok_or_else(|| Problem::no_job(id))?,
+    )
+}
+
+pub async fn part(
+    Visit { site, params, .. }: Visit,
+    Path((id, part)): Path<(String, String)>,
+) -> Answer {
+    refuse_unknown(&params, &["limit"])?;
+    let (db, id) = (&site.db, whole_number("id", &id)?);
+    let limit = params.number("limit")?.unwrap_or(1000);
+    within(LOOKUP_LIMIT, async {
+        let explanation = db.explain(id).await?.ok_or_else(|| Problem::no_job(id))?;
+        match part.as_str() {
+            "explain" => send(explanation),
+            "attempts" => send(db.attempts(id).await?),
+            "steps" => send(db.steps(id).await?),
+            "parents" => send(db.parents(id, limit).await?),
+            "children" => send(db.children(id, limit).await?),
+            _ => Err(no_such_address()),
+        }
+    })
+    .await
+}
+
+pub async fn change(State(site): Shared, Path((id, action)): Path<(String, String)>) -> Answer {
+    let (db, id) = (&site.db, whole_number("id", &id)?);
+    let changed = within(LOOKUP_LIMIT, async {
+        let changed = match action.as_str() {
+            "cancel" => db.cancel(id).await?,
+            "retry" => db.retry(id).await?,
+            "erase" => db.erase(id).await?,
+            _ => return Err(no_such_address()),
+        };
+        if !changed && db.explain(id).await?.is_none() {
+            return Err(Problem::no_job(id));
+        }
+        Ok(changed)
+    })
+    .await?;
+    if action == "erase" {
+        site.forget();
+    }
+    send_changed(changed)
+}
+
+pub async fn signal(
+    State(site): Shared,
+    Path((id, name)): Path<(String, String)>,
+    body: Body,
+) -> Answer {
+    let (db, id) = (&site.db, whole_number("id", &id)?);
+    let payload: &RawValue = body.parse("null")?;
+    let stored = within(LOOKUP_LIMIT, async {
+        match db.signal(id, &name, payload).await {
+            Err(error) if !error.is_transient() && db.explain(id).await?.is_none() => {
+                Err(Problem::no_job(id))
+            }
+            sent => Ok(sent?),
+        }
+    });
+    send(json!({ "stored": stored.await? }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ChangeMany {
+    /// Never left out: choosing every job takes an explicit `{}`.
+    filter: Filter,
+    #[serde(default)]
+    dry_run: bool,
+    rate: Option<String>,
+    to: Option<String>,
+}
+
+pub async fn change_many(State(site): Shared, Path(name): Path<String>, body: Body) -> Answer {
+    let asked: ChangeMany = body.parse("{}")?;
+    let mut change = site
+        .db
+        .change_jobs(bulk::action(&name, asked.to.as_deref())?, &asked.filter);
+    if let Some(rate) = &asked.rate {
+        change = change.rate(rate);
+    }
+    if asked.dry_run {
+        return send(bulk::count(change).await?);
+    }
+    send(
+        bulk::start(site, &name, change)
+            .await
+            .expect("the task is never aborted")?,
+    )
+}

@@ -1,0 +1,132 @@
+//! Queues, schedules, batches, workers and storage.
+
+use axum::extract::{Path, State};
+use pgrondo::admin::QueueSettings;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
+use crate::params::whole_number;
+use crate::problem::{Problem, within};
+use crate::site::{HOUR, LOOKUP_LIMIT};
+use crate::visit::{Answer, Visit};
+
+pub async fn view(Visit { site, params, .. }: Visit, Path(view): Path<String>) -> Answer {
+    match view.as_str() {
+        "queues" => site
+            .counts(None)
+            .await
+            .map(|counts| cached(counts.at, &counts.queues)),
+        "tally" => site
+            .counts(None)
+            .await
+            .map(|counts| cached(counts.at, &counts.tally)),
+        "workers" => site.workers().await.map(|rows| cached(rows.at, &*rows)),
+        "schedules" => site.schedules().await.map(|rows| cached(rows.at, &*rows)),
+        "rate-limits" => site.rate_limits().await.map(|rows| cached(rows.at, &*rows)),
+        "segments" => site
+            .storage()
+            .await
+            .map(|storage| cached(storage.at, &storage.segments)),
+        "config" => site
+            .storage()
+            .await
+            .map(|storage| cached(storage.at, &storage.config)),
+        "history" => {
+            refuse_unknown(&params, &["last"])?;
+            let last = params
+                .get("last")
+                .map_or(Ok(HOUR), pgrondo::duration::parse)?;
+            site.history(last, None)
+                .await
+                .map(|rows| cached(rows.at, &*rows))
+        }
+        "batches" => {
+            refuse_unknown(&params, &["before", "limit"])?;
+            let limit = params.number("limit")?.unwrap_or(50).min(1000);
+            send(
+                within(
+                    LOOKUP_LIMIT,
+                    site.db.batches(params.number("before")?, limit),
+                )
+                .await?,
+            )
+        }
+        _ => Err(no_such_address()),
+    }
+}
+
+pub async fn batch(State(site): Shared, Path(id): Path<String>) -> Answer {
+    let batch = within(LOOKUP_LIMIT, site.db.batch(whole_number("id", &id)?)).await?;
+    send(batch.ok_or_else(|| Problem::not_found(format!("there is no batch {id}")))?)
+}
+
+pub async fn configure_queue(State(site): Shared, Path(queue): Path<String>, body: Body) -> Answer {
+    let settings: QueueSettings = body.parse("{}")?;
+    site.change(site.db.configure_queue(&queue, &settings))
+        .await?;
+    send_changed(true)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Pause {
+    reason: Option<String>,
+    paused_by: Option<String>,
+}
+
+pub async fn change_queue(
+    State(site): Shared,
+    Path((queue, action)): Path<(String, String)>,
+    body: Body,
+) -> Answer {
+    send_changed(match action.as_str() {
+        "pause" => {
+            let Pause { reason, paused_by } = body.parse("{}")?;
+            site.change(
+                site.db
+                    .pause(&queue, reason.as_deref(), paused_by.as_deref()),
+            )
+            .await?
+        }
+        "resume" => site.change(site.db.resume(&queue)).await?,
+        _ => return Err(no_such_address()),
+    })
+}
+
+pub async fn change_schedule(
+    State(site): Shared,
+    Path((name, action)): Path<(String, String)>,
+) -> Answer {
+    match action.as_str() {
+        "pause" => send_changed(site.change(site.db.pause_schedule(&name)).await?),
+        "resume" => send_changed(site.change(site.db.resume_schedule(&name)).await?),
+        "run" => send(json!({ "id": site.change(site.db.run_schedule(&name)).await? })),
+        _ => Err(no_such_address()),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Hold {
+    duration: Option<serde_json::Value>,
+}
+
+pub async fn change_upkeep(State(site): Shared, Path(action): Path<String>, body: Body) -> Answer {
+    match action.as_str() {
+        "hold" => {
+            let duration = body
+                .parse::<Hold>("{}")?
+                .duration
+                .map(|given| match given.as_str() {
+                    Some(text) => pgrondo::duration::parse(text),
+                    None => pgrondo::duration::parse(&given.to_string()),
+                });
+            site.change(site.db.hold_upkeep(duration.transpose()?))
+                .await?;
+        }
+        "release" => site.change(site.db.release_upkeep()).await?,
+        _ => return Err(no_such_address()),
+    }
+    send_changed(true)
+}

@@ -1,0 +1,71 @@
+//! Trades the token for a session cookie.
+
+use askama::Template;
+use axum::body::Bytes;
+use axum::http::header::SET_COOKIE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use jiff::Timestamp;
+
+use crate::guard::text;
+use crate::params::Params;
+use crate::token::{COOKIE_NAME, SESSION_SECONDS};
+use crate::visit::Visit;
+
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+struct SignIn<'a> {
+    visit: &'a Visit,
+    then: &'a str,
+    refused: bool,
+}
+
+pub fn form(visit: &Visit, then: &str, refused: bool) -> Response {
+    (
+        StatusCode::UNAUTHORIZED,
+        Html(
+            SignIn {
+                visit,
+                then,
+                refused,
+            }
+            .to_string(),
+        ),
+    )
+        .into_response()
+}
+
+pub async fn sign_in(visit: Visit, headers: HeaderMap, body: Bytes) -> Response {
+    let then = visit.within_site(visit.params.text("then"));
+    let Some(token) = &visit.site.settings.token else {
+        return Redirect::to(&then).into_response();
+    };
+    if !token.is(Params::parse(&body).text("token").trim().as_bytes()) {
+        tracing::warn!("someone tried to sign in with a wrong token");
+        return form(&visit, &then, true);
+    }
+    let mut cookie = cookie(&visit, &token.session(Timestamp::now()), SESSION_SECONDS);
+    if text(&headers, "origin").is_some_and(|origin| origin.starts_with("https:")) {
+        cookie.push_str("; Secure");
+    }
+    ([(SET_COOKIE, cookie)], Redirect::to(&then)).into_response()
+}
+
+pub async fn home(visit: Visit) -> Redirect {
+    Redirect::to(&visit.within_site(""))
+}
+
+pub async fn sign_out(visit: Visit) -> impl IntoResponse {
+    (
+        [(SET_COOKIE, cookie(&visit, "", 0))],
+        Redirect::to(&visit.within_site("")),
+    )
+}
+
+/// `Lax`, so that a link in an alert leads straight to its page.
+fn cookie(visit: &Visit, value: &str, seconds: i64) -> String {
+    let path = Some(visit.base())
+        .filter(|base| !base.is_empty())
+        .unwrap_or("/");
+    format!("{COOKIE_NAME}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax")
+}

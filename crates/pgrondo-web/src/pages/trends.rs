@@ -1,0 +1,266 @@
+//! The four charts of the overview and of a queue's page.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use pgrondo::admin::Minute;
+use tokio::join;
+
+use crate::cache::Reading;
+use crate::chart::{Chart, Unit, Window};
+use crate::problem::Problem;
+use crate::samples::{KEPT_SECONDS, Sample};
+use crate::show::Moment;
+use crate::site::{Counts, HOUR};
+use crate::visit::Visit;
+
+/// The name in the address, and the label.
+pub const RANGES: [(&str, &str); 3] = [("live", "Live"), ("hour", "1 hour"), ("day", "24 hours")];
+/// With less history than this, the hour's charts would be mostly empty.
+const ENOUGH_SECONDS: f64 = 600.0;
+/// From one sample to the next, a rate of a few jobs a second would be all spikes.
+const RATE_OVER_SECONDS: f64 = 10.0;
+
+pub struct Trends {
+    range: &'static str,
+    pub charts: [Chart; 4],
+}
+
+#[derive(Default)]
+struct Bucket {
+    completed: i64,
+    failures: i64,
+    runs: i64,
+    waited: f64,
+    live: i64,
+}
+
+/// The last hour as it is now, and the day as it was up to a minute ago.
+pub struct History {
+    pub hour: Reading<Vec<Minute>>,
+    day: Option<Reading<Vec<Minute>>>,
+}
+
+impl History {
+    pub async fn read(visit: &Visit) -> Result<Self, Problem> {
+        let (site, patience) = (&visit.site, visit.patience());
+        let (hour, day) = join!(site.history(HOUR, patience), site.day(patience));
+        // The other ranges need the day only for where the backlog stood, and can do without.
+        let day = if visit.params.text("range") == "day" {
+            Some(day?)
+        } else {
+            day.ok()
+        };
+        Ok(Self { hour: hour?, day })
+    }
+
+    /// Oldest first.
+    fn rows(&self) -> impl Iterator<Item = &Minute> + Clone {
+        let seam = self.hour.first().map_or(Timestamp::MAX, |row| row.minute);
+        let day = self.day.iter().flat_map(|day| day.iter());
+        day.take_while(move |row| row.minute < seam)
+            .chain(self.hour.iter())
+    }
+}
+
+impl Trends {
+    pub fn new(visit: &Visit, history: &History, counts: &Counts, queue: Option<&str>) -> Self {
+        let is_wanted = |name: &str| queue.is_none_or(|wanted| wanted == name);
+        let rows = history.rows().filter(|row| is_wanted(&row.queue));
+        // The backlog is noted only when it changes, so a queue without a note has stood still.
+        let noted: HashSet<_> = rows
+            .clone()
+            .filter(|row| row.live.is_some())
+            .map(|row| &row.queue)
+            .collect();
+        let still = counts
+            .tally
+            .iter()
+            .filter(|one| is_wanted(&one.queue) && !noted.contains(&one.queue));
+        let still = still.map(|one| one.live).sum();
+        let has_past = rows
+            .clone()
+            .next()
+            .is_some_and(|row| row.minute.age() > ENOUGH_SECONDS);
+        let (range, charts) = match (visit.params.text("range"), has_past) {
+            ("day", _) => ("day", past(rows, still, 24 * HOUR, 15)),
+            ("hour", _) | ("", true) => ("hour", past(rows, still, HOUR, 1)),
+            _ => (
+                "live",
+                live(&visit.site.samples.of(queue, counts.sampled_at)),
+            ),
+        };
+        Self { range, charts }
+    }
+
+    pub fn is(&self, range: &str) -> bool {
+        self.range == range
+    }
+}
+
+fn live(samples: &[(Timestamp, Sample)]) -> [Chart; 4] {
+    let end = samples.last().map_or_else(Timestamp::now, |(at, _)| *at);
+    let covered = samples
+        .first()
+        .map_or(0.0, |(at, _)| end.duration_since(*at).as_secs_f64());
+    let window = Window {
+        end,
+        seconds: ((covered / 20.0).ceil() * 20.0).clamp(60.0, KEPT_SECONDS),
+    };
+    let rate = |total: fn(&Sample) -> i64| {
+        samples.iter().skip(1).map(move |(at, after)| {
+            let since = |then: &Timestamp| at.duration_since(*then).as_secs_f64();
+            let old_enough = samples.partition_point(|(then, _)| since(then) >= RATE_OVER_SECONDS);
+            let (then, before) = &samples[old_enough.saturating_sub(1)];
+            (
+                *at,
+                Some((total(after) - total(before)).max(0) as f64 / since(then)),
+            )
+        })
+    };
+    let level = |value: fn(&Sample) -> f64| {
+        samples
+            .iter()
+            .map(move |(at, sample)| (*at, Some(value(sample))))
+    };
+    [
+        Chart::new(
+            "throughput",
+            "completed",
+            Unit::PerSecond,
+            window,
+            rate(|one| one.completed),
+        ),
+        Chart::new(
+            "backlog",
+            "ready",
+            Unit::Jobs,
+            window,
+            level(|one| one.ready as f64),
+        ),
+        Chart::new(
+            "wait",
+            "for the oldest",
+            Unit::Seconds,
+            window,
+            level(|one| one.oldest),
+        ),
+        Chart::new(
+            "failures",
+            "failed",
+            Unit::PerSecond,
+            window,
+            rate(|one| one.failures),
+        ),
+    ]
+}
+
+/// Whole minutes only, since the one under way would always dip.
+fn past<'a>(
+    rows: impl Iterator<Item = &'a Minute>,
+    still: i64,
+    length: Duration,
+    minutes: i64,
+) -> [Chart; 4] {
+    let now = Timestamp::now().as_second();
+    let end = Timestamp::from_second(now - now % 60).expect("it is about now");
+    let window = Window {
+        end,
+        seconds: length.as_secs_f64(),
+    };
+    let step = SignedDuration::from_mins(minutes);
+    let buckets = buckets(rows, still, end - length, end, step);
+    let chart = |name, caption, unit, value: &dyn Fn(&Bucket) -> Option<f64>| {
+        Chart::new(
+            name,
+            caption,
+            unit,
+            window,
+            buckets.iter().map(|(at, bucket)| (*at, value(bucket))),
+        )
+    };
+    let rate = |count: i64| Some(count as f64 / step.as_secs_f64());
+    [
+        chart("throughput", "completed", Unit::PerSecond, &|one| {
+            rate(one.completed)
+        }),
+        chart("backlog", "unfinished", Unit::Jobs, &|one| {
+            Some(one.live as f64)
+        }),
+        chart("wait", "on average", Unit::Seconds, &|one| {
+            (one.runs > 0).then(|| one.waited / one.runs as f64)
+        }),
+        chart("failures", "failed", Unit::PerSecond, &|one| {
+            rate(one.failures)
+        }),
+    ]
+}
+
+/// Each with the time at which it ends.
+fn buckets<'a>(
+    rows: impl Iterator<Item = &'a Minute>,
+    mut live: i64,
+    start: Timestamp,
+    end: Timestamp,
+    step: SignedDuration,
+) -> Vec<(Timestamp, Bucket)> {
+    let (mut rows, mut noted) = (rows.peekable(), HashMap::new());
+    let ends = std::iter::successors(Some(start + step), |at| Some(*at + step));
+    ends.take_while(|at| *at <= end)
+        .map(|at| {
+            let mut bucket = Bucket::default();
+            while let Some(row) = rows.next_if(|row| row.minute < at) {
+                if let Some(jobs) = row.live {
+                    live += jobs - noted.insert(&row.queue, jobs).unwrap_or(0);
+                }
+                if row.minute >= start {
+                    bucket.completed += row.completed;
+                    bucket.failures += row.failures;
+                    bucket.runs += row.runs;
+                    bucket.waited += row.wait_seconds;
+                }
+            }
+            (at, Bucket { live, ..bucket })
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quiet_queue_keeps_its_backlog_and_older_rows_add_no_throughput() {
+        let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
+        let rows = [
+            (0, "a", 9, 100),
+            (5, "b", 2, 7),
+            (6, "b", 3, 1),
+            (9, "a", 4, 50),
+            (11, "a", 9, 0),
+        ];
+        let rows = rows.map(|(minute, queue, completed, live)| {
+            let row = serde_json::json!({
+                "minute": at(minute), "queue": queue, "completed": completed, "live": live, "cancelled": 0,
+                "dead": 0, "failures": 0, "rescues": 0, "runs": 0, "wait_seconds": 0, "run_seconds": 0,
+            });
+            serde_json::from_value::<Minute>(row).unwrap()
+        });
+        let found = buckets(
+            rows.iter(),
+            1000,
+            at(5),
+            at(11),
+            SignedDuration::from_mins(2),
+        );
+        let found: Vec<_> = found
+            .iter()
+            .map(|(at, one)| (*at, one.completed, one.live))
+            .collect();
+        assert_eq!(
+            found,
+            [(at(7), 5, 1101), (at(9), 0, 1101), (at(11), 4, 1051)]
+        );
+    }
+}

@@ -28,12 +28,20 @@ fn main() {
     fs::write(out_dir.join("sql_files.rs"), code).unwrap();
 }
 
+/// The paths below a folder, in the order of their installation.
 fn sql_files(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten();
-    let mut names: Vec<_> = entries
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
-        .filter(|name| name.ends_with(".sql") && !name.starts_with('.'))
-        .collect();
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        if name.starts_with('.') {
+            continue;
+        } else if name.ends_with(".sql") {
+            names.push(name);
+        } else {
+            let inner = sql_files(&folder.join(&name));
+            names.extend(inner.iter().map(|file| format!("{name}/{file}")));
+        }
+    }
     names.sort();
     names
 }

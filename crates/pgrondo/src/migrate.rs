@@ -25,6 +25,7 @@ include!(concat!(env!("OUT_DIR"), "/sql_files.rs"));
 
 const FRAME: &str = include_str!("../sql/migrate.sql");
 const FILE_MARK: &str = "-- file: ";
+const DROP_RETIRED: &str = "pgrondo._drop_retired()";
 
 /// How long to keep trying while other sessions hold locks that the migration needs.
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -70,7 +71,11 @@ impl Schema {
                 file.path
             )
         };
-        let mut steps = String::new();
+        let latest = Self::latest_version();
+        let mut steps = format!(
+            "IF installed = {latest} THEN\nPERFORM {};\nEND IF;\n\n",
+            self.sql(DROP_RETIRED)
+        );
         for (file, version) in MIGRATIONS.iter().zip(1..) {
             let _ = writeln!(
                 steps,
@@ -89,8 +94,9 @@ impl Schema {
             "IF {with_pgmq} OR {has_pgmq} THEN\n{}\nEND IF;",
             pgmq.join("\n\n")
         );
+        steps += &self.sql("\nCALL pgrondo._retire_the_rest(pgrondo._namespace());");
         let fill = |part: &str| {
-            part.replace("{version}", &Self::latest_version().to_string())
+            part.replace("{version}", &latest.to_string())
                 .replace("{schema}", self.name())
         };
         let (before, after) = FRAME
@@ -173,6 +179,13 @@ impl Client {
             sleep(Duration::from_millis(fastrand::u64(200..800))).await;
         }
         let from = before.map(|before| before.version);
+        // The upgrade has committed, so a failure here is no failure of it. What is left does no
+        // harm, and the next migration tries again.
+        if from.is_some_and(|from| from < Schema::latest_version())
+            && let Err(error) = connection.batch(&format!("SELECT {DROP_RETIRED}")).await
+        {
+            tracing::warn!(%error, "could not drop the earlier version's unused functions");
+        }
         Ok(Migrated {
             from,
             to: Schema::latest_version().max(from.unwrap_or(0)),

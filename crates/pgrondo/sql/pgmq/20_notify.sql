@@ -98,3 +98,5 @@ END $$;
 
 CALL pgmq._forward('list_notify_insert_throttles()', 'TABLE (queue_name text, throttle_interval_ms int, last_notified_at timestamptz)',
     '(SELECT t.queue_name::text, t.throttle_interval_ms, t.last_notified_at FROM pgmq.notify_insert_throttle t ORDER BY 1) listed');
+
+INSERT INTO pgrondo.timed_routine VALUES ('_ring_pgmq_bells') ON CONFLICT DO NOTHING;

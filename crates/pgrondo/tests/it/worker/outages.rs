@@ -35,7 +35,10 @@ async fn it_waits_while_the_schema_is_older_or_newer_than_it_can_use() {
             .await
             .unwrap();
     };
-    set("version = version - 1").await;
+    let keep_newest = "DELETE FROM pgrondo.version \
+                       WHERE version < (SELECT max(version) FROM pgrondo.version)";
+    rig.pg.batch_execute(keep_newest).await.unwrap();
+    set("version = version - 1, oldest_client = version").await;
     let worker = start(rig.worker().handle_any(succeed));
     worker.waits_for("waiting for a migration").await;
     set("version = version + 100, oldest_client = oldest_client + 99").await;

@@ -7,25 +7,6 @@
 --
 -- becomes a tree of IFs on that variable.
 
-CREATE OR REPLACE FUNCTION pgrondo._dispatch(variable text, statements text, low int, high int)
-RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    IF low = high THEN
-        RETURN replace(replace(statements, '.job_N', '.job_' || low), '.attempt_N', '.attempt_' || low);
-    END IF;
-    RETURN format('IF %s <= %s THEN %s ELSE %s END IF;', variable, (low + high) / 2,
-        pgrondo._dispatch(variable, statements, low, (low + high) / 2),
-        pgrondo._dispatch(variable, statements, (low + high) / 2 + 1, high));
-END $$;
-
-CREATE OR REPLACE PROCEDURE pgrondo._define(definition text) LANGUAGE plpgsql AS $$
-DECLARE
-    part text[] := regexp_match(definition, 'IN SEGMENT ([a-z_.]+):(.*)END IN SEGMENT;');
-BEGIN
-    EXECUTE replace(definition, 'IN SEGMENT ' || part[1] || ':' || part[2] || 'END IN SEGMENT;',
-        pgrondo._dispatch(part[1], part[2], 0, 16));
-END $$;
-
 DO $$ BEGIN
     EXECUTE 'CREATE OR REPLACE VIEW pgrondo._all_jobs AS '
         || (SELECT string_agg(format('SELECT * FROM pgrondo.job_%s', n), ' UNION ALL ' ORDER BY n) FROM generate_series(0, 16) n);
@@ -155,6 +136,15 @@ BEGIN
         SELECT block, half.mask, started_at, ended_at, retry_at, worker, attempt, half.final, outcome, error, result
         FROM old, LATERAL (VALUES (old.mask & t.mask, false), (old.mask & ~t.mask, true)) half (mask, final)
         WHERE half.mask <> 0;
+    END IN SEGMENT;
+END $$
+$define$);
+
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgrondo._next_id(source smallint, above bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IN SEGMENT source:
+        RETURN (SELECT id FROM pgrondo.job_N WHERE id > above ORDER BY id LIMIT 1);
     END IN SEGMENT;
 END $$
 $define$);

@@ -101,49 +101,6 @@ BEGIN
     GROUP BY queue;
 END $$;
 
--- What ending a job means for the features that it uses. A plain job never comes here unless it dies.
-CREATE OR REPLACE FUNCTION pgrondo._after_ending(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    held pgrondo.ticket;
-    keyed pgrondo.ticket[] := '{}';
-    members pgrondo.ticket[] := '{}';
-    parents pgrondo.ticket[] := '{}';
-BEGIN
-    FOREACH held IN ARRAY tickets LOOP
-        IF held.outcome = 'dead' THEN
-            INSERT INTO pgrondo.dead
-            SELECT j.id, clock_timestamp(), held.attempt, held.priority, held.segment, held.queue, j.kind,
-                   pgrondo._cause(held.error), held.error, nullif(held.traits - 'crashes', '{}')
-            FROM pgrondo._job_rows(held.segment, ARRAY(SELECT id FROM pgrondo._ids(held.block, held.mask))) j;
-        END IF;
-        IF held.traits ? 'unique' AND held.outcome <> 'discarded' THEN
-            INSERT INTO pgrondo.unique_end
-            VALUES (pgrondo._first_id(held.block, held.mask),
-                    clock_timestamp() + make_interval(secs => coalesce((held.traits -> 'unique_for')::float8, 0)),
-                    decode(held.traits ->> 'unique', 'hex'))
-            ON CONFLICT DO NOTHING;
-        END IF;
-        IF held.traits ? 'key' AND held.outcome <> 'discarded' THEN
-            keyed := keyed || held;
-        END IF;
-        IF held.traits ? 'batch' THEN
-            members := members || held;
-        END IF;
-        IF held.traits ? 'watched' THEN
-            parents := parents || held;
-        END IF;
-    END LOOP;
-    IF cardinality(keyed) > 0 THEN
-        PERFORM pgrondo._tell_keys(keyed, 'out');
-    END IF;
-    IF cardinality(members) > 0 THEN
-        PERFORM pgrondo._tell_batches(members, 1);
-    END IF;
-    IF cardinality(parents) > 0 THEN
-        PERFORM pgrondo._tell_children(parents);
-    END IF;
-END $$;
-
 -- Takes tickets in hand, each with its outcome, to wherever that leads.
 CREATE OR REPLACE FUNCTION pgrondo._settle(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -190,87 +147,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.finish(leases bigint[], ids bigint[], outcomes jsonb[] DEFAULT NULL)
-RETURNS TABLE (id bigint, status text) LANGUAGE plpgsql AS $$
-DECLARE
-    held record;
-    t pgrondo.ticket;
-    one pgrondo.ticket;
-    judged pgrondo.ticket[] := '{}';
-    emptied tid[] := '{}';
-    done int := 0;
-    i bigint;
-BEGIN
-    IF cardinality(leases) IS DISTINCT FROM cardinality(ids) OR cardinality(outcomes) <> cardinality(ids) THEN
-        PERFORM pgrondo._refuse('finish needs leases, ids and outcomes of the same length');
-    END IF;
-    IF outcomes IS NOT NULL THEN
-        -- They are read by position, and a slice starts at 1 whatever bounds the driver sent.
-        ids := ids[:];
-        outcomes := outcomes[:];
-    END IF;
-    -- A locked ticket is skipped, or one handler's transaction would hold up the whole batch.
-    FOR held IN
-        SELECT r.ticket, asked.mask, asked.reports FROM (
-            SELECT a.lease, a.id >> 6 AS block, bit_or(pgrondo._bit(a.id)) AS mask,
-                   array_agg(a.n) FILTER (WHERE a.outcome <> 'null') AS reports
-            FROM unnest(leases, ids, outcomes) WITH ORDINALITY a (lease, id, outcome, n) GROUP BY 1, 2
-        ) asked, LATERAL (
-            SELECT pgrondo._ticket(block, mask, queue, priority, segment, attempt, traits, ready_at, NULL, 'running', ctid,
-                                   lease, worker, started_at) AS ticket
-            FROM pgrondo.running r WHERE r.lease = asked.lease AND r.block = asked.block AND r.mask & asked.mask <> 0
-            FOR UPDATE SKIP LOCKED
-        ) r
-    LOOP
-        t := held.ticket;
-        IF t.mask & ~held.mask = 0 THEN
-            emptied := emptied || t.address;
-        ELSE
-            t := pgrondo._remove(t, held.mask);
-        END IF;
-        done := done + pgrondo._count(t.mask);
-        IF held.reports IS NOT NULL THEN
-            FOREACH i IN ARRAY held.reports LOOP
-                CONTINUE WHEN t.mask & pgrondo._bit(ids[i]) = 0;
-                one := t;
-                one.mask := pgrondo._bit(ids[i]);
-                t.mask := t.mask & ~one.mask;
-                judged := judged || pgrondo._judge(one, outcomes[i]);
-            END LOOP;
-        END IF;
-        IF t.mask <> 0 THEN
-            t.outcome := 'completed';
-            t.attempt := t.attempt + 1;
-            judged := judged || t;
-        END IF;
-    END LOOP;
-    IF cardinality(emptied) > 0 THEN
-        DELETE FROM pgrondo.running WHERE ctid = ANY (emptied);
-    END IF;
-    IF done > 0 THEN
-        PERFORM pgrondo._settle(judged);
-    END IF;
-
-    -- A new snapshot: a cancel may have moved a job to a ticket that the first one could not see.
-    IF done < cardinality(ids) THEN
-        RETURN QUERY
-        SELECT missed.id, CASE WHEN pgrondo._holds(missed.lease, missed.id) THEN 'locked' ELSE 'stale' END
-        FROM (SELECT a.lease, a.id FROM unnest(leases, ids) a (lease, id)
-              EXCEPT SELECT j.lease, x.id FROM unnest(judged) j, pgrondo._ids(j.block, j.mask) x) missed;
-    END IF;
-END $$;
-
-CREATE OR REPLACE FUNCTION pgrondo._holds(of_lease bigint, job bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM pgrondo.running WHERE lease = of_lease AND block = job >> 6 AND mask & pgrondo._bit(job) <> 0);
-END $$;
-
-CREATE OR REPLACE FUNCTION pgrondo._only(t pgrondo.ticket, job bigint) RETURNS pgrondo.ticket LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    t.mask := pgrondo._bit(job);
-    RETURN t;
-END $$;
-
 -- Applies one outcome to whole running tickets, which the caller has locked. Returns the number of jobs.
 CREATE OR REPLACE FUNCTION pgrondo._take_back(addresses tid[], report jsonb) RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
@@ -292,9 +168,24 @@ BEGIN
     RETURN jobs;
 END $$;
 
--- What is locked just now is left to rescue, which takes a lease that its worker no longer lists.
-CREATE OR REPLACE FUNCTION pgrondo.release(lease bigint) RETURNS int LANGUAGE plpgsql AS $$
+-- Ends the tickets that have expired, and returns the rest.
+CREATE OR REPLACE FUNCTION pgrondo._drop_expired(tickets pgrondo.ticket[]) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+DECLARE
+    fresh pgrondo.ticket[] := '{}';
+    expired pgrondo.ticket[] := '{}';
+    t pgrondo.ticket;
 BEGIN
-    RETURN pgrondo._take_back(ARRAY(SELECT ctid FROM pgrondo.running r WHERE r.lease = release.lease FOR UPDATE SKIP LOCKED),
-                              '{"outcome": "released"}');
+    FOREACH t IN ARRAY tickets LOOP
+        IF t.traits ? 'expires_at' AND (t.traits ->> 'expires_at')::timestamptz <= clock_timestamp() THEN
+            t.outcome := 'cancelled';
+            t.error := 'expired at ' || (t.traits ->> 'expires_at');
+            expired := expired || t;
+        ELSE
+            fresh := fresh || t;
+        END IF;
+    END LOOP;
+    IF cardinality(expired) > 0 THEN
+        PERFORM pgrondo._settle(expired);
+    END IF;
+    RETURN fresh;
 END $$;

@@ -3,31 +3,6 @@
 -- They are served inside claims, so one that raised would fail every claim of its queue. Instead it is
 -- put back, with its error, and tried again by later claims until it works or its job is cancelled.
 
-CREATE OR REPLACE FUNCTION pgrondo._recheck_waiters(q text, notes jsonb[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    note jsonb;
-    batches bigint[] := '{}';
-    batch bigint;
-BEGIN
-    FOREACH note IN ARRAY notes LOOP
-        IF note ? 'batch' THEN
-            batch := (note -> 'batch')::bigint;
-            batches := array_remove(batches, batch) || batch;
-        ELSIF note ? 'children' THEN
-            PERFORM pgrondo._recheck_children(q, note);
-        ELSIF note ? 'signal' THEN
-            PERFORM pgrondo._recheck_signal(q, (note -> 'signal')::bigint);
-        ELSIF note ? 'all_keys' THEN
-            PERFORM pgrondo._recheck_all_keys(q);
-        END IF;
-    END LOOP;
-    FOREACH batch IN ARRAY batches LOOP
-        IF NOT pgrondo._recheck_batch(batch) THEN
-            PERFORM pgrondo._recheck(q, jsonb_build_object('batch', batch, 'again', true), 5, false);
-        END IF;
-    END LOOP;
-END $$;
-
 -- Returns the error if the data is at fault, with everything undone. A lost lock or a full disk still fails the claim.
 CREATE OR REPLACE FUNCTION pgrondo._try_waiters(q text, notes jsonb[]) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
@@ -56,5 +31,48 @@ BEGIN
             RAISE WARNING 'in the queue "%", the recheck % fails, so its job keeps waiting: %', q, note - 'error', error;
         END IF;
         PERFORM pgrondo._recheck(q, note || jsonb_build_object('again', true, 'error', error), 1, false);
+    END LOOP;
+END $$;
+
+-- caught_up is false if some were left for the next claim. fresh is false if all had been put back before.
+CREATE OR REPLACE FUNCTION pgrondo._serve_rechecks(
+    q text, seen pg_snapshot, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[], OUT caught_up boolean, OUT fresh boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    took record;
+    note pgrondo.ticket;
+    key_notes jsonb[] := '{}';
+    waiter_notes jsonb[] := '{}';
+    span pgrondo.span;
+BEGIN
+    took := pgrondo._take(q, 0, seen, spans, 5000, 1);
+    spans := took.spans;
+    caught_up := took.wanted > 0;
+    fresh := false;
+    FOREACH note IN ARRAY took.taken LOOP
+        fresh := fresh OR NOT note.traits ? 'again';
+        IF note.traits ? 'keys' THEN
+            key_notes := key_notes || (note.traits -> 'keys');
+        ELSE
+            waiter_notes := waiter_notes || note.traits;
+        END IF;
+    END LOOP;
+    IF cardinality(waiter_notes) > 0 THEN
+        PERFORM pgrondo._serve_waiters(q, waiter_notes);
+    END IF;
+    IF cardinality(key_notes) > 0 THEN
+        IF settings.keyed IS NOT TRUE THEN
+            INSERT INTO pgrondo.queue AS old (name, keyed) VALUES (q, true)
+            ON CONFLICT (name) DO UPDATE SET keyed = true RETURNING old.* INTO settings;
+            spans := pgrondo._with_turn_lanes(spans);
+        END IF;
+        PERFORM pgrondo._fold_keys(q, settings.key_limit, key_notes);
+    END IF;
+
+    -- What this made ready lies in the tails.
+    FOR i IN 1..cardinality(spans) LOOP
+        span := spans[i];
+        span.occupied := span.occupied OR pgrondo._is_tail(span.last_stamp);
+        spans[i] := span;
     END LOOP;
 END $$;

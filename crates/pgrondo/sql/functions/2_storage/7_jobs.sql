@@ -109,3 +109,10 @@ BEGIN
 EXCEPTION WHEN SQLSTATE 'PR000' THEN
     RETURN;
 END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._forget_state(ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM pgrondo.step WHERE id = ANY (ids);
+    DELETE FROM pgrondo.sent_signal WHERE id = ANY (ids);
+    DELETE FROM pgrondo.progress WHERE id = ANY (ids);
+END $$;

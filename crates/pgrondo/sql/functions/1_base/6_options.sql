@@ -94,3 +94,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgrondo._with(traits jsonb, more jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
     SELECT nullif(coalesce(traits, '{}') || coalesce(more, '{}'), '{}')
 $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._max_attempts(traits jsonb) RETURNS int LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((traits -> 'spent')::int, 0) + coalesce((traits -> 'max_attempts')::int, 20)
+$$;

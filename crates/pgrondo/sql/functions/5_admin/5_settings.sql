@@ -1,18 +1,5 @@
 -- The installation's settings, and what operators see of the ring.
 
-CREATE OR REPLACE FUNCTION pgrondo._setting_value(of_name text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT value FROM pgrondo.setting WHERE name = of_name
-$$;
-
--- Null for 'forever'.
-CREATE OR REPLACE FUNCTION pgrondo._period(of_name text) RETURNS interval LANGUAGE sql STABLE AS $$
-    SELECT make_interval(secs => pgrondo._parse_duration(to_jsonb(pgrondo._setting_value(of_name))))
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._is_held() RETURNS boolean LANGUAGE sql AS $$
-    SELECT coalesce(pgrondo._setting_value('held_until')::timestamptz > clock_timestamp(), false)
-$$;
-
 CREATE OR REPLACE VIEW pgrondo.config AS
 SELECT name, value FROM pgrondo.setting WHERE CASE name WHEN 'held_until' THEN value::timestamptz > now() ELSE true END;
 
@@ -40,13 +27,6 @@ BEGIN
     IF pgrondo._period('retention') > old THEN
         UPDATE pgrondo.segment SET state = 'sealed', retired_at = NULL, carry_from = NULL WHERE state = 'retired';
     END IF;
-END $$;
-
--- A time as others will read it back. A session's zone may be 16 hours or more from UTC, as '+0100' is,
--- and PostgreSQL prints such an offset but refuses to parse it.
-CREATE OR REPLACE FUNCTION pgrondo._utc_json(moment timestamptz) RETURNS jsonb LANGUAGE plpgsql STABLE SET TimeZone = 'UTC' AS $$
-BEGIN
-    RETURN to_jsonb(moment);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.hold_upkeep(duration text DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$

@@ -1,12 +1,5 @@
 -- An operator's changes to jobs: retry, replay, discard, move and erase, singly or in bounded steps.
 
--- Keeps upkeep from carrying, counting or pruning the rows that the caller is about to change.
-CREATE OR REPLACE FUNCTION pgrondo._lock_upkeep(what text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pgrondo._require_read_committed(what);
-    PERFORM pg_advisory_xact_lock('pgrondo.upkeep'::regclass::int, 0);
-END $$;
-
 -- Tickets for those of these jobs that have ended and are not dead. The caller holds the upkeep lock.
 CREATE OR REPLACE FUNCTION pgrondo._tickets_of_ended(ids bigint[]) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE

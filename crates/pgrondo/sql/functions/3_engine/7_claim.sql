@@ -1,65 +1,5 @@
 -- Claiming: promote due timers, serve rechecks, then take jobs by priority, within the queue's limits.
 
--- Rechecks and keys are served by one claim at a time. Producers never take this lock, and nobody waits for it.
-CREATE OR REPLACE FUNCTION pgrondo._try_lock_queue(queue text) RETURNS boolean LANGUAGE sql AS $$
-    SELECT pg_try_advisory_xact_lock('pgrondo.queue'::regclass::int, hashtext(queue COLLATE "C"))
-$$;
-
--- caught_up is false if some were left for the next claim. fresh is false if all had been put back before.
-CREATE OR REPLACE FUNCTION pgrondo._serve_rechecks(
-    q text, seen pg_snapshot, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[], OUT caught_up boolean, OUT fresh boolean
-) LANGUAGE plpgsql AS $$
-DECLARE
-    took record;
-    note pgrondo.ticket;
-    key_notes jsonb[] := '{}';
-    waiter_notes jsonb[] := '{}';
-    span pgrondo.span;
-BEGIN
-    took := pgrondo._take(q, 0, seen, spans, 5000, 1);
-    spans := took.spans;
-    caught_up := took.wanted > 0;
-    fresh := false;
-    FOREACH note IN ARRAY took.taken LOOP
-        fresh := fresh OR NOT note.traits ? 'again';
-        IF note.traits ? 'keys' THEN
-            key_notes := key_notes || (note.traits -> 'keys');
-        ELSE
-            waiter_notes := waiter_notes || note.traits;
-        END IF;
-    END LOOP;
-    IF cardinality(waiter_notes) > 0 THEN
-        PERFORM pgrondo._serve_waiters(q, waiter_notes);
-    END IF;
-    IF cardinality(key_notes) > 0 THEN
-        IF settings.keyed IS NOT TRUE THEN
-            INSERT INTO pgrondo.queue AS old (name, keyed) VALUES (q, true)
-            ON CONFLICT (name) DO UPDATE SET keyed = true RETURNING old.* INTO settings;
-            spans := pgrondo._with_turn_lanes(spans);
-        END IF;
-        PERFORM pgrondo._fold_keys(q, settings.key_limit, key_notes);
-    END IF;
-
-    -- What this made ready lies in the tails.
-    FOR i IN 1..cardinality(spans) LOOP
-        span := spans[i];
-        span.occupied := span.occupied OR pgrondo._is_tail(span.last_stamp);
-        spans[i] := span;
-    END LOOP;
-END $$;
-
--- A set of lanes as bits.
-CREATE OR REPLACE FUNCTION pgrondo._occupied_lanes(spans pgrondo.span[]) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    span pgrondo.span;
-    lanes int := 0;
-BEGIN
-    FOREACH span IN ARRAY spans LOOP
-        lanes := lanes | (span.occupied::int << span.lane);
-    END LOOP;
-    RETURN lanes;
-END $$;
-
 -- Takes jobs of one priority. Where jobs with and without keys both wait, each side is offered half.
 CREATE OR REPLACE FUNCTION pgrondo._take_priority(
     q text, priority int, lanes int, key_limit int, seen pg_snapshot,
@@ -129,28 +69,6 @@ BEGIN
         bytes := took.bytes;
         taken := taken || took.taken;
     END LOOP;
-END $$;
-
--- Ends the tickets that have expired, and returns the rest.
-CREATE OR REPLACE FUNCTION pgrondo._drop_expired(tickets pgrondo.ticket[]) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
-DECLARE
-    fresh pgrondo.ticket[] := '{}';
-    expired pgrondo.ticket[] := '{}';
-    t pgrondo.ticket;
-BEGIN
-    FOREACH t IN ARRAY tickets LOOP
-        IF t.traits ? 'expires_at' AND (t.traits ->> 'expires_at')::timestamptz <= clock_timestamp() THEN
-            t.outcome := 'cancelled';
-            t.error := 'expired at ' || (t.traits ->> 'expires_at');
-            expired := expired || t;
-        ELSE
-            fresh := fresh || t;
-        END IF;
-    END LOOP;
-    IF cardinality(expired) > 0 THEN
-        PERFORM pgrondo._settle(expired);
-    END IF;
-    RETURN fresh;
 END $$;
 
 -- One pass over a queue. Returns the tickets to run, which the caller leases; with wanted = 0 it only
@@ -247,8 +165,8 @@ END $$;
 -- Returns max_bytes. Every claim of a fast queue comes here, so what is plainly right takes the short way.
 CREATE OR REPLACE FUNCTION pgrondo._check_claim_options(options jsonb) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
-    IF (CASE jsonb_typeof(options) WHEN 'object' THEN options - '{max_bytes, mark}'::text[] <> '{}' ELSE true END) THEN
-        options := pgrondo._given(options, '{max_bytes, mark}', 'claim option');
+    IF (CASE jsonb_typeof(options) WHEN 'object' THEN options - '{max_bytes, mark, steps}'::text[] <> '{}' ELSE true END) THEN
+        options := pgrondo._given(options, '{max_bytes, mark, steps}', 'claim option');
     END IF;
     IF jsonb_typeof(options -> 'mark') NOT IN ('array', 'null') THEN
         PERFORM pgrondo._refuse('mark must be what an earlier claim of this queue returned, not ' || pgrondo._shown(options -> 'mark'));
@@ -270,6 +188,7 @@ DECLARE
     job pgrondo.claimed;
     wait float8;
     frozen text;
+    steps jsonb;
 BEGIN
     IF (pgrondo._is_name(queue) AND max_jobs BETWEEN 0 AND 100000 AND worker IS NOT NULL AND lease IS NOT NULL) IS NOT TRUE THEN
         PERFORM pgrondo._check_name(queue, 'queue');
@@ -282,7 +201,7 @@ BEGIN
         bytes := coalesce(pgrondo._check_claim_options(options), bytes);
     END IF;
 
-    IF options -> 'mark' <> 'null' AND max_jobs > 0 THEN
+    IF options -> 'mark' <> 'null' AND max_jobs > 0 AND NOT options @> '{"steps": true}' THEN
         wait := (options -> 'mark' ->> 2)::float8 - pgrondo._epoch();
         IF (wait <= 0) IS NOT TRUE THEN
             job := pgrondo._claim_only_job(queue, worker, lease, pgrondo._open_segment(),
@@ -303,12 +222,15 @@ BEGIN
         INSERT INTO pgrondo.running
         SELECT claim.lease, t.block, t.mask, t.ready_at, clock_timestamp(), claim.worker, t.attempt, t.priority, t.segment, t.queue, t.traits
         FROM unnest(tickets) t;
+        IF options @> '{"steps": true}' THEN
+            steps := pgrondo._stored_steps(tickets);
+        END IF;
         FOREACH source IN ARRAY pgrondo._segments_of(tickets) LOOP
             IN SEGMENT source:
                 RETURN QUERY
                 SELECT j.id, j.kind, j.args, t.attempt + 1, t.priority::int, j.enqueued_at, greatest(t.ready_at, j.enqueued_at),
                        CASE WHEN t.traits ?| '{crashes, spent}' THEN pgrondo._claimed_options(j.options, t.traits) ELSE j.options END,
-                       NULL::jsonb
+                       CASE WHEN steps IS NOT NULL THEN nullif(jsonb_build_object('steps', coalesce(steps -> j.id::text, '{}')), '{"steps": null}') END
                 FROM (SELECT * FROM unnest(tickets) WHERE segment = source ORDER BY priority, pgrondo._first_id(block, mask)) t,
                 LATERAL (
                     SELECT * FROM pgrondo.job_N
@@ -320,10 +242,6 @@ BEGIN
     RETURN NEXT ROW(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, served.status)::pgrondo.claimed;
 END $$
 $define$);
-
-CREATE OR REPLACE FUNCTION pgrondo._max_attempts(traits jsonb) RETURNS int LANGUAGE sql IMMUTABLE AS $$
-    SELECT coalesce((traits -> 'spent')::int, 0) + coalesce((traits -> 'max_attempts')::int, 20)
-$$;
 
 -- Not in SQL, which would be inlined, and set up at every claim though few jobs need it.
 CREATE OR REPLACE FUNCTION pgrondo._claimed_options(options jsonb, traits jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
@@ -338,4 +256,11 @@ BEGIN
     PERFORM pgrondo._require_read_committed('has_work');
     RETURN ARRAY(SELECT q FROM unnest(queues) q
                  WHERE CASE WHEN pgrondo._is_name(q) THEN ((pgrondo._serve_queue(q, NULL, 0, 1)).status -> 'more')::boolean END);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.look(queues text[]) RETURNS TABLE (nth int, status jsonb) LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrondo._require_read_committed('look');
+    RETURN QUERY SELECT n::int, s.status - 'mark' FROM unnest(queues) WITH ORDINALITY asked (q, n), pgrondo._serve_queue(q, NULL, 0, 1) s
+    WHERE pgrondo._is_name(q) AND (s.status @> '{"more": true}' OR s.status ?| '{wait, held}');
 END $$;

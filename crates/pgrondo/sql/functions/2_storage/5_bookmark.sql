@@ -9,25 +9,6 @@
 -- It lives in a custom setting, so it rolls back with its transaction and dies with its session.
 -- Nothing stored depends on it, and it lapses after 30 s or 200 times what it cost to find.
 
-CREATE OR REPLACE FUNCTION pgrondo._epoch() RETURNS float8 LANGUAGE sql AS $$
-    SELECT date_part('epoch', clock_timestamp())
-$$;
-
--- The OID tells apart two installations, and one that was dropped from its successor.
-CREATE OR REPLACE FUNCTION pgrondo._setting_prefix(queue text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT 'pgrondo_state.q' || encode(oidsend('pgrondo.ready'::regclass) || convert_to(queue, 'UTF8'), 'hex')
-$$;
-
--- What a transaction sees after it has removed tickets is not yet a fact: PREPARE TRANSACTION would keep
--- the setting, and ROLLBACK PREPARED would bring the tickets back. So from then on it moves no bookmark.
-CREATE OR REPLACE FUNCTION pgrondo._freeze_bookmarks(queue text) RETURNS text LANGUAGE sql AS $$
-    SELECT set_config(pgrondo._setting_prefix(queue) || '_frozen', 'on', true)
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._is_frozen(prefix text) RETURNS boolean LANGUAGE sql AS $$
-    SELECT coalesce(current_setting(prefix || '_frozen', true), '') = 'on'
-$$;
-
 CREATE OR REPLACE FUNCTION pgrondo._tail(lane int) RETURNS pgrondo.span LANGUAGE sql IMMUTABLE AS $$
     SELECT ROW(lane, '0', 0, '9223372036854775807', 0, true, false)::pgrondo.span
 $$;
@@ -173,4 +154,16 @@ BEGIN
         END IF;
         spans[i] := span;
     END LOOP;
+END $$;
+
+-- A set of lanes as bits.
+CREATE OR REPLACE FUNCTION pgrondo._occupied_lanes(spans pgrondo.span[]) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    span pgrondo.span;
+    lanes int := 0;
+BEGIN
+    FOREACH span IN ARRAY spans LOOP
+        lanes := lanes | (span.occupied::int << span.lane);
+    END LOOP;
+    RETURN lanes;
 END $$;

@@ -3,15 +3,6 @@
 -- Producers write nothing for it. Upkeep counts job rows up to a watermark, below which no transaction
 -- can still commit an id, and a reader counts the rows above it. Endings arrive as deltas.
 
--- The transactions that hold this relation for writing. Whoever draws from a sequence holds it until
--- their transaction ends. Preparing a transaction can change its name here, so all prepared ones count as one.
-CREATE OR REPLACE FUNCTION pgrondo._writers(of_relation regclass) RETURNS text[] LANGUAGE sql AS $$
-    SELECT ARRAY(
-        SELECT DISTINCT CASE WHEN pid IS NULL THEN 'prepared' ELSE pid || ':' || virtualtransaction END FROM pg_locks
-        WHERE relation = of_relation AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid()
-          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
-$$;
-
 CREATE OR REPLACE FUNCTION pgrondo._add_enqueued(queues text[], counts bigint[]) RETURNS void LANGUAGE sql AS $$
     INSERT INTO pgrondo.tally_total AS old (queue, enqueued) SELECT queue, sum(jobs) FROM unnest(queues, counts) c (queue, jobs) GROUP BY 1
     ON CONFLICT (queue) DO UPDATE SET enqueued = old.enqueued + excluded.enqueued
@@ -115,15 +106,6 @@ BEGIN
         folded_at = CASE WHEN new.counted_through >= old.counted_through + 250000 THEN folded_at ELSE clock_timestamp() END;
     RETURN true;
 END $$;
-
-CALL pgrondo._define($define$
-CREATE OR REPLACE FUNCTION pgrondo._next_id(source smallint, above bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IN SEGMENT source:
-        RETURN (SELECT id FROM pgrondo.job_N WHERE id > above ORDER BY id LIMIT 1);
-    END IN SEGMENT;
-END $$
-$define$);
 
 -- A retired segment is read only while it has rows that are not counted yet.
 CREATE OR REPLACE FUNCTION pgrondo._uncounted() RETURNS TABLE (queue text, jobs bigint) LANGUAGE plpgsql STABLE AS $$

@@ -1,30 +1,5 @@
 -- Tickets: finding them, locking them and putting them where they belong.
 
-CREATE OR REPLACE FUNCTION pgrondo._bit(id bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-    SELECT 1::bigint << (id & 63)::int
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._count(mask bigint) RETURNS int LANGUAGE sql IMMUTABLE AS $$
-    SELECT bit_count(mask::bit(64))::int
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._first_id(block bigint, mask bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-    SELECT block * 64 + CASE WHEN mask = 1::bigint << 63 THEN 63 ELSE bit_count((~mask & (mask - 1))::bit(64)) END
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._last_id(block bigint, mask bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-    SELECT block * 64 + 64 - position(B'1' IN mask::bit(64))
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._ids(block bigint, mask bigint) RETURNS TABLE (id bigint) LANGUAGE sql IMMUTABLE AS $$
-    SELECT i FROM generate_series(pgrondo._first_id(block, mask), pgrondo._last_id(block, mask)) i
-    WHERE mask & pgrondo._bit(i) <> 0
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._masks(ids bigint[]) RETURNS TABLE (block bigint, mask bigint) LANGUAGE sql IMMUTABLE AS $$
-    SELECT id >> 6, bit_or(pgrondo._bit(id)) FROM unnest(ids) id GROUP BY 1 ORDER BY 1
-$$;
-
 CREATE OR REPLACE FUNCTION pgrondo._ticket(
     block bigint, mask bigint, queue text, priority smallint, segment smallint, attempt int, traits jsonb,
     ready_at timestamptz, why text DEFAULT NULL, place text DEFAULT NULL, address tid DEFAULT NULL,
@@ -153,12 +128,6 @@ BEGIN
     RETURN t;
 END $$;
 
--- The masks of these ids, by block, for a loop to look up.
-CREATE OR REPLACE FUNCTION pgrondo._mask_index(ids bigint[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    RETURN (SELECT jsonb_object_agg(block, mask) FROM pgrondo._masks(ids));
-END $$;
-
 -- Takes these jobs off their tickets in the given places, waiting for locks.
 CREATE OR REPLACE FUNCTION pgrondo._seize(ids bigint[], places text[]) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -201,73 +170,52 @@ BEGIN
         GROUP BY block, CASE WHEN pgrondo._is_alone(traits) THEN mask END, priority, segment, attempt, queue, traits);
 END $$;
 
--- An internal ticket that a worker serves after this transaction commits. weight bounds a claim's work.
-CREATE OR REPLACE FUNCTION pgrondo._recheck(queue text, note jsonb, weight bigint DEFAULT 1, ring boolean DEFAULT true)
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgrondo._holds(of_lease bigint, job bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    INSERT INTO pgrondo.ready (first_id, mask, ready_at, lane, queue, traits)
-    VALUES (nextval('pgrondo.note_id'), 0, clock_timestamp(), 0, queue, note || jsonb_build_object('weight', weight));
-    ring := CASE WHEN ring THEN pgrondo._ring(queue) END;
+    RETURN EXISTS (SELECT FROM pgrondo.running WHERE lease = of_lease AND block = job >> 6 AND mask & pgrondo._bit(job) <> 0);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._block(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgrondo._only(t pgrondo.ticket, job bigint) RETURNS pgrondo.ticket LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    INSERT INTO pgrondo.blocked (id, ready_at, attempt, priority, segment, why, queue, key, traits)
-    SELECT j.id, t.ready_at, t.attempt, t.priority, t.segment, t.why, t.queue, CASE t.why WHEN 'key' THEN t.traits ->> 'key' END, t.traits
-    FROM unnest(tickets) t, pgrondo._ids(t.block, t.mask) j;
+    t.mask := pgrondo._bit(job);
+    RETURN t;
 END $$;
 
--- Puts tickets in hand where their time and key send them: timer, blocked or ready.
-CREATE OR REPLACE FUNCTION pgrondo._place(tickets pgrondo.ticket[], ring boolean DEFAULT true) RETURNS void LANGUAGE plpgsql AS $$
+-- Moves some jobs of a locked running ticket to a ticket of their own, with more traits.
+CREATE OR REPLACE FUNCTION pgrondo._split(t pgrondo.ticket, bits bigint, more jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    t.traits := pgrondo._with(t.traits, more);
+    IF t.mask & ~bits = 0 THEN
+        PERFORM pgrondo._rewrite(t);
+    ELSE
+        t := pgrondo._remove(t, bits);
+        INSERT INTO pgrondo.running
+        VALUES (t.lease, t.block, t.mask, t.ready_at, t.started_at, t.worker, t.attempt, t.priority, t.segment, t.queue, t.traits);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._lock_leased(of_lease bigint, job bigint) RETURNS pgrondo.ticket LANGUAGE plpgsql AS $$
 DECLARE
-    at CONSTANT timestamptz := clock_timestamp();
-    later pgrondo.ticket[] := '{}';
-    keyed pgrondo.ticket[] := '{}';
-    plain pgrondo.ticket[] := '{}';
-    queues text[] := '{}';
-    queue_name text;
-    held pgrondo.ticket;
+    t pgrondo.ticket;
 BEGIN
-    FOREACH held IN ARRAY tickets LOOP
-        IF held.traits IS NOT NULL THEN
-            held.ready_at := least(held.ready_at, (held.traits ->> 'expires_at')::timestamptz);
-            IF held.ready_at <= at THEN
-                held.traits := nullif(held.traits - '{signal, put_back}'::text[], '{}');
-            END IF;
-        END IF;
-        IF held.ready_at > at THEN
-            later := later || held;
-        ELSIF held.traits ? 'key' THEN
-            held.why := 'key';
-            keyed := keyed || held;
-        ELSE
-            plain := plain || held;
-        END IF;
-        IF held.queue <> ALL (queues) THEN
-            queues := queues || held.queue;
+    -- A cancel may move the job to a new ticket while this waits for the old one.
+    WHILE pgrondo._holds(of_lease, job) LOOP
+        t := (pgrondo._lock_tickets(ARRAY[job], '{running}'))[1];
+        IF t.lease = of_lease THEN
+            RETURN t;
         END IF;
     END LOOP;
+    RETURN NULL;
+END $$;
 
-    IF cardinality(plain) > 0 THEN
-        INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, attempt, lane, segment, queue, traits)
-        SELECT pgrondo._first_id(block, mask), block, mask, ready_at, attempt, priority, segment, queue, traits FROM unnest(plain);
+-- The lock keeps a rescue from handing the job to another run before this write commits.
+CREATE OR REPLACE FUNCTION pgrondo._require_lease(of_lease bigint, job bigint) RETURNS pgrondo.ticket LANGUAGE plpgsql AS $$
+DECLARE
+    t pgrondo.ticket := pgrondo._lock_leased(of_lease, job);
+BEGIN
+    IF t.block IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('the lease on job %s is stale: the job has ended or was given to another worker', job);
     END IF;
-    IF cardinality(later) > 0 THEN
-        INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
-        SELECT j.id, t.ready_at, t.attempt, t.priority, t.segment, CASE WHEN t.why IN ('retry', 'signal') THEN t.why ELSE 'scheduled' END,
-               t.queue, t.traits
-        FROM unnest(later) t, pgrondo._ids(t.block, t.mask) j;
-        -- The signal may have been sent, and its recheck served, before the job was parked.
-        PERFORM pgrondo._recheck(t.queue, jsonb_build_object('signal', j.id), 5, false)
-        FROM unnest(later) t, pgrondo._ids(t.block, t.mask) j WHERE t.why = 'signal';
-    END IF;
-    IF cardinality(keyed) > 0 THEN
-        PERFORM pgrondo._block(keyed);
-        PERFORM pgrondo._tell_keys(keyed, 'in', false);
-    END IF;
-    IF ring THEN
-        FOREACH queue_name IN ARRAY queues LOOP
-            ring := pgrondo._ring(queue_name);
-        END LOOP;
-    END IF;
+    RETURN t;
 END $$;

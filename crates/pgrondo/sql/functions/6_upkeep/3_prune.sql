@@ -47,13 +47,6 @@ BEGIN
                            EXISTS (SELECT FROM pgrondo._job_rows(s.segment, ARRAY(SELECT id FROM pgrondo._ids(e.block, e.mask)))) END));
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._forget_state(ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    DELETE FROM pgrondo.step WHERE id = ANY (ids);
-    DELETE FROM pgrondo.sent_signal WHERE id = ANY (ids);
-    DELETE FROM pgrondo.progress WHERE id = ANY (ids);
-END $$;
-
 CREATE OR REPLACE FUNCTION pgrondo._forget_summaries(first_id bigint, last_id bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM pgrondo.summary WHERE chunk BETWEEN first_id >> 10 AND last_id >> 10 AND NOT EXISTS (

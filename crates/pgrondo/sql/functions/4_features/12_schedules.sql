@@ -220,10 +220,14 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo.fire_schedules()
 RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
-    next_bell float8;
+    routine text;
+    wait float8;
+    soonest float8;
 BEGIN
-    IF to_regprocedure('pgrondo._ring_pgmq_bells()') IS NOT NULL THEN
-        next_bell := pgrondo._ring_pgmq_bells();
-    END IF;
-    RETURN least(pgrondo._fire_schedules(clock_timestamp()), next_bell);
+    FOR routine IN SELECT name FROM pgrondo.timed_routine LOOP
+        CONTINUE WHEN to_regprocedure(format('pgrondo.%I()', routine)) IS NULL;
+        EXECUTE format('SELECT pgrondo.%I()', routine) INTO wait;
+        soonest := least(soonest, wait);
+    END LOOP;
+    RETURN least(pgrondo._fire_schedules(clock_timestamp()), soonest);
 END $$;

@@ -1,18 +1,5 @@
 -- Cancelling: a waiting job ends at once; a running one is marked, and its worker told.
 
--- Moves some jobs of a locked running ticket to a ticket of their own, with more traits.
-CREATE OR REPLACE FUNCTION pgrondo._split(t pgrondo.ticket, bits bigint, more jsonb) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    t.traits := pgrondo._with(t.traits, more);
-    IF t.mask & ~bits = 0 THEN
-        PERFORM pgrondo._rewrite(t);
-    ELSE
-        t := pgrondo._remove(t, bits);
-        INSERT INTO pgrondo.running
-        VALUES (t.lease, t.block, t.mask, t.ready_at, t.started_at, t.worker, t.attempt, t.priority, t.segment, t.queue, t.traits);
-    END IF;
-END $$;
-
 -- Returns how many of the jobs were live.
 CREATE OR REPLACE FUNCTION pgrondo._cancel(ids bigint[], reason text DEFAULT NULL) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,11 +1,5 @@
 -- Enqueueing: a row in the open segment, a ticket, and the doorbell.
 
-CREATE OR REPLACE FUNCTION pgrondo._check_names(kind text, queue text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pgrondo._check_name(kind, 'kind');
-    PERFORM pgrondo._check_name(queue, 'queue');
-END $$;
-
 CREATE OR REPLACE FUNCTION pgrondo._new_ticket(block bigint, mask bigint, queue text, segment smallint, options jsonb, at timestamptz,
                                                bytes int)
 RETURNS pgrondo.ticket LANGUAGE sql STABLE AS $$
@@ -13,21 +7,6 @@ RETURNS pgrondo.ticket LANGUAGE sql STABLE AS $$
                            pgrondo._with(pgrondo._traits(options), pgrondo._size_trait(bytes)),
                            greatest((options ->> 'run_at')::timestamptz, at))
 $$;
-
--- Gives new jobs, which agree in their batch, parents and notify, their first tickets.
-CREATE OR REPLACE FUNCTION pgrondo._admit(tickets pgrondo.ticket[], options jsonb) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    ring CONSTANT boolean := coalesce((options -> 'notify')::boolean, true);
-BEGIN
-    IF options ? 'batch' THEN
-        PERFORM pgrondo._join_batch((options -> 'batch')::bigint, tickets);
-    END IF;
-    IF options ? 'after' THEN
-        PERFORM pgrondo._wait_for_parents(tickets, pgrondo._id_list(options -> 'after', 'after'), ring);
-    ELSE
-        PERFORM pgrondo._place(tickets, ring);
-    END IF;
-END $$;
 
 -- Any one job, with checked options. traits are for callers inside the engine.
 CREATE OR REPLACE FUNCTION pgrondo._enqueue_one(

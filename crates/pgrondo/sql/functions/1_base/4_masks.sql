@@ -1,0 +1,54 @@
+-- Sets of jobs. (block, mask) stands for the jobs block * 64 + i, for each bit i of mask.
+
+CREATE OR REPLACE FUNCTION pgrondo._bit(id bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT 1::bigint << (id & 63)::int
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._block_of(id bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT id >> 6
+$$;
+
+-- Whether a mask of this job's block holds it.
+CREATE OR REPLACE FUNCTION pgrondo._has(mask bigint, id bigint) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT mask & pgrondo._bit(id) <> 0
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._count(mask bigint) RETURNS int LANGUAGE sql IMMUTABLE AS $$
+    SELECT bit_count(mask::bit(64))::int
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._first_id(block bigint, mask bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT block * 64 + CASE WHEN mask = 1::bigint << 63 THEN 63 ELSE bit_count((~mask & (mask - 1))::bit(64)) END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._last_id(block bigint, mask bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT block * 64 + 64 - position(B'1' IN mask::bit(64))
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._ids(block bigint, mask bigint) RETURNS TABLE (id bigint) LANGUAGE sql IMMUTABLE AS $$
+    SELECT i FROM generate_series(pgrondo._first_id(block, mask), pgrondo._last_id(block, mask)) i
+    WHERE mask & pgrondo._bit(i) <> 0
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._masks(ids bigint[]) RETURNS TABLE (block bigint, mask bigint) LANGUAGE sql IMMUTABLE AS $$
+    SELECT id >> 6, bit_or(pgrondo._bit(id)) FROM unnest(ids) id GROUP BY 1 ORDER BY 1
+$$;
+
+-- The masks of these ids, by block, for a loop to look up.
+CREATE OR REPLACE FUNCTION pgrondo._mask_index(ids bigint[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN (SELECT jsonb_object_agg(block, mask) FROM pgrondo._masks(ids));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._without(ids bigint[], unwanted bigint[]) RETURNS bigint[] LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    id bigint;
+BEGIN
+    IF unwanted IS NOT NULL AND cardinality(ids) > 0 THEN
+        FOREACH id IN ARRAY unwanted LOOP
+            ids := array_remove(ids, id);
+        END LOOP;
+    END IF;
+    RETURN ids;
+END $$;

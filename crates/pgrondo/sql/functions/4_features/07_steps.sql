@@ -1,0 +1,114 @@
+-- Steps and sleeps: what a handler saves under its lease, so that a later run does not repeat it.
+
+-- Stores a value unless one is there, and returns the stored one.
+CREATE OR REPLACE FUNCTION pgrondo._remember(job bigint, of_topic text, of_name text, of_nth int, value jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrondo._check_name(of_name, of_topic || '''s name');
+    INSERT INTO pgrondo.step VALUES (job, of_topic, of_name, of_nth, clock_timestamp(), value) ON CONFLICT DO NOTHING;
+    RETURN (SELECT result FROM pgrondo.step WHERE id = job AND topic = of_topic AND name = of_name AND nth = of_nth);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.save_step(lease bigint, id bigint, name text, result jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrondo._check_size(result, 'a step''s result'), pgrondo._require_lease(lease, id);
+    RETURN pgrondo._remember(id, 'step', name, 1, coalesce(result, 'null'));
+END $$;
+
+-- Why a step cannot be saved, or null.
+CREATE OR REPLACE FUNCTION pgrondo._step_fault(name text, result jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrondo._check_size(result, 'a step''s result'),
+            pgrondo._check_name(name, 'step''s name');
+    RETURN NULL;
+EXCEPTION WHEN invalid_parameter_value THEN
+    RETURN SQLERRM;
+END $$;
+
+-- The lock on a job's ticket keeps a rescue from handing the job to another run before this commits.
+CREATE OR REPLACE FUNCTION pgrondo.save_steps(
+    leases bigint[], ids bigint[], names text[], results jsonb[]
+) RETURNS TABLE (nth int, status text, result jsonb) LANGUAGE plpgsql AS $$
+DECLARE
+    unsaved int[];
+    entry record;
+BEGIN
+    IF (cardinality(ids) = ALL (ARRAY[cardinality(leases), cardinality(names), cardinality(results)]))
+       IS NOT TRUE THEN
+        PERFORM pgrondo._refuse('save_steps needs leases, ids, names and results of the same length');
+    END IF;
+    WITH asked AS MATERIALIZED (
+        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
+    ), allowed AS MATERIALIZED (
+        SELECT DISTINCT ON (a.id, a.name COLLATE "C") a.* FROM asked a, LATERAL (
+            SELECT FROM pgrondo.running r
+            WHERE r.lease = a.lease AND r.block = pgrondo._block_of(a.id)
+              AND pgrondo._has(r.mask, a.id)
+            FOR KEY SHARE SKIP LOCKED) held
+        WHERE pgrondo._is_name(a.name) AND pgrondo._fits(a.value)
+        ORDER BY a.id, a.name COLLATE "C", a.n
+    ), saved AS (
+        INSERT INTO pgrondo.step
+        SELECT a.id, 'step', a.name, 1, clock_timestamp(), coalesce(a.value, 'null')
+        FROM (SELECT * FROM allowed ORDER BY n) a
+        ON CONFLICT DO NOTHING RETURNING id, name
+    )
+    SELECT array_agg(n) INTO unsaved FROM (
+        SELECT n FROM asked
+        EXCEPT SELECT n FROM allowed WHERE (id, name) IN (SELECT id, name FROM saved)) rest;
+    IF unsaved IS NULL THEN
+        RETURN;
+    END IF;
+
+    -- A new snapshot: a cancel may have moved a job to a ticket that the first one could not see.
+    FOR entry IN
+        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
+        WHERE n = ANY (unsaved)
+    LOOP
+        nth := entry.n;
+        result := to_jsonb(pgrondo._step_fault(entry.name, entry.value));
+        IF result IS NOT NULL THEN
+            status := 'refused';
+        ELSIF NOT pgrondo._holds(entry.lease, entry.id) THEN
+            status := 'stale';
+        ELSE
+            SELECT s.result INTO result FROM pgrondo.step s
+            WHERE s.id = entry.id AND s.topic = 'step' AND s.name = entry.name;
+            status := CASE WHEN FOUND THEN 'kept' ELSE 'locked' END;
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+-- The stored steps of the jobs on these tickets, as an object by id, for a claim to send with them.
+-- A job's are null where they are large, and left out where it has none.
+CREATE OR REPLACE FUNCTION pgrondo._stored_steps(tickets pgrondo.ticket[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(id, CASE WHEN bytes <= 16384 THEN (
+            SELECT CASE WHEN pg_column_size(jsonb_object_agg(name, result)) <= 65536
+                        THEN jsonb_object_agg(name, result) END
+            FROM pgrondo.step s WHERE s.id = sized.id AND s.topic = 'step') END), '{}')
+        FROM (
+            -- The stored size, which needs no value to be read, may be that of a compressed one.
+            SELECT s.id, sum(s.bytes) AS bytes FROM unnest(tickets) t, LATERAL (
+                SELECT id, pg_column_size(result) AS bytes FROM pgrondo.step
+                WHERE id BETWEEN pgrondo._first_id(t.block, t.mask)
+                             AND pgrondo._last_id(t.block, t.mask)
+                  AND pgrondo._has(t.mask, id) AND topic = 'step' OFFSET 0) s
+            GROUP BY s.id) sized);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.steps(id bigint) RETURNS TABLE (name text, result jsonb, saved_at timestamptz) LANGUAGE sql STABLE AS $$
+    SELECT s.name, s.result, s.saved_at FROM pgrondo.step s WHERE s.id = steps.id AND s.topic = 'step' ORDER BY s.saved_at
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo.sleep_step(lease bigint, id bigint, name text, duration jsonb) RETURNS float8 LANGUAGE plpgsql AS $$
+DECLARE
+    ends CONSTANT float8 := pgrondo._epoch() + pgrondo._seconds(coalesce(duration, 'null'), 'a sleep');
+BEGIN
+    PERFORM pgrondo._require_lease(lease, id);
+    RETURN greatest(0, pgrondo._remember(id, 'sleep', name, 1, to_jsonb(ends::numeric))::float8 - pgrondo._epoch());
+END $$;

@@ -54,10 +54,10 @@ class Server:
         self.process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
-        # If we are killed, its input ends, and it stops the server that we could not.
-        stop = [str(self.programs / "pg_ctl"), "stop", "-m", "immediate", "-D", str(self.data)]
+        # If we are killed, its input ends, and it stops the server and removes its files.
+        script = 'read -r _; "$0" stop -m immediate -D "$1"; rm -rf "$1" "$2"; rmdir "$PWD"'
         self.guardian = subprocess.Popen(
-            ["sh", "-c", 'read -r _; exec "$@"', "guardian", *stop],
+            ["sh", "-c", script, self.programs / "pg_ctl", self.data, self.log],
             cwd=self.folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

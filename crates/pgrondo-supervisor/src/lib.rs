@@ -8,14 +8,10 @@
 mod config;
 mod dev;
 mod engine;
-mod launch;
 mod os;
 mod probe;
 pub mod protocol;
-mod request;
-mod schedule;
 mod state;
-pub mod terminal;
 
 use std::time::Duration;
 
@@ -29,7 +25,8 @@ use tokio::task::JoinSet;
 
 pub use config::{BadConfig, DEFAULT_FILE, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
-use engine::{Engine, Inbox, Input, Metrics, Surroundings};
+use engine::{Engine, Inbox, Input, Metrics, Surroundings, schedule};
+pub use os::terminal;
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 

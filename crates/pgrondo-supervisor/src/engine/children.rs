@@ -1,4 +1,4 @@
-//! Children's processes, from launch to burial.
+//! Children's processes, from launch to exit.
 //!
 //! To the state machine, a child of an exec pool is a lasting child that takes one job at a time.
 //! It attaches at once, and has a process only while it has a job.
@@ -15,9 +15,9 @@ use nix::libc::{SIGINT, SIGTERM};
 use pgrondo::duration;
 use pgrondo::worker::raw::Outcome;
 
+use super::spawn::{self, Running};
 use super::{Engine, Input};
 use crate::config::PoolConfig;
-use crate::launch::{self, Running};
 use crate::os::{Link, ProcessTable, Reading, describe};
 use crate::protocol::encode;
 use crate::state::{Blame, ChildId, Event, JobId, PoolId, Reason};
@@ -50,7 +50,7 @@ pub struct Child {
 }
 
 /// How a child died. It is kept until the end of the turn.
-pub struct Grave {
+pub struct Death {
     pool: usize,
     pid: Option<i32>,
     attached: bool,
@@ -58,8 +58,8 @@ pub struct Grave {
     stderr: String,
 }
 
-impl Grave {
-    pub fn epitaph(&self) -> String {
+impl Death {
+    pub fn report(&self) -> String {
         let text = format!("the child {}\n{}", self.cause, self.stderr);
         text.trim_end().to_owned()
     }
@@ -82,10 +82,10 @@ impl Child {
 }
 
 impl Engine {
-    pub(super) fn launch(&mut self, id: ChildId, lane: PoolId) {
-        let pool = Self::pool_of_lane(lane);
+    pub(super) fn launch(&mut self, id: ChildId, pool_id: PoolId) {
+        let pool = Self::index_of(pool_id);
         let config = self.config_of(pool);
-        let is_solo = lane == self.pools[pool].solo_lane;
+        let is_solo = pool_id == self.pools[pool].solo_id;
         let jobs_per_child = if is_solo {
             1
         } else {
@@ -120,7 +120,7 @@ impl Engine {
         }
         let inbox = self.around.inbox.clone();
         let wake = move || drop(inbox.send(Input::Socket(id)));
-        match launch::lasting(&config, self.around.client.schema(), jobs_per_child, wake) {
+        match spawn::lasting(&config, self.around.client.schema(), jobs_per_child, wake) {
             Ok((running, link)) => {
                 self.pids.insert(running.process.pid, id);
                 (child.running, child.link) = (Some(running), Some(link));
@@ -132,7 +132,7 @@ impl Engine {
     pub(super) fn execute(&mut self, id: ChildId, job: JobId) {
         let child = self.children.get_mut(&id).expect("a child sent a job");
         let context = &self.runs[&job].context;
-        match launch::for_job(&child.config, self.around.client.schema(), context) {
+        match spawn::for_job(&child.config, self.around.client.schema(), context) {
             Ok(running) => {
                 self.pids.insert(running.process.pid, id);
                 self.pools[child.pool].failed_starts = 0;
@@ -147,7 +147,7 @@ impl Engine {
     fn fail_to_launch(&mut self, id: ChildId, cause: &std::io::Error) {
         let program = &self.children[&id].config.command[0];
         let cause = format!("could not be started: {program}: {cause}");
-        self.bury(id, cause, Blame::Nobody);
+        self.remove_child(id, cause, Blame::Nobody);
     }
 
     pub(super) fn ask(&mut self, id: ChildId, job: JobId, reason: Reason) {
@@ -172,7 +172,7 @@ impl Engine {
     pub(super) fn dismiss(&mut self, id: ChildId) {
         match self.children.get_mut(&id).map(|child| &mut child.link) {
             Some(Some(link)) => link.end(),
-            Some(None) => self.bury(id, String::new(), Blame::Nobody),
+            Some(None) => self.remove_child(id, String::new(), Blame::Nobody),
             None => {}
         }
     }
@@ -183,7 +183,7 @@ impl Engine {
                 child.killed = true;
                 self.to_signal.push(id);
             }
-            Some(_) => self.bury(id, String::new(), Blame::Nobody),
+            Some(_) => self.remove_child(id, String::new(), Blame::Nobody),
             None => {}
         }
     }
@@ -236,7 +236,7 @@ impl Engine {
     }
 
     /// A job's verdict waits for the whole process group, so that no retry runs beside a leftover.
-    pub(super) fn bury_the_dead(&mut self) {
+    pub(super) fn settle_exits(&mut self) {
         for id in std::mem::take(&mut self.dying) {
             let child = self.children.get_mut(&id).expect("a dying child");
             let (Some((status, since)), Some(running)) = (&mut child.exit, &child.running) else {
@@ -328,30 +328,30 @@ impl Engine {
         {
             self.answer(id, job, Outcome::Released);
         }
-        self.bury(id, cause, blame);
+        self.remove_child(id, cause, blame);
     }
 
-    fn bury(&mut self, id: ChildId, cause: String, blame: Blame) {
-        let child = self.children.remove(&id).expect("a child to bury");
-        let grave = Grave {
+    fn remove_child(&mut self, id: ChildId, cause: String, blame: Blame) {
+        let child = self.children.remove(&id).expect("a child to remove");
+        let death = Death {
             pool: child.pool,
             pid: child.running.as_ref().map(|running| running.tag.pid),
             attached: child.attached,
             cause,
-            stderr: child.running.map(Running::last_words).unwrap_or_default(),
+            stderr: child.running.map(Running::stderr_tail).unwrap_or_default(),
         };
-        self.graves.insert(id, grave);
+        self.deaths.insert(id, death);
         self.tell(Event::Exited { child: id, blame });
     }
 
-    pub(super) fn mourn(&mut self, id: ChildId, retry_in: Option<Duration>) {
-        let grave = &self.graves[&id];
-        let pool = &mut self.pools[grave.pool];
+    pub(super) fn report_death(&mut self, id: ChildId, retry_in: Option<Duration>) {
+        let death = &self.deaths[&id];
+        let pool = &mut self.pools[death.pool];
         pool.restarts += 1;
-        pool.failed_starts += usize::from(!grave.attached);
+        pool.failed_starts += usize::from(!death.attached);
         self.around
             .metrics
-            .count_restart(&pool.name, grave.attached);
+            .count_restart(&pool.name, death.attached);
         let next = match retry_in.map(|wait| wait.as_millis() as u64) {
             Some(0) => "; starting another".to_owned(),
             Some(millis) => {
@@ -360,9 +360,9 @@ impl Engine {
             }
             None => String::new(),
         };
-        let cause = crate::terminal::escape(&grave.cause);
-        tracing::warn!(pool = &*pool.name, pid = grave.pid, "a child {cause}{next}");
-        if pool.failed_starts == 1 && grave.pid.is_some() && !grave.attached {
+        let cause = crate::os::terminal::escape(&death.cause);
+        tracing::warn!(pool = &*pool.name, pid = death.pid, "a child {cause}{next}");
+        if pool.failed_starts == 1 && death.pid.is_some() && !death.attached {
             tracing::warn!(
                 pool = &*pool.name,
                 "a lasting child must speak the protocol on descriptor 3, as the SDKs do; \
@@ -371,8 +371,8 @@ impl Engine {
         }
         let patience = STARTS_BEFORE_GIVING_UP * pool.config.policy.min_children.max(1);
         if self.around.gives_up && pool.failed_starts >= patience && self.failure.is_none() {
-            let (name, epitaph) = (&pool.name, grave.epitaph());
-            self.failure = Some(anyhow!("pool {name} cannot start: {epitaph}"));
+            let (name, report) = (&pool.name, death.report());
+            self.failure = Some(anyhow!("pool {name} cannot start: {report}"));
             self.around.control.shutdown();
         }
     }

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-use super::{Engine, Input, RunId};
+use super::{Engine, Input, RunId, request};
 use crate::config::Declared;
 use crate::os::Reading;
 use crate::protocol::encode::{self, Refusal};
 use crate::protocol::{Call, Frame, Hello};
-use crate::request;
 use crate::state::{ChildId, Event, JobId};
 
 const MOST_OPEN_REQUESTS: usize = 10_000;

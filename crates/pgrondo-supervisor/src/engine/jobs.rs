@@ -15,7 +15,7 @@ const SMALL_JOB: usize = 4096;
 pub struct Run {
     pub context: Context,
     outcome: oneshot::Sender<Outcome>,
-    lane: PoolId,
+    pool_id: PoolId,
     timeout: Option<std::time::Duration>,
     pub child: Option<ChildId>,
     answer: Option<Outcome>,
@@ -42,7 +42,7 @@ pub fn handle(inbox: &Inbox, context: Context) -> impl Future<Output = Outcome> 
     let run = Run {
         context: context.clone(),
         outcome: sender,
-        lane: 0,
+        pool_id: 0,
         timeout: None,
         child: None,
         answer: None,
@@ -92,10 +92,10 @@ impl Engine {
         let pool = &self.pools[pool];
         let solo = run.context.raw().is_solo();
         let needs_own_child = solo && pool.config.policy.jobs_per_child > 1;
-        run.lane = if needs_own_child {
-            pool.solo_lane
+        run.pool_id = if needs_own_child {
+            pool.solo_id
         } else {
-            pool.lane
+            pool.main_id
         };
         run.timeout = run.context.timeout().or(pool.config.timeout);
         let job = Job {
@@ -105,7 +105,7 @@ impl Engine {
             // The database times a job with a timeout of its own from the claim, wherever it waits.
             may_go_ahead: run.context.timeout().is_none() && run.is_small() && !solo,
         };
-        let pool = run.lane;
+        let pool = run.pool_id;
         self.runs.insert(id, run);
         self.tell(Event::Job { pool, job });
     }
@@ -117,7 +117,7 @@ impl Engine {
     pub(super) fn stop(&mut self, id: RunId, reason: Reason) {
         let job = id.job;
         if let Some(run) = self.current(id) {
-            let at = run.child.map_or(Place::Pool(run.lane), Place::Child);
+            let at = run.child.map_or(Place::Pool(run.pool_id), Place::Child);
             self.tell(Event::Stop { job, at, reason });
         } else if self.successors.get(&job).is_some_and(|run| run.id() == id) {
             self.successors.remove(&job);
@@ -162,7 +162,7 @@ impl Engine {
         run.answer = Some(outcome);
         run.child = None;
         if answer != Answer::Returned {
-            self.pools[Self::pool_of_lane(run.lane)].proven = true;
+            self.pools[Self::index_of(run.pool_id)].proven = true;
         }
         self.tell(Event::Answer { child, job, answer });
     }
@@ -171,7 +171,7 @@ impl Engine {
         let Some(run) = self.runs.remove(&job) else {
             return;
         };
-        let with_last_words = |cause: String| match &run.answer {
+        let with_its_error = |cause: String| match &run.answer {
             Some(Outcome::Failed { error, .. }) => format!("{cause}\n{error}"),
             _ => format!("{cause}, and its process was ended"),
         };
@@ -181,23 +181,23 @@ impl Engine {
                 Outcome::Released
             }
             Verdict::Stopped(Reason::Cancel) => Outcome::Cancelled {
-                error: with_last_words("cancelled while running".to_owned()),
+                error: with_its_error("cancelled while running".to_owned()),
             },
             Verdict::Stopped(Reason::Timeout) => {
                 let limit = duration::format(run.timeout.unwrap_or_default());
                 Outcome::Failed {
-                    error: with_last_words(format!("timed out after {limit}")),
+                    error: with_its_error(format!("timed out after {limit}")),
                     delay: None,
                     fatal: false,
                 }
             }
             Verdict::Crashed { alone } => {
-                let grave = run.child.and_then(|child| self.graves.get(&child));
-                let error = grave.map(super::Grave::epitaph).unwrap_or_default();
+                let death = run.child.and_then(|child| self.deaths.get(&child));
+                let error = death.map(super::Death::report).unwrap_or_default();
                 Outcome::Crashed { error, alone }
             }
         };
-        self.pools[Self::pool_of_lane(run.lane)].log(&run.context, &outcome);
+        self.pools[Self::index_of(run.pool_id)].log(&run.context, &outcome);
         let _ = run.outcome.send(outcome);
         if !self.successors.is_empty()
             && let Some(successor) = self.successors.remove(&job)

@@ -8,6 +8,9 @@ mod frames;
 mod jobs;
 mod pools;
 mod report;
+mod request;
+pub mod schedule;
+mod spawn;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,7 +26,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
-use self::children::{Child, Grave};
+use self::children::{Child, Death};
 use self::jobs::Run;
 pub use self::jobs::handle;
 use self::pools::Pool;
@@ -96,7 +99,7 @@ pub struct Engine {
     // Work that is put off to the end of the turn, to be done once.
     unflushed: Vec<ChildId>,
     to_signal: Vec<ChildId>,
-    graves: HashMap<ChildId, Grave>,
+    deaths: HashMap<ChildId, Death>,
 }
 
 impl Engine {
@@ -119,7 +122,7 @@ impl Engine {
             dying: Vec::new(),
             unflushed: Vec::new(),
             to_signal: Vec::new(),
-            graves: HashMap::new(),
+            deaths: HashMap::new(),
         }
     }
 
@@ -169,13 +172,13 @@ impl Engine {
         }
         if has_exits || !self.dying.is_empty() {
             self.reap();
-            self.bury_the_dead();
+            self.settle_exits();
         }
         self.state.turn(self.now);
         self.obey();
         self.send_signals();
         self.flush();
-        self.graves.clear();
+        self.deaths.clear();
         self.offer_slots();
     }
 
@@ -217,7 +220,7 @@ impl Engine {
                 Command::Kill { child } => self.kill(child),
                 Command::Finish { job, verdict } => self.finish(job, verdict),
                 Command::Slots { pool, slots } => self.note_slots(pool, slots),
-                Command::Mourn { child, retry_in } => self.mourn(child, retry_in),
+                Command::ReportDeath { child, retry_in } => self.report_death(child, retry_in),
             }
         }
     }

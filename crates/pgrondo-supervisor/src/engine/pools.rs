@@ -1,5 +1,5 @@
-//! Configured pools. Each is a group of the worker's queues, and two lanes in the state machine:
-//! its own, and one whose children each run a single suspect of a crash.
+//! Configured pools. Each is a group of the worker's queues, and two pools in the state machine:
+//! the main one, and a solo one whose children each run a single suspect of a crash.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use pgrondo::worker::raw::Outcome;
 
 use super::Engine;
 use crate::config::PoolConfig;
+use crate::os::terminal::escape;
 use crate::state::{Event, PoolId, State};
-use crate::terminal::escape;
 
 /// Suspects that wait for a child take no slot from other jobs, up to this many.
 const MOST_SUSPECTS: usize = 4096;
@@ -19,8 +19,8 @@ const MOST_SUSPECTS: usize = 4096;
 pub struct Pool {
     pub config: Arc<PoolConfig>,
     pub name: Arc<str>,
-    pub lane: PoolId,
-    pub solo_lane: PoolId,
+    pub main_id: PoolId,
+    pub solo_id: PoolId,
     pub closed: bool,
     open: bool,
     paused: bool,
@@ -39,8 +39,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn lanes(&self) -> [PoolId; 2] {
-        [self.lane, self.solo_lane]
+    pub fn ids(&self) -> [PoolId; 2] {
+        [self.main_id, self.solo_id]
     }
 
     /// Says what went wrong in a line; the job's record has the whole of it.
@@ -75,14 +75,15 @@ impl Pool {
     }
 
     pub fn has_ended(&self, state: &State) -> bool {
-        self.lanes().iter().all(|lane| state.has_ended(*lane))
+        self.ids().iter().all(|pool_id| state.has_ended(*pool_id))
     }
 }
 
 impl Engine {
-    /// Lanes are added in pairs, and never removed.
-    pub(super) fn pool_of_lane(lane: PoolId) -> usize {
-        lane / 2
+    /// Which configured pool has this pool of the state machine. Those are added in pairs, and never
+    /// removed.
+    pub(super) fn index_of(pool_id: PoolId) -> usize {
+        pool_id / 2
     }
 
     pub(super) fn pool_named(&self, name: &str) -> Option<usize> {
@@ -129,8 +130,8 @@ impl Engine {
         tracing::info!(pool, "serving {queues}, up to {at_once} at once");
         self.pools.push(Pool {
             name: config.name.as_str().into(),
-            lane: self.state.add_pool(config.policy.clone()),
-            solo_lane: self.state.add_pool(config.solo_policy()),
+            main_id: self.state.add_pool(config.policy.clone()),
+            solo_id: self.state.add_pool(config.solo_policy()),
             config: Arc::new(config),
             closed: false,
             open: false,
@@ -157,7 +158,7 @@ impl Engine {
         self.pools[index].offered = None;
         self.pools[index].schedules.clear();
         let policies = [config.policy.clone(), config.solo_policy()];
-        for (pool, policy) in self.pools[index].lanes().into_iter().zip(policies) {
+        for (pool, policy) in self.pools[index].ids().into_iter().zip(policies) {
             self.tell(Event::Reload { pool, policy });
         }
     }
@@ -171,7 +172,7 @@ impl Engine {
 
     fn close(&mut self, index: usize) {
         self.pools[index].closed = true;
-        for pool in self.pools[index].lanes() {
+        for pool in self.pools[index].ids() {
             self.tell(Event::Close { pool });
         }
     }
@@ -186,23 +187,23 @@ impl Engine {
             pool.paused = pool.config.queues.iter().all(is_paused);
             let open = status.ready && !pool.paused;
             if std::mem::replace(&mut pool.open, open) != open {
-                for pool in pool.lanes() {
+                for pool in pool.ids() {
                     self.tell(Event::Gate { pool, open });
                 }
             }
         }
     }
 
-    pub(super) fn note_slots(&mut self, lane: PoolId, slots: usize) {
-        let pool = &mut self.pools[Self::pool_of_lane(lane)];
-        if lane == pool.lane {
+    pub(super) fn note_slots(&mut self, pool_id: PoolId, slots: usize) {
+        let pool = &mut self.pools[Self::index_of(pool_id)];
+        if pool_id == pool.main_id {
             pool.slots = slots;
         }
     }
 
     pub(super) fn offer_slots(&mut self) {
         for pool in self.pools.iter_mut().filter(|pool| !pool.closed) {
-            let slots = pool.slots + self.state.jobs_in(pool.solo_lane).min(MOST_SUSPECTS);
+            let slots = pool.slots + self.state.jobs_in(pool.solo_id).min(MOST_SUSPECTS);
             // The worker learns of a resume only from a claim, and makes none without a slot.
             let slots = slots.max(pool.paused.into());
             match pool.offered.replace(slots) {

@@ -125,8 +125,8 @@ impl Engine {
     fn report(&self, pool: &Pool) -> Value {
         let mut counts = STATES.map(|state| (state, 0));
         let mut children = Vec::new();
-        let lanes = pool.lanes().into_iter();
-        for (id, phase, mut jobs) in lanes.flat_map(|lane| self.state.children_of(lane)) {
+        let ids = pool.ids().into_iter();
+        for (id, phase, mut jobs) in ids.flat_map(|pool_id| self.state.children_of(pool_id)) {
             let child = self.children.get(&id);
             let pid = child.and_then(|child| Some(child.running.as_ref()?.tag.pid));
             let state = match phase {

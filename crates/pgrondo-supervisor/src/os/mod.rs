@@ -4,6 +4,7 @@ mod link;
 mod output;
 mod process;
 mod table;
+pub mod terminal;
 
 pub use link::{Link, Reading};
 pub use output::{Keep, Output, Tag};

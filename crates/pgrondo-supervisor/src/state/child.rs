@@ -46,7 +46,7 @@ pub(super) enum Role {
     /// Counts towards the pool's size, and is started again if it dies.
     Member,
     /// Near its quota of jobs, which it serves out while its successor starts.
-    Worn,
+    NearQuota,
     /// Has a successor, or needs none.
     Relieved,
 }
@@ -163,7 +163,7 @@ impl Children {
     }
 
     /// Whoever has this child's slot now.
-    pub fn tenant_of(&self, id: ChildId) -> Option<(ChildId, PoolId)> {
+    pub fn occupant_of(&self, id: ChildId) -> Option<(ChildId, PoolId)> {
         let &(generation, ref child) = self.slots[id.slot].as_ref()?;
         Some((ChildId { generation, ..id }, child.pool))
     }

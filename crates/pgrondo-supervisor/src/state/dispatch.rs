@@ -81,7 +81,7 @@ impl State {
         self.relist(id);
         if let Some(quota) = quota {
             if sent >= quota - quota / 4 {
-                self.relieve(id, Role::Worn);
+                self.relieve(id, Role::NearQuota);
             }
             if sent >= quota {
                 self.retire(id);

@@ -130,8 +130,8 @@ impl State {
         let pool = &self.pools[child.pool];
         let is_spare = match child.role {
             Role::Member => pool.members > pool.policy.min_children,
-            Role::Worn => true,
-            // It holds the fort for a successor that has not attached.
+            Role::NearQuota => true,
+            // It serves on until its successor has attached.
             Role::Relieved => false,
         };
         let idle_at = (child.jobs.is_empty()).then(|| child.active_at + pool.policy.idle_timeout);
@@ -156,7 +156,7 @@ impl State {
         while self.pools[pool].handover.is_none()
             && let Some(old) = self.pools[pool].stale.pop_front()
         {
-            if self.children.tenant_of(old) != Some((old, pool)) {
+            if self.children.occupant_of(old) != Some((old, pool)) {
                 continue;
             }
             let Child { phase, role, .. } = self.children[old];
@@ -257,22 +257,22 @@ impl State {
         }
         let mut retry_in = None;
         if child.role == Role::Member && self.has_vacancy(child.pool) {
-            let heir = self.add_child(child.pool, failures);
+            let successor = self.add_child(child.pool, failures);
             if failure {
                 if !self.has(Protection::Backoff) {
                     retry_at = self.now;
                 }
-                self.set_phase(heir, Phase::BackingOff);
-                self.arm(Alarm::Child(heir), retry_at);
+                self.set_phase(successor, Phase::BackingOff);
+                self.arm(Alarm::Child(successor), retry_at);
                 retry_in = Some(retry_at - self.now);
             }
             self.pools[child.pool].handover =
-                (handover.map(|(old, _)| (old, heir))).or(self.pools[child.pool].handover);
+                (handover.map(|(old, _)| (old, successor))).or(self.pools[child.pool].handover);
         } else if let Some((old, _)) = handover.filter(|(old, _)| *old != id) {
             self.retire(old);
         }
         if failure {
-            self.commands.push_back(Command::Mourn {
+            self.commands.push_back(Command::ReportDeath {
                 child: id,
                 retry_in,
             });
@@ -333,7 +333,8 @@ impl State {
                 self.remove(id);
             }
         }
-        let exists = |id: &ChildId| (self.children.tenant_of(*id)).is_some_and(|(is, _)| is == *id);
+        let exists =
+            |id: &ChildId| (self.children.occupant_of(*id)).is_some_and(|(is, _)| is == *id);
         self.start_queue.retain(exists);
         self.pools[pool].state_queue.retain(exists);
     }

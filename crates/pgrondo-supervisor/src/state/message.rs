@@ -169,7 +169,7 @@ pub enum Command {
         slots: usize,
     },
     /// The child died unasked. This follows the verdicts on its jobs.
-    Mourn {
+    ReportDeath {
         child: ChildId,
         retry_in: Option<Duration>,
     },

@@ -151,13 +151,13 @@ impl State {
         })
     }
 
-    /// None for a late event about a dead child, whose slot may have a new tenant.
+    /// None for a late event about a dead child, whose slot may have a new occupant.
     fn pool_of(&self, event: &Event) -> Option<PoolId> {
         match event.place() {
             Place::Pool(pool) => Some(pool),
             Place::Child(child) => {
-                let (tenant, pool) = self.children.tenant_of(child)?;
-                (tenant == child || !self.has(Protection::Generations)).then_some(pool)
+                let (occupant, pool) = self.children.occupant_of(child)?;
+                (occupant == child || !self.has(Protection::Generations)).then_some(pool)
             }
         }
     }

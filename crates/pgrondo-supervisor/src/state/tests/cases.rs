@@ -18,7 +18,8 @@ impl Bench {
     }
 
     fn commands(&mut self) -> Vec<Command> {
-        let is_news = |it: &Command| !matches!(it, Command::Slots { .. } | Command::Mourn { .. });
+        let is_news =
+            |it: &Command| !matches!(it, Command::Slots { .. } | Command::ReportDeath { .. });
         self.state.commands.drain(..).filter(is_news).collect()
     }
 
@@ -208,14 +209,20 @@ fn a_timeout_asks_then_kills_and_the_neighbour_pays_nothing() {
     bench.give(timed(1));
     bench.give(job(2));
     let (job, reason) = (1, Reason::Timeout);
-    let [ask, Command::Launch { child: heir, .. }] = bench.next()[..] else {
+    let [
+        ask,
+        Command::Launch {
+            child: successor, ..
+        },
+    ] = bench.next()[..]
+    else {
         panic!("no successor");
     };
     assert_eq!(
         (bench.now, ask),
         (ms(1_000), Command::Ask { child, job, reason })
     );
-    bench.hello(heir);
+    bench.hello(successor);
     assert_eq!(bench.next(), [Command::Kill { child }]);
     assert_eq!(bench.now, ms(6_000));
     let verdicts = [
@@ -250,7 +257,7 @@ fn a_job_sent_ahead_is_neither_timed_nor_charged_until_it_starts() {
 }
 
 #[test]
-fn jobs_recalled_from_behind_a_slow_one_keep_their_order_and_are_not_hoarded() {
+fn jobs_recalled_from_behind_a_slow_one_keep_their_order_and_are_not_kept_for_long() {
     let mut bench = Bench::new(policy(1, 1, 1));
     let child = bench.serving();
     bench.warm_up(child);
@@ -349,13 +356,13 @@ fn a_child_does_exactly_its_quota_and_its_successor_is_ready_by_then() {
         ..policy(1, 1, 1)
     });
     let child = bench.serving();
-    let mut heir = None;
+    let mut successor = None;
     for id in 1..=8 {
         assert_eq!(bench.give(job(id)), [Command::Send { child, job: id }]);
         let commands = bench.answer(child, id, Answer::Done);
         assert_eq!(commands.contains(&Command::Dismiss { child }), id == 8);
-        heir = heir.or_else(|| (id == 6).then(|| bench.serving()));
+        successor = successor.or_else(|| (id == 6).then(|| bench.serving()));
     }
-    let child = heir.unwrap();
+    let child = successor.unwrap();
     assert_eq!(bench.give(job(9)), [Command::Send { child, job: 9 }]);
 }

@@ -32,7 +32,7 @@ pub enum Step {
     Exit(ChildId),
     Cancel(JobId),
     Recycle(ChildId),
-    /// An event about a dead child, which was on its way when the child was buried.
+    /// An event about a dead child, which was on its way when the child was removed.
     Echo(Event),
     Gate(bool),
     Reload(Policy),
@@ -257,7 +257,7 @@ impl World {
                 Command::Kill { child } => self.processes.get_mut(&child).unwrap().killed = true,
                 Command::Finish { job, verdict } => self.finish(job, verdict, chargeable),
                 Command::Slots { slots, .. } => self.slots = slots,
-                Command::Mourn { .. } => {}
+                Command::ReportDeath { .. } => {}
             }
         }
     }

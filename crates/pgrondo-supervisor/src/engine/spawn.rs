@@ -13,10 +13,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::task::JoinSet;
 
-use super::config::PoolConfig;
-use super::os::{Keep, Link, Output, Process, Tag, describe};
-use super::protocol::VERSION;
-use super::state::JobId;
+use crate::config::PoolConfig;
+use crate::os::{Keep, Link, Output, Process, Tag, describe};
+use crate::protocol::VERSION;
+use crate::state::JobId;
 
 const RESULT_BYTES: usize = 1 << 20;
 const ERROR_BYTES: usize = 8 << 10;
@@ -139,7 +139,7 @@ impl Running {
     }
 
     /// The tail of its stderr.
-    pub fn last_words(self) -> String {
+    pub fn stderr_tail(self) -> String {
         self.stdout.finish();
         self.stderr.finish()
     }

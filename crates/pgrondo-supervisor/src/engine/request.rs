@@ -6,8 +6,8 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio_postgres::types::Type;
 
-use super::protocol::Call;
-use super::protocol::encode::Refusal;
+use crate::protocol::Call;
+use crate::protocol::encode::Refusal;
 
 const STALE_LEASE: &str = "55000";
 const ENQUEUE: &str = "\

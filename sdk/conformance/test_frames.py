@@ -1,7 +1,9 @@
 """A scripted supervisor sends frames in orders that a real one only chances on."""
 
+import time
+
 import pytest
-from rig import SDKS, Script, encode, job
+from rig import SDKS, Script, encode, job, wait_for
 
 each_sdk = pytest.mark.parametrize("language", SDKS)
 
@@ -41,6 +43,58 @@ def test_jobs_behind_a_slow_one_can_be_stopped_and_recalled(language, tmp_path):
         ]
         (tmp_path / "gate").touch()
         assert child.next() == ("completed", 1)
+
+
+def clock():
+    return int(time.clock_gettime(time.CLOCK_MONOTONIC) * 1000)
+
+
+@each_sdk
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_job_whose_latest_start_passes_while_it_waits_is_released(language, slots, tmp_path):
+    gate, launched = tmp_path / "gate", clock()
+    with Script(language, slots) as child:
+        assert launched <= child.hello["clock"] <= clock()
+        start_by = clock() + 100
+        child.send(
+            *(job(n, "gated", gate=str(gate)) for n in range(slots)),
+            job(8, "noop") | {"start_by": start_by},
+            job(9, "noop") | {"start_by": start_by + 3_600_000},
+        )
+        assert {child.next()[0] for _ in range(slots)} == {"log"}
+        wait_for("the latest start to pass", lambda: clock() > start_by)
+        gate.touch()
+        outcomes = [child.next() for _ in range(slots + 2)]
+        assert outcomes[0][1] < slots
+        assert {("released", 8), ("completed", 9)} < set(outcomes)
+
+
+@each_sdk
+def test_steps_that_come_with_the_job_are_not_asked_for(language):
+    with Script(language) as child:
+        assert child.hello["steps"] is True
+        for id, steps, request in [
+            (1, {"first": None}, "sleep"),
+            (2, {}, "save_step"),
+            (3, None, "load_step"),
+        ]:
+            child.send(job(id, "flow") | {"steps": steps})
+            asked = child.read()
+            assert asked["type"] == request
+            child.send({"type": "reply", "id": id, "ref": asked["ref"], "error": "enough"})
+            assert child.next()[1] == id
+
+
+@pytest.mark.parametrize("language", ["python", "python-async"])
+def test_a_trace_goes_on_through_a_program_that_records_no_spans(language):
+    meta = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01", "tracestate": "shop=1"}
+    with Script(language) as child:
+        for id, given in [(1, meta), (2, None)]:
+            child.send(job(id, "spawn") | {"meta": given})
+            asked = child.read()
+            assert (asked["jobs"][0].get("options") or {}).get("meta") == given
+            child.send({"type": "reply", "id": id, "ref": asked["ref"], "error": "enough"})
+            assert child.next() == ("failed", id)
 
 
 @each_sdk

@@ -11,6 +11,14 @@ interface Lease {
   schema: string;
 }
 
+interface Stored {
+  found: boolean;
+  result?: unknown;
+}
+
+/** A name that no supervisor refuses. */
+const PLAIN_NAME = /^\P{C}{1,250}$/u;
+
 /** What a running task knows about its job, and can ask for it. */
 export class Context {
   readonly id: number;
@@ -25,6 +33,7 @@ export class Context {
   readonly #run: Run;
   readonly #link: Link;
   #names: Set<string> | undefined;
+  #tried: Set<string> | undefined;
   #waits: Map<string, number> | undefined;
   #lease: Lease | null | undefined;
 
@@ -83,8 +92,8 @@ export class Context {
   /** Call `work` and store its result, unless an earlier run has: then return that. */
   step<R>(name: string, work: () => R | PromiseLike<R>): Promise<R> {
     return this.#once(name, async () => {
-      const stored = await this.#ask<{ found: boolean; result: R }>("load_step", { name });
-      if (stored.found) return stored.result;
+      const stored = await (this.#knownStep(name) ?? this.#ask<Stored>("load_step", { name }));
+      if (stored.found) return stored.result as R;
       this.#checkGoing();
       const fields = stringify(
         { name, result: (await work()) ?? null },
@@ -164,6 +173,18 @@ export class Context {
   async #ask<R>(type: string, fields: object): Promise<R> {
     if (this.#run.suspension !== null) this.#suspend(this.#run.suspension);
     return (await this.#link.ask(type, this.id, stringify(fields, `a ${type} request`))) as R;
+  }
+
+  /** What `load_step` would answer, if the job came with its steps. */
+  #knownStep(name: string): Promise<Stored> | undefined {
+    const { job, suspension } = this.#run;
+    if (job.steps == null || suspension !== null) return undefined;
+    // A save that seemed to fail may have landed, so a second try at a name asks. So does a name
+    // that may be refused, since the refusal must come before the step's work.
+    const tried = (this.#tried ??= new Set());
+    if (tried.has(name) || typeof name !== "string" || !PLAIN_NAME.test(name)) return undefined;
+    tried.add(name);
+    return Promise.resolve({ found: Object.hasOwn(job.steps, name), result: job.steps[name] });
   }
 
   #checkGoing(): void {

@@ -12,6 +12,10 @@ export interface JobFrame {
   key?: string | null;
   batch?: number | null;
   meta?: Record<string, unknown> | null;
+  /** The latest start, on the protocol's clock. */
+  start_by?: number | null;
+  /** The stored steps by name, if the supervisor knows them. */
+  steps?: Record<string, unknown> | null;
   args: unknown;
 }
 
@@ -29,6 +33,10 @@ const OWN_FOLDER =
   typeof __filename === "string" && __filename.endsWith("/dist/run.js") ? `${__dirname}/` : null;
 
 export type StopReason = "cancel" | "timeout" | "shutdown" | "lost";
+
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | null)?.then === "function";
+}
 
 export class Run {
   stopReason: StopReason | null = null;

@@ -1,12 +1,21 @@
 // A child of `pgrondo run`. Jobs queue for `concurrency` slots, and each outcome is written before
 // the next job starts. A task that returns no promise costs none.
 import { Channel, type Frame } from "./channel.js";
-import { type JobFrame, Run } from "./run.js";
+import { isThenable, type JobFrame, Run } from "./run.js";
 import type { Task } from "./task.js";
 import { stringify } from "./values.js";
 
 /** How long jobs that never suspend may keep the event loop from frames, timers and other jobs. */
 const TIME_SLICE_MS = 2;
+
+// Kept from the start, since a library of fake timers may replace it later.
+const { hrtime } = process;
+
+/** The protocol's clock, in milliseconds. */
+function clock(): number {
+  const [seconds, nanoseconds] = hrtime();
+  return seconds * 1e3 + nanoseconds / 1e6;
+}
 
 export class Child {
   readonly #channel: Channel;
@@ -34,6 +43,8 @@ export class Child {
       kinds,
       concurrency: this.#slots,
       ahead: true,
+      clock: Math.floor(clock()),
+      steps: true,
       schedules,
     };
     this.#channel.send(`${stringify(hello, "the schedules")}\n`);
@@ -99,12 +110,18 @@ export class Child {
       this.#answer("unknown_kind", [job]);
       return false;
     }
+    // The outcome that freed this slot has been written. If that was too late for the supervisor
+    // to see, it has taken the job back.
+    if (job.start_by != null && clock() >= job.start_by) {
+      this.#answer("released", [job]);
+      return false;
+    }
     const run = new Run(job);
     this.#running.set(job.id, run);
     let outcome: string;
     try {
       const result = task.start(run, this.#channel);
-      if (typeof (result as PromiseLike<unknown> | null)?.then === "function") {
+      if (isThenable(result)) {
         Promise.resolve(result).then(
           (value) => this.#finish(run, run.returned(value)),
           (error: unknown) => this.#finish(run, run.threw(error)),

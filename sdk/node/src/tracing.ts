@@ -3,10 +3,11 @@ import { createRequire } from "node:module";
 import { join } from "node:path";
 import type * as OpenTelemetry from "@opentelemetry/api";
 import { Snooze, Suspended } from "./errors.js";
-import type { JobFrame } from "./run.js";
+import { isThenable, type JobFrame } from "./run.js";
 
 const TRACEPARENT = /^[\da-f]{2}-([\da-f]{32})-([\da-f]{16})-([\da-f]{2})/;
 let loaded: typeof OpenTelemetry | null | undefined;
+let kept: { provider: OpenTelemetry.TracerProvider; tracer: OpenTelemetry.Tracer } | undefined;
 
 function api(): typeof OpenTelemetry | null {
   if (loaded !== undefined) return loaded;
@@ -42,8 +43,9 @@ export function currentTrace(): Record<string, string> | undefined {
 /** Runs one attempt in a consumer span, under the span that enqueued the job. */
 export function traced(job: JobFrame, work: () => unknown): unknown {
   const otel = api();
+  if (!otel) return work();
   const [, traceId, spanId, flags] = TRACEPARENT.exec(String(job.meta?.traceparent)) ?? [];
-  if (!otel || !traceId || !spanId || !flags) return work();
+  if (!traceId || !spanId || !flags) return work();
   const state = job.meta?.tracestate;
   const parent = otel.trace.setSpanContext(otel.ROOT_CONTEXT, {
     traceId,
@@ -59,19 +61,30 @@ export function traced(job: JobFrame, work: () => unknown): unknown {
     "messaging.message.id": String(job.id),
   };
   const options = { kind: otel.SpanKind.CONSUMER, attributes };
-  return otel.trace
-    .getTracer("pgrondo")
-    .startActiveSpan(`process ${job.kind}`, options, parent, async (span) => {
-      try {
-        return await work();
-      } catch (error) {
-        if (!(error instanceof Snooze || error instanceof Suspended)) {
-          if (error instanceof Error) span.recordException(error);
-          span.setStatus({ code: otel.SpanStatusCode.ERROR });
-        }
-        throw error;
-      } finally {
-        span.end();
+  return tracer(otel).startActiveSpan(`process ${job.kind}`, options, parent, (span) => {
+    const returned = (result: unknown): unknown => (span.end(), result);
+    const threw = (error: unknown): never => {
+      if (!(error instanceof Snooze || error instanceof Suspended)) {
+        if (error instanceof Error) span.recordException(error);
+        span.setStatus({ code: otel.SpanStatusCode.ERROR });
       }
-    });
+      span.end();
+      throw error;
+    };
+    // A task that returns no promise costs none here either.
+    let result: unknown;
+    try {
+      result = work();
+    } catch (error) {
+      threw(error);
+    }
+    return isThenable(result) ? Promise.resolve(result).then(returned, threw) : returned(result);
+  });
+}
+
+/** The provider changes when the application registers its own. */
+function tracer(otel: typeof OpenTelemetry): OpenTelemetry.Tracer {
+  const provider = otel.trace.getTracerProvider();
+  if (kept?.provider !== provider) kept = { provider, tracer: provider.getTracer("pgrondo") };
+  return kept.tracer;
 }

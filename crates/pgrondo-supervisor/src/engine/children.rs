@@ -18,7 +18,7 @@ use pgrondo::worker::raw::Outcome;
 use super::spawn::{self, Running};
 use super::{Engine, Input};
 use crate::config::PoolConfig;
-use crate::os::{Link, ProcessTable, Reading, describe};
+use crate::os::{Link, ProcessTable, describe};
 use crate::protocol::encode;
 use crate::state::{Blame, ChildId, Event, JobId, PoolId, Reason};
 
@@ -32,7 +32,9 @@ pub struct Child {
     pub running: Option<Running>,
     pub link: Option<Link>,
     pub jobs_per_child: usize,
+    pub launched_at: Duration,
     pub attached: bool,
+    pub wants_steps: bool,
     pub kinds: Option<Arc<HashSet<String>>>,
     /// How many jobs it was sent and has not answered.
     pub held: usize,
@@ -97,7 +99,9 @@ impl Engine {
             running: None,
             link: None,
             jobs_per_child,
+            launched_at: self.now,
             attached: false,
+            wants_steps: false,
             kinds: None,
             held: 0,
             last_sent: None,
@@ -116,6 +120,7 @@ impl Engine {
                 child: id,
                 concurrency: 1,
                 ahead: false,
+                shares_clock: false,
             });
         }
         let inbox = self.around.inbox.clone();
@@ -282,13 +287,8 @@ impl Engine {
     }
 
     fn end_child(&mut self, id: ChildId, status: ExitStatus) {
-        // Its last outcomes may still lie in the socket, which holds far less than this.
-        for _ in 0..1024 {
-            if self.read_socket(id) != Some(Reading::More) {
-                self.read_socket(id);
-                break;
-            }
-        }
+        // Its last outcomes may still lie in the socket.
+        self.drain_socket(id);
         let child = &self.children[&id];
         let config = Arc::clone(&child.config);
         let (cause, blame) = if let Some(garbage) = &child.garbage {

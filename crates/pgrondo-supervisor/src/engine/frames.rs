@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use pgrondo::worker::raw::Outcome;
 use serde_json::value::RawValue;
 
 use super::{Engine, Input, RunId, request};
 use crate::config::Declared;
-use crate::os::Reading;
+use crate::os::{Reading, monotonic};
 use crate::protocol::encode::{self, Refusal};
 use crate::protocol::{Call, Frame, Hello};
-use crate::state::{ChildId, Event, JobId};
+use crate::state::{Answer, ChildId, Event, JobId};
 
 const MOST_OPEN_REQUESTS: usize = 10_000;
 
@@ -26,7 +27,18 @@ impl Engine {
         }
     }
 
-    pub(super) fn read_socket(&mut self, id: ChildId) -> Option<Reading> {
+    /// Reads all that the child has written so far. A socket holds far less than these reads take,
+    /// so their limit cuts off only what the child writes meanwhile.
+    pub(super) fn drain_socket(&mut self, id: ChildId) {
+        for _ in 0..1024 {
+            if self.read_socket(id) != Some(Reading::More) {
+                self.read_socket(id);
+                break;
+            }
+        }
+    }
+
+    fn read_socket(&mut self, id: ChildId) -> Option<Reading> {
         let mut frames = Vec::new();
         let link = self.children.get_mut(&id)?.link.as_mut()?;
         let reading = link.read(&mut self.buffer, &mut frames);
@@ -51,6 +63,13 @@ impl Engine {
         match frame {
             Frame::Garbage(complaint) => return Err(complaint),
             Frame::Hello(hello) => return self.greet(id, hello),
+            Frame::Outcome { id: job, outcome } if self.state.was_taken_back(id, job) => {
+                if matches!(outcome, Outcome::Completed { .. }) {
+                    return Err(format!("that it completed job {job} after its `start_by`"));
+                }
+                let (child, answer) = (id, Answer::Returned);
+                self.tell(Event::Answer { child, job, answer });
+            }
             Frame::Outcome { id: job, outcome } => {
                 if !self.holds(id, job) {
                     return Err(format!("an outcome for job {job}, which it did not hold"));
@@ -103,6 +122,11 @@ impl Engine {
             ));
         }
         child.attached = true;
+        child.wants_steps = hello.steps;
+        // A child in a virtual machine or under a fake clock reads a time outside its own life.
+        let launched_at = (self.epoch + child.launched_at).as_millis();
+        let life = launched_at..=monotonic().as_millis();
+        let shares_clock = (hello.clock).is_some_and(|time| life.contains(&time.as_millis()));
         child.kinds = hello
             .kinds
             .map(|kinds| Arc::new(kinds.into_iter().collect()));
@@ -121,6 +145,7 @@ impl Engine {
             child: id,
             concurrency,
             ahead: hello.ahead,
+            shares_clock,
         });
         Ok(())
     }

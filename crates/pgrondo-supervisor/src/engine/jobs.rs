@@ -1,5 +1,7 @@
 //! Jobs, from the worker's handler to their outcomes.
 
+use std::time::Duration;
+
 use pgrondo::worker::Stop;
 use pgrondo::worker::raw::Outcome;
 use pgrondo::{Context, duration};
@@ -16,7 +18,7 @@ pub struct Run {
     pub context: Context,
     outcome: oneshot::Sender<Outcome>,
     pool_id: PoolId,
-    timeout: Option<std::time::Duration>,
+    timeout: Option<Duration>,
     pub child: Option<ChildId>,
     answer: Option<Outcome>,
     pub open_requests: usize,
@@ -102,8 +104,11 @@ impl Engine {
             id,
             timeout: run.timeout,
             solo,
-            // The database times a job with a timeout of its own from the claim, wherever it waits.
-            may_go_ahead: run.context.timeout().is_none() && run.is_small() && !solo,
+            may_go_ahead: run.is_small() && !solo,
+            latest_start: (run.context.timeout()).map(|_| {
+                (self.now + 4 * pool.config.policy.hold)
+                    .saturating_sub(run.context.raw().held_for())
+            }),
         };
         let pool = run.pool_id;
         self.runs.insert(id, run);
@@ -131,7 +136,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn send(&mut self, id: ChildId, job: JobId) {
+    pub(super) fn send(&mut self, id: ChildId, job: JobId, start_by: Option<Duration>) {
         let (Some(child), Some(run)) = (self.children.get_mut(&id), self.runs.get_mut(&job)) else {
             return;
         };
@@ -145,9 +150,16 @@ impl Engine {
         child.held += 1;
         child.retag((child.held == 1).then_some(job));
         if let Some(outbox) = child.outbox(id, &mut self.unflushed) {
-            encode::job(outbox, &run.context, run.timeout);
+            encode::job(outbox, &run.context, run.timeout, start_by);
         }
         child.last_sent = run.is_small().then_some(job);
+    }
+
+    pub(super) fn take_back(&mut self, id: ChildId, job: JobId) {
+        if let (Some(child), Some(run)) = (self.children.get_mut(&id), self.runs.get_mut(&job)) {
+            child.held -= 1;
+            run.child = None;
+        }
     }
 
     pub(super) fn answer(&mut self, child: ChildId, job: JobId, outcome: Outcome) {

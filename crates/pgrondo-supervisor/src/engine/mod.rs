@@ -24,7 +24,7 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use self::children::{Child, Death};
 use self::jobs::Run;
@@ -32,7 +32,7 @@ pub use self::jobs::handle;
 use self::pools::Pool;
 pub use self::report::Metrics;
 use super::config::PoolConfig;
-use super::os::Reaper;
+use super::os::{Reaper, monotonic};
 use super::protocol::encode::Refusal;
 use super::state::{ChildId, Command, Event, JobId, Reason, State};
 
@@ -79,7 +79,9 @@ pub struct Surroundings {
 
 pub struct Engine {
     around: Surroundings,
-    epoch: Instant,
+    /// The monotonic clock at the start, from which the state machine counts.
+    epoch: Duration,
+    /// Read at the start of each turn, and so before any socket is read in it.
     now: Duration,
     state: State,
     reaper: Reaper,
@@ -107,7 +109,7 @@ impl Engine {
         Self {
             reaper: Reaper::new(around.adopts_orphans),
             around,
-            epoch: Instant::now(),
+            epoch: monotonic(),
             now: Duration::ZERO,
             state: State::default(),
             pools: Vec::new(),
@@ -166,7 +168,7 @@ impl Engine {
     }
 
     fn turn(&mut self, inputs: &mut Vec<Input>, has_exits: bool) {
-        self.now = self.epoch.elapsed();
+        self.now = monotonic() - self.epoch;
         for input in inputs.drain(..) {
             self.take(input);
         }
@@ -213,7 +215,17 @@ impl Engine {
         while let Some(command) = self.state.poll_command() {
             match command {
                 Command::Launch { child, pool } => self.launch(child, pool),
-                Command::Send { child, job } => self.send(child, job),
+                Command::Send { child, job } => self.send(child, job, None),
+                Command::SendAhead {
+                    child,
+                    job,
+                    start_by,
+                } => self.send(child, job, Some(self.epoch + start_by)),
+                Command::DrainSocket { child } => {
+                    self.drain_socket(child);
+                    self.tell(Event::SocketDrained { child });
+                }
+                Command::TakeBack { child, job } => self.take_back(child, job),
                 Command::Ask { child, job, reason } => self.ask(child, job, reason),
                 Command::Recall { child } => self.recall(child),
                 Command::Dismiss { child } => self.dismiss(child),
@@ -230,11 +242,11 @@ impl Engine {
     }
 }
 
-async fn wait(epoch: Instant, due: Option<Duration>) {
-    match due {
+async fn wait(epoch: Duration, due: Option<Duration>) {
+    match due.map(|due| (epoch + due).saturating_sub(monotonic())) {
         // A timer would round this up to its next millisecond.
-        Some(due) if due <= epoch.elapsed() => {}
-        Some(due) => sleep_until(epoch + due).await,
+        Some(Duration::ZERO) => {}
+        Some(left) => sleep(left).await,
         None => std::future::pending().await,
     }
 }

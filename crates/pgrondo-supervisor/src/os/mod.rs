@@ -1,11 +1,13 @@
 //! Processes, their pipes and their socket.
 
+mod clock;
 mod link;
 mod output;
 mod process;
 mod table;
 pub mod terminal;
 
+pub use clock::monotonic;
 pub use link::{Link, Reading};
 pub use output::{Keep, Output, Tag};
 pub use process::{Process, Reaper, describe};

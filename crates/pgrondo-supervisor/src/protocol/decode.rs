@@ -55,6 +55,10 @@ pub struct Hello {
     pub kinds: Option<Vec<String>>,
     pub concurrency: usize,
     pub ahead: bool,
+    /// What the child read from the monotonic clock, if it offers to keep latest starts.
+    pub clock: Option<Duration>,
+    /// Whether it wants stored steps with each job.
+    pub steps: bool,
     /// Unread, so that a bad one does not spoil the rest.
     pub schedules: Vec<Box<RawValue>>,
 }
@@ -121,6 +125,9 @@ struct Keys<'a> {
     kinds: Option<Vec<String>>,
     concurrency: Option<usize>,
     ahead: Option<bool>,
+    // A child that predates these keys may use their names for anything, as they were ignored.
+    clock: Option<Box<RawValue>>,
+    steps: Option<Box<RawValue>>,
     schedules: Option<Vec<Box<RawValue>>>,
 }
 
@@ -203,6 +210,8 @@ impl Keys<'_> {
             kinds: self.kinds,
             concurrency: self.concurrency.unwrap_or(1),
             ahead: self.ahead.unwrap_or(false),
+            clock: (self.clock.and_then(|raw| raw.get().parse().ok())).map(Duration::from_millis),
+            steps: self.steps.is_some_and(|raw| raw.get() == "true"),
             schedules: self.schedules.unwrap_or_default(),
         })
     }

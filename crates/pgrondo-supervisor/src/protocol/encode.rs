@@ -1,5 +1,7 @@
 //! What the supervisor says. The order of keys is part of the protocol.
 
+use std::time::Duration;
+
 use pgrondo::Context;
 use serde::Serialize;
 
@@ -55,7 +57,13 @@ impl<'a> Writer<'a> {
     }
 }
 
-pub fn job(out: &mut Vec<u8>, job: &Context, timeout: Option<std::time::Duration>) {
+/// `start_by` is a reading of the monotonic clock. It is rounded down, which is the safe side.
+pub fn job(
+    out: &mut Vec<u8>,
+    job: &Context,
+    timeout: Option<Duration>,
+    start_by: Option<Duration>,
+) {
     Writer::new(out, "job")
         .put("id", job.id())
         .put("kind", job.kind())
@@ -65,6 +73,7 @@ pub fn job(out: &mut Vec<u8>, job: &Context, timeout: Option<std::time::Duration
         .put_if("key", job.key())
         .put_if("batch", job.batch())
         .put_if("timeout", timeout.map(|limit| limit.as_secs_f64()))
+        .put_if("start_by", start_by.map(|time| time.as_millis() as u64))
         .raw("meta", job.raw_meta())
         .raw("args", Some(job.raw_args()))
         .end();

@@ -84,10 +84,14 @@ pub(super) struct Child {
     /// Zero until it has said hello.
     pub concurrency: usize,
     pub takes_ahead: bool,
+    pub shares_clock: bool,
     pub stale: bool,
     pub sent: u64,
     /// In the order sent. The first `concurrency` have started.
     pub jobs: VecDeque<Held>,
+    /// Jobs that were taken back unasked. It gets no other until it has answered these, since one
+    /// of them could come again, and its two answers could not be told apart.
+    pub taken_back: VecDeque<JobId>,
     /// A stopped job, whose retry must wait until the child's subprocesses are dead.
     pub owed: Option<(JobId, Verdict)>,
 }
@@ -105,11 +109,23 @@ impl Child {
             active_at: Time::ZERO,
             concurrency: 0,
             takes_ahead: false,
+            shares_clock: false,
             stale: false,
             sent: 0,
             jobs: VecDeque::new(),
+            taken_back: VecDeque::new(),
             owed: None,
         }
+    }
+
+    /// Whether it has answered every job that it was sent.
+    pub fn is_idle(&self) -> bool {
+        self.jobs.is_empty() && self.taken_back.is_empty()
+    }
+
+    /// Whether the job could wait in it.
+    pub fn may_queue(&self, job: Job) -> bool {
+        self.takes_ahead && job.may_wait_in(self.shares_clock)
     }
 
     pub fn started(&self) -> impl ExactSizeIterator<Item = &Held> {
@@ -128,7 +144,7 @@ impl Child {
 
     pub fn due_listing(&self) -> Option<Listing> {
         let load = self.jobs.len();
-        if self.phase != Phase::Serving {
+        if self.phase != Phase::Serving || !self.taken_back.is_empty() {
             None
         } else if load < self.concurrency {
             Some(Listing::Free(load))

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
+use super::ahead::{RECALL_AFTER, START_WITHIN};
 use super::child::{Held, Listing, Role};
 use super::pace::Pace;
 use super::{
     Alarm, Answer, Blame, ChildId, Command, Job, JobId, Phase, Place, PoolId, Protection, Reason,
-    State, Verdict,
+    State, Time, Verdict,
 };
-
-/// A child in which a job has waited for this long gives back all that wait.
-const RECALL_AFTER: Duration = Duration::from_millis(100);
 
 /// How long the pool keeps jobs that it took when it had more slots.
 const SURPLUS_HOLD: Duration = Duration::from_millis(500);
@@ -18,7 +16,7 @@ const SURPLUS_HOLD: Duration = Duration::from_millis(500);
 impl State {
     pub(super) fn accept(&mut self, pool: PoolId, job: Job) {
         let pool = &mut self.pools[pool];
-        if !job.may_go_ahead {
+        if !job.may_wait_in(pool.shares_clock) {
             pool.pace = Pace::default();
         }
         pool.held += 1;
@@ -37,7 +35,11 @@ impl State {
             && let Some(id) = self.taker(pool, held.job)
         {
             self.pools[pool].pending.pop_front();
-            self.send(id, held);
+            if held.job.latest_start.is_some_and(|at| at <= self.now) {
+                self.finish(pool, held.job.id, Verdict::Released);
+            } else {
+                self.send(id, held);
+            }
         }
     }
 
@@ -53,7 +55,8 @@ impl State {
         {
             let child = &mut self.children[id];
             if self.now < child.active_at + RECALL_AFTER {
-                return (load < child.concurrency + pool.pace.depth()).then_some(id);
+                let has_room = load < child.concurrency + pool.pace.depth();
+                return (has_room && child.may_queue(job)).then_some(id);
             }
             // It is busy with a slow job. Its next answer lists it again.
             pool.ahead.pop_first();
@@ -64,8 +67,18 @@ impl State {
 
     fn send(&mut self, id: ChildId, held: Held) {
         let job = held.job.id;
-        self.commands.push_back(Command::Send { child: id, job });
         let child = &mut self.children[id];
+        if child.shares_clock && child.jobs.len() >= child.concurrency {
+            let start_by =
+                (self.now + START_WITHIN).min(held.job.latest_start.unwrap_or(Time::MAX));
+            self.commands.push_back(Command::SendAhead {
+                child: id,
+                job,
+                start_by,
+            });
+        } else {
+            self.commands.push_back(Command::Send { child: id, job });
+        }
         child.jobs.push_back(Held {
             since: self.now,
             ..held
@@ -124,6 +137,11 @@ impl State {
 
     pub(super) fn answered(&mut self, id: ChildId, job: JobId, answer: Answer) {
         let child = &mut self.children[id];
+        if let Some(index) = child.taken_back.iter().position(|id| *id == job) {
+            child.taken_back.remove(index);
+            self.relist(id);
+            return self.dismiss_if_done(id);
+        }
         let Some(index) = child.jobs.iter().position(|held| held.job.id == job) else {
             return;
         };
@@ -135,7 +153,7 @@ impl State {
             child.active_at = self.now;
             if answer != Answer::Returned {
                 child.failures = 0;
-                if child.takes_ahead && held.job.may_go_ahead {
+                if child.may_queue(held.job) {
                     (self.pools[pool].pace).record(self.now - held.since, concurrency);
                 }
             }
@@ -161,13 +179,17 @@ impl State {
             _ => self.finish(pool, job, Verdict::AsAnswered),
         }
         if is_idle {
-            let deadline = self.now + self.pools[pool].policy.idle_timeout;
-            self.arm(Alarm::Child(id), deadline);
+            let policy = &self.pools[pool].policy;
+            let limit = match self.children[id].is_idle() {
+                true => policy.idle_timeout,
+                false => policy.idle_timeout.min(policy.kill_after),
+            };
+            self.arm(Alarm::Child(id), self.now + limit);
             self.dismiss_if_done(id);
         }
     }
 
-    fn requeue(&mut self, pool: PoolId, held: Held) {
+    pub(super) fn requeue(&mut self, pool: PoolId, held: Held) {
         let pending = &mut self.pools[pool].pending;
         let place = pending.partition_point(|other| other.serial < held.serial);
         let held = Held {
@@ -178,20 +200,9 @@ impl State {
         pending.insert(place, held);
     }
 
-    fn finish(&mut self, pool: PoolId, job: JobId, verdict: Verdict) {
+    pub(super) fn finish(&mut self, pool: PoolId, job: JobId, verdict: Verdict) {
         self.pools[pool].held -= 1;
         self.commands.push_back(Command::Finish { job, verdict });
-    }
-
-    pub(super) fn recall(&mut self, id: ChildId) {
-        let child = &mut self.children[id];
-        if child.ahead_since().is_some() {
-            for held in child.jobs.iter_mut().skip(child.concurrency) {
-                held.recalled = true;
-            }
-            self.commands.push_back(Command::Recall { child: id });
-            self.relist(id);
-        }
     }
 
     pub(super) fn stop(&mut self, job: JobId, at: Place, reason: Reason) {
@@ -239,13 +250,11 @@ impl State {
     pub(super) fn review_jobs(&mut self, id: ChildId) {
         let child = &self.children[id];
         let (pool, started) = (child.pool, child.started().len());
-        if let Some(since) = child.ahead_since()
-            && self.is_past(id, since + RECALL_AFTER)
-        {
-            self.pools[pool].pace = Pace::default();
-            self.recall(id);
-        }
         let kill_after = self.pools[pool].policy.kill_after;
+        // With no job left to time, a child that never answers those taken back would stay for good.
+        if started == 0 && !child.is_idle() && self.is_past(id, child.active_at + kill_after) {
+            return self.kill(id, false);
+        }
         for index in 0..started {
             let held = self.children[id].jobs[index];
             if let Some((_, asked_at)) = held.stop {

@@ -74,16 +74,24 @@ impl State {
         }
     }
 
-    pub(super) fn attach(&mut self, id: ChildId, concurrency: usize, ahead: bool) {
+    pub(super) fn attach(
+        &mut self,
+        id: ChildId,
+        concurrency: usize,
+        ahead: bool,
+        shares_clock: bool,
+    ) {
         let child = &mut self.children[id];
         if child.phase != Phase::Starting {
             return;
         }
         child.concurrency = concurrency;
         child.takes_ahead = ahead;
+        child.shares_clock = shares_clock;
         child.active_at = self.now;
         let pool = &mut self.pools[child.pool];
         pool.width = concurrency;
+        pool.shares_clock = shares_clock;
         pool.stalled = false;
         if !ahead {
             pool.pace = Pace::default();
@@ -107,6 +115,7 @@ impl State {
                 }
             }
             Phase::Serving | Phase::Retiring => {
+                self.review_ahead(id);
                 self.review_jobs(id);
                 self.review_service(id);
             }
@@ -202,7 +211,7 @@ impl State {
 
     pub(super) fn dismiss_if_done(&mut self, id: ChildId) {
         let child = &self.children[id];
-        if child.phase == Phase::Retiring && child.jobs.is_empty() {
+        if child.phase == Phase::Retiring && child.is_idle() {
             self.expect_exit(id, false);
             self.commands.push_back(Command::Dismiss { child: id });
         }

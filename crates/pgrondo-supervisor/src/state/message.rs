@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ChildId, Policy, PoolId};
+use super::{ChildId, Policy, PoolId, Time};
 
 pub type JobId = i64;
 
@@ -14,6 +14,15 @@ pub struct Job {
     pub solo: bool,
     /// It may wait inside a child, behind other jobs.
     pub may_go_ahead: bool,
+    /// Rescue times a job with a timeout of its own from its claim, so it must not start later.
+    pub latest_start: Option<Time>,
+}
+
+impl Job {
+    /// Only a child that shares our clock can be trusted to keep a latest start.
+    pub(super) fn may_wait_in(self, child_shares_clock: bool) -> bool {
+        self.may_go_ahead && (self.latest_start.is_none() || child_shares_clock)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +75,12 @@ pub enum Event {
         child: ChildId,
         concurrency: usize,
         ahead: bool,
+        /// It starts no job after the latest start that the job came with.
+        shares_clock: bool,
+    },
+    /// All that the child wrote before the time of this event has been told.
+    SocketDrained {
+        child: ChildId,
     },
     Answer {
         child: ChildId,
@@ -115,6 +130,7 @@ impl Event {
             | Self::Close { pool } => Place::Pool(pool),
             Self::Hello { child, .. }
             | Self::Answer { child, .. }
+            | Self::SocketDrained { child }
             | Self::HungUp { child }
             | Self::Kill { child, .. }
             | Self::Exited { child, .. }
@@ -141,6 +157,21 @@ pub enum Command {
         pool: PoolId,
     },
     Send {
+        child: ChildId,
+        job: JobId,
+    },
+    /// Send a job that has to wait for a slot, and that the child must not start after this time.
+    SendAhead {
+        child: ChildId,
+        job: JobId,
+        start_by: Time,
+    },
+    /// Read all that the child has written, and then say so with `Event::SocketDrained`.
+    DrainSocket {
+        child: ChildId,
+    },
+    /// The job is no longer the child's, although the child has not answered it.
+    TakeBack {
         child: ChildId,
         job: JobId,
     },

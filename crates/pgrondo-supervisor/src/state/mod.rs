@@ -12,6 +12,7 @@
 //! The deadlines of running children and of pools share the time queue. They are lazy: each owner
 //! has one alarm, which only ever moves earlier, and looks at all of its deadlines when it rings.
 
+mod ahead;
 mod child;
 mod dispatch;
 mod launch;
@@ -80,7 +81,9 @@ impl State {
                 child,
                 concurrency,
                 ahead,
-            } => self.attach(child, concurrency, ahead),
+                shares_clock,
+            } => self.attach(child, concurrency, ahead, shares_clock),
+            Event::SocketDrained { child } => self.take_back(child),
             Event::Answer { child, job, answer } => self.answered(child, job, answer),
             Event::HungUp { child } => self.hung_up(child),
             Event::Kill { child, failure } => self.kill(child, failure),
@@ -140,6 +143,12 @@ impl State {
     /// How many of the pool's jobs have no verdict yet.
     pub fn jobs_in(&self, pool: PoolId) -> usize {
         self.pools[pool].held
+    }
+
+    /// Whether the job was taken back from the child, which has yet to answer it.
+    pub fn was_taken_back(&self, child: ChildId, job: JobId) -> bool {
+        let taken_back = &self.children[child].taken_back;
+        taken_back.contains(&job)
     }
 
     /// Each child of the pool, with the jobs that it has started.

@@ -92,6 +92,8 @@ pub(super) struct Pool {
     pub held: usize,
     /// The concurrency of the last child to say hello.
     pub width: usize,
+    /// Whether the last child to say hello shares our clock.
+    pub shares_clock: bool,
     pub pace: Pace,
     pub slots: usize,
 }
@@ -118,6 +120,7 @@ impl Pool {
             arrivals: 0,
             running: 0,
             held: 0,
+            shares_clock: false,
             pace: Pace::default(),
             slots: 0,
         }

@@ -22,7 +22,7 @@ from collections.abc import Callable, Coroutine, Generator, Mapping
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from time import monotonic
+from time import CLOCK_MONOTONIC, clock_gettime, monotonic
 from typing import Any
 
 from ._attempt import Run, completed, line, raised, unwrap
@@ -66,6 +66,8 @@ class Child:
             "protocol": 1,
             "kinds": list(self.tasks),
             "ahead": True,
+            "clock": int(_clock()),
+            "steps": True,
         }
         self.channel.send(line({**hello, "concurrency": self.free, "schedules": schedules}))
         _spawn(self._read, "pgrondo-reader")
@@ -123,9 +125,10 @@ class Child:
             if unstarted := run in self.waiting:
                 self.waiting.remove(run)
                 del self.held[run.id]
-        if unstarted:
-            self.channel.send(line({"type": "stopped", "id": run.id}))
-        elif run.stop_reason is None:
+                # Under the lock, or the next job could start while the supervisor still counts it
+                # as waiting behind this one, and be taken back.
+                self.channel.send(line({"type": "stopped", "id": run.id}))
+        if not unstarted and run.stop_reason is None:
             with self.stopping:
                 run.stop_reason = reason
                 if run.armed and run.interrupt is not None:
@@ -177,7 +180,8 @@ class Child:
                 run.interrupt = interrupt
                 if is_main:
                     self.on_main = run
-                run = self._finish(run, self._run_sync(run, is_main), inbox)
+                outcome = _too_late(run) or self._run_sync(run, is_main)
+                run = self._finish(run, outcome, inbox)
             if is_main:
                 self.on_main = None
 
@@ -230,19 +234,34 @@ class Child:
                 if monotonic() > yield_at:
                     await asyncio.sleep(0)
                     yield_at = monotonic() + _TIME_SLICE
-                run.interrupt = partial(loop.call_soon_threadsafe, cancel, run)
-                run.armed = True
-                if run.stop_reason is not None:
-                    raise asyncio.CancelledError(run.stop_reason)
-                variables = self.variables.copy()
-                work = variables.run(run.task._start, run, self.channel)
-                outcome = completed(run.id, await _within(variables, work))
+                if (outcome := _too_late(run)) is None:
+                    run.interrupt = partial(loop.call_soon_threadsafe, cancel, run)
+                    run.armed = True
+                    if run.stop_reason is not None:
+                        raise asyncio.CancelledError(run.stop_reason)
+                    variables = self.variables.copy()
+                    work = variables.run(run.task._start, run, self.channel)
+                    outcome = completed(run.id, await _within(variables, work))
             except BaseException as error:
                 outcome = raised(run, unwrap(error))
             run.armed, run.interrupt = False, None
             while holder.cancelling():
                 holder.uncancel()
             run = self._finish(run, outcome, None)
+
+
+def _clock() -> float:
+    """The protocol's clock, in milliseconds."""
+    return clock_gettime(CLOCK_MONOTONIC) * 1000
+
+
+def _too_late(run: Run) -> bytes | None:
+    """The outcome of a job that the supervisor may have taken back. Ask once the job has its slot,
+    which is after the outcome that freed the slot was written."""
+    start_by = run.frame.get("start_by")
+    if start_by is None or _clock() < start_by:
+        return None
+    return b'{"type":"released","id":%d}\n' % run.id
 
 
 @types.coroutine

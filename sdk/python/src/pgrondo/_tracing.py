@@ -1,10 +1,12 @@
 """Carries a trace from the enqueue to the task, when OpenTelemetry's API is installed."""
 
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
+
+_NO_SPAN = nullcontext()
 
 
 @cache
@@ -27,24 +29,16 @@ def current() -> dict[str, str]:
     return carrier
 
 
-@contextmanager
-def span(kind: str, queue: str, id: int, meta: Mapping[str, Any]) -> Iterator[None]:
+def span(kind: str, queue: str, id: int, meta: Mapping[str, Any]) -> AbstractContextManager[object]:
     """A consumer span for one attempt, under the span that enqueued the job."""
-    if (propagator := _propagator()) is None:
-        yield
-        return
-    from opentelemetry import trace
+    spans = _spans()
+    return _NO_SPAN if spans is None else spans(kind, queue, id, meta)
 
-    carrier = {k: meta[k] for k in ("traceparent", "tracestate") if isinstance(meta.get(k), str)}
-    with trace.get_tracer("pgrondo").start_as_current_span(
-        f"process {kind}",
-        context=propagator.extract(carrier),
-        kind=trace.SpanKind.CONSUMER,
-        attributes={
-            "messaging.system": "pgrondo",
-            "messaging.operation.type": "process",
-            "messaging.destination.name": queue,
-            "messaging.message.id": str(id),
-        },
-    ):
-        yield
+
+@cache
+def _spans() -> Callable[..., AbstractContextManager[object]] | None:
+    if _propagator() is None:
+        return None
+    from ._spans import consumer_span
+
+    return consumer_span

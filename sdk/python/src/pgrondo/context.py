@@ -38,6 +38,7 @@ class _BaseContext:
         self.meta = frame.get("meta") or {}
         self._run, self._link = run, link
         self._passed: set[str] = set()
+        self._tried: set[str] = set()
         self._waits: Counter[str] | None = None
         self._lease: dict[str, Any] | None = None
 
@@ -70,6 +71,16 @@ class _BaseContext:
         if name in self._passed:
             raise ValueError(f"this run has already passed a step named {name!r}: number it")
 
+    def _known_step(self, name: str) -> dict[str, Any] | None:
+        """What `load_step` would answer, if the job came with its steps."""
+        steps = self._run.frame.get("steps")
+        # A save that seemed to fail may have landed, so a second try at a name asks. So does a
+        # name that may be refused, since the refusal must come before the step's work.
+        if steps is None or name in self._tried or not _is_plain_name(name):
+            return None
+        self._tried.add(name)
+        return {"found": name in steps, "result": steps.get(name)}
+
     def _pass(self, name: str, result: Any) -> Any:
         self._passed.add(name)
         return result
@@ -92,6 +103,10 @@ class _BaseContext:
         )
         call = "pgrondo.complete($1::bigint, $2::bigint, $3::jsonb)::text"
         return Statement(lease["schema"], call, params, nothing)
+
+
+def _is_plain_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= 250 and name.isprintable()
 
 
 def _value(reply: dict[str, Any]) -> Any:
@@ -127,7 +142,7 @@ class Context(_BaseContext):
     def step(self, name: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work` and store its result, unless an earlier run has: then return that."""
         self._check_new(name)
-        stored = self._call("load_step", name=name)
+        stored = self._known_step(name) or self._call("load_step", name=name)
         if not stored["found"]:
             stored["result"] = self._call("save_step", name=name, result=work(*args, **kwargs))
         result: T = self._pass(name, stored.get("result"))
@@ -200,7 +215,7 @@ class AsyncContext(_BaseContext):
     ) -> T: ...
     async def step(self, name: str, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._check_new(name)
-        stored = await self._call("load_step", name=name)
+        stored = self._known_step(name) or await self._call("load_step", name=name)
         if not stored["found"]:
             result = work(*args, **kwargs)
             if inspect.isawaitable(result):

@@ -1,5 +1,6 @@
 //! `pgrondo run`, with real children and a real database.
 
+mod ahead;
 mod bad_input;
 mod exec;
 mod lasting;

@@ -1,6 +1,8 @@
+mod ahead;
 mod cases;
 mod model;
 mod random;
+mod story;
 mod world;
 
 use std::time::Duration;
@@ -35,5 +37,6 @@ fn job(id: JobId) -> Job {
         timeout: None,
         solo: false,
         may_go_ahead: true,
+        latest_start: None,
     }
 }

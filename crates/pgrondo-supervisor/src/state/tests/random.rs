@@ -42,6 +42,7 @@ fn any_step(world: &World, rng: &mut Rng, calm: u32, next_job: i64) -> Option<St
         7 => Step::Arrive(Job {
             timeout: Some(ms(rng.u64(1..3_000))),
             may_go_ahead: rng.bool(),
+            latest_start: rng.bool().then(|| world.state.now + ms(rng.u64(..1_000))),
             ..job(next_job)
         }),
         _ => Step::Wait(ms(rng.u64(..20_000))),
@@ -50,18 +51,21 @@ fn any_step(world: &World, rng: &mut Rng, calm: u32, next_job: i64) -> Option<St
 
 #[test]
 fn random_histories_keep_every_rule_and_end_with_every_job_judged() {
-    let mut saw_jobs_ahead = 0;
+    let (mut saw_jobs_ahead, mut saw_jobs_taken_back) = (0, 0);
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
         let mut world = World::new(any_policy(&mut rng), None);
         let calm = [2, 5, 50][seed as usize % 3];
         for next_job in 0..600 {
+            world.shares_clock = rng.u8(..4) > 0;
             if let Some(step) = any_step(&world, &mut rng, calm, next_job) {
                 world.take(step.clone());
                 assert_eq!(world.broken, None, "seed {seed}, {step:?}: {world:#?}");
             }
             let mut processes = world.processes.values();
             saw_jobs_ahead += usize::from(processes.any(|it| it.jobs.len() > it.concurrency));
+            let mut processes = world.processes.values();
+            saw_jobs_taken_back += usize::from(processes.any(|it| !it.taken_back.is_empty()));
         }
         world.take(Step::Close);
         loop {
@@ -75,4 +79,5 @@ fn random_histories_keep_every_rule_and_end_with_every_job_judged() {
         assert!(world.state.has_ended(0), "seed {seed}: {world:#?}");
     }
     assert!(saw_jobs_ahead > 1000, "only {saw_jobs_ahead}");
+    assert!(saw_jobs_taken_back > 20, "only {saw_jobs_taken_back}");
 }

@@ -15,6 +15,8 @@ pub struct Process {
     pub concurrency: usize,
     /// Those past `concurrency` have not started.
     pub jobs: Vec<JobId>,
+    pub start_by: BTreeMap<JobId, Time>,
+    pub taken_back: BTreeSet<JobId>,
     pub asked: BTreeSet<JobId>,
     pub recalled: BTreeSet<JobId>,
     /// Jobs that it stopped when it had no other. Their subprocesses last until it exits.
@@ -49,6 +51,8 @@ pub struct World {
     /// Jobs that have no verdict yet.
     pub jobs: BTreeMap<JobId, Job>,
     pub slots: usize,
+    /// What the next child to say hello offers.
+    pub shares_clock: bool,
     /// No child of a pool of one may be launched before this.
     pub rest_until: Time,
     pub broken: Option<&'static str>,
@@ -65,6 +69,7 @@ impl World {
             last_dead: None,
             jobs: BTreeMap::new(),
             slots: 0,
+            shares_clock: true,
             rest_until: Time::ZERO,
             broken: None,
         };
@@ -95,6 +100,8 @@ impl World {
             if process.concurrency == 0 {
                 steps.push(Step::Hello(id));
             }
+            let late = process.taken_back.first();
+            steps.extend(late.map(|job| Step::Answer(id, *job, Answer::Returned)));
             for (index, job) in process.jobs.iter().enumerate() {
                 let answer = if process.asked.contains(job) {
                     Answer::Failed
@@ -137,13 +144,25 @@ impl World {
                     child,
                     concurrency,
                     ahead: true,
+                    shares_clock: self.shares_clock,
                 }
+            }
+            Step::Answer(child, job, answer)
+                if self.processes[&child].taken_back.contains(&job) =>
+            {
+                self.processes
+                    .get_mut(&child)
+                    .unwrap()
+                    .taken_back
+                    .remove(&job);
+                Event::Answer { child, job, answer }
             }
             Step::Answer(child, job, answer) => {
                 let process = self.processes.get_mut(&child).unwrap();
                 let index = process.jobs.iter().position(|id| *id == job).unwrap();
                 process.jobs.remove(index);
                 process.recalled.remove(&job);
+                process.start_by.remove(&job);
                 if process.asked.remove(&job) && index == 0 && process.jobs.is_empty() {
                     process.leftovers.insert(job);
                 }
@@ -218,18 +237,27 @@ impl World {
         while let Some(command) = self.state.poll_command() {
             match command {
                 Command::Launch { child, .. } => self.launch(child),
-                Command::Send { child, job } => {
-                    let is_elsewhere = self.processes.values().any(|it| it.jobs.contains(&job));
-                    self.require(!is_elsewhere, "a job is in one child");
-                    let may_wait = self.jobs[&job].may_go_ahead;
+                Command::Send { child, job } => self.send(child, job, None),
+                Command::SendAhead {
+                    child,
+                    job,
+                    start_by,
+                } => self.send(child, job, Some(start_by)),
+                Command::DrainSocket { child } => {
+                    self.state
+                        .handle(self.state.now, Event::SocketDrained { child });
+                }
+                Command::TakeBack { child, job } => {
                     let process = self.processes.get_mut(&child).unwrap();
-                    process.jobs.push(job);
-                    let has_room = may_wait || process.jobs.len() <= process.concurrency;
-                    let listens = process.concurrency > 0 && !process.dismissed && !process.killed;
-                    self.require(
-                        has_room && listens,
-                        "a job goes to a child that can take it",
-                    );
+                    let index = process.jobs.iter().position(|id| *id == job).unwrap();
+                    process.jobs.remove(index);
+                    process.asked.remove(&job);
+                    process.recalled.remove(&job);
+                    process.taken_back.insert(job);
+                    let start_by = process.start_by.remove(&job);
+                    let is_late = start_by.is_some_and(|at| at <= self.state.now);
+                    let is_safe = is_late && index >= process.concurrency;
+                    self.require(is_safe, "a job that is taken back can never start");
                 }
                 Command::Ask { child, job, reason } => {
                     let process = self.processes.get_mut(&child).unwrap();
@@ -251,7 +279,7 @@ impl World {
                 Command::Dismiss { child } => {
                     let process = self.processes.get_mut(&child).unwrap();
                     process.dismissed = true;
-                    let is_idle = process.jobs.is_empty();
+                    let is_idle = process.jobs.is_empty() && process.taken_back.is_empty();
                     self.require(is_idle, "a busy child is not dismissed");
                 }
                 Command::Kill { child } => self.processes.get_mut(&child).unwrap().killed = true,
@@ -260,6 +288,31 @@ impl World {
                 Command::ReportDeath { .. } => {}
             }
         }
+    }
+
+    fn send(&mut self, child: ChildId, job: JobId, start_by: Option<Time>) {
+        let is_elsewhere = self.processes.values().any(|it| it.jobs.contains(&job));
+        let is_here = self.processes[&child].taken_back.contains(&job);
+        self.require(!is_elsewhere && !is_here, "a job is in one child, once");
+        let Job {
+            may_go_ahead,
+            latest_start,
+            ..
+        } = self.jobs[&job];
+        let process = self.processes.get_mut(&child).unwrap();
+        process.jobs.push(job);
+        process.start_by.extend(start_by.map(|at| (job, at)));
+        let starts_now = process.jobs.len() <= process.concurrency;
+        let listens = process.concurrency > 0 && !process.dismissed && !process.killed;
+        let can_take = (starts_now || may_go_ahead) && listens;
+        self.require(can_take, "a job goes to a child that can take it");
+        let starts_by = if starts_now {
+            Some(self.state.now)
+        } else {
+            start_by
+        };
+        let is_in_time = latest_start.is_none_or(|latest| starts_by.is_some_and(|at| at <= latest));
+        self.require(is_in_time, "no job can start after its latest start");
     }
 
     fn launch(&mut self, child: ChildId) {

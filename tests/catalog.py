@@ -4,11 +4,11 @@ Run as a program, it refreshes the committed snapshot.
 """
 
 # ruff: noqa: E501
-import os
 from pathlib import Path
 
 import psycopg
-from conftest import install, scratch_database
+from conftest import install
+from kit.server import private_server
 
 SNAPSHOT = Path(__file__).with_name("schema.snapshot")
 
@@ -50,7 +50,30 @@ SELECT format('body of %s: %s', viewname, md5(definition)) FROM pg_views WHERE s
 """
 
 
-def describe(url, *queries):
+# What roles besides the owner may do. No role needs pgmq's internal tables, or its functions that
+# run as the caller, although a grant on the whole schema includes them.
+RIGHTS = """
+SELECT format('%s may %s %s', grantee::regrole, privilege_type, oid::regprocedure)
+FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+WHERE pronamespace = 'pgrondo'::regnamespace AND grantee <> proowner
+  AND (grantee = 0 OR prosecdef OR pronamespace::regnamespace::text <> 'pgmq')
+UNION ALL
+SELECT format('%s may %s %s', grantee::regrole, privilege_type, oid::regclass) FROM pg_class, aclexplode(relacl)
+WHERE relnamespace = 'pgrondo'::regnamespace AND grantee <> relowner AND NOT starts_with(oid::regclass::text, 'pgmq._')
+UNION ALL
+SELECT format('%s may %s %s', grantee::regrole, privilege_type, nspname) FROM pg_namespace, aclexplode(nspacl)
+WHERE oid = 'pgrondo'::regnamespace AND grantee <> nspowner
+"""
+
+# The tables that are not empty: in a fresh install, those that a migration must fill.
+SEEDS = """
+SELECT 'rows in ' || oid::regclass FROM pg_class WHERE relnamespace = 'pgrondo'::regnamespace
+  AND CASE relkind WHEN 'r' THEN query_to_xml(format('SELECT 1 AS one FROM %s LIMIT 1', oid::regclass), false, true, '')::text <> '' END
+"""
+
+
+def describe(url, *queries, schema="pgrondo"):
+    queries = [query.replace("'pgrondo'", f"'{schema}'") for query in queries]
     with psycopg.connect(url) as conn:
         return sorted(entry for query in queries for (entry,) in conn.execute(query))
 
@@ -60,6 +83,6 @@ def snapshot(url):
 
 
 if __name__ == "__main__":
-    with scratch_database(os.environ["PGRONDO_TEST_URL"]) as scratch:
-        install(scratch)
-        SNAPSHOT.write_text(snapshot(scratch))
+    with private_server() as server:
+        install(server.url)
+        SNAPSHOT.write_text(snapshot(server.url))

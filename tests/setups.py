@@ -14,7 +14,7 @@ from chaos.run import Plan, Run
 from kit.programs import ROOT, programs_of
 
 MAJORS = (14, 18)
-SUITE = ["rust", "sql", "python", "node", "conformance", "web"]
+SUITE = ["rust", "sql", "release", "python", "node", "conformance", "web"]
 
 
 def examine(plan, major):

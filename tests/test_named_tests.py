@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.mark.parametrize("page", ["reliability.md", "failure-cases.md"])
 def test_every_test_that_a_page_names_exists(page):
-    sources = [*ROOT.glob("tests/test_*.py"), *ROOT.glob("crates/**/test_*.py")]
+    sources = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("crates/**/test_*.py")]
     sources += ROOT.glob("crates/**/*.rs")
     definition = re.compile(r"(?:^def test_|#\[(?:tokio::)?test.*\]\s+(?:async )?fn )(\w+)", re.M)
     defined = {name for path in sources for name in definition.findall(path.read_text())}

@@ -1,0 +1,46 @@
+"""Builds a commit from the git history, once, into the cache."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+
+from kit.programs import CACHE, ROOT
+
+from .releases import Build
+
+
+def git(*args):
+    done = subprocess.run(["git", "-C", ROOT, *args], stdout=subprocess.PIPE)
+    if done.returncode != 0:
+        sys.exit("error: this needs a clone whose history has the commit")
+    return done.stdout
+
+
+def build(commit):
+    folder = CACHE / "releases" / commit
+    built = Build(folder / "source", folder / "pgrondo")
+    if not built.source.exists():
+        partial = folder / "partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        with tarfile.open(fileobj=io.BytesIO(git("archive", commit))) as archive:
+            archive.extractall(partial)
+        # Installing builds the package too.
+        subprocess.run(
+            ["npm", "ci", "--no-audit", "--no-fund"], cwd=partial / "sdk/node", check=True
+        )
+        partial.rename(built.source)
+    if not built.binary.exists():
+        # In our own target directory, cargo would take these crates for ours.
+        target = folder / "target"
+        subprocess.run(
+            ["cargo", "build", "--locked", "--bin", "pgrondo", "--target-dir", target],
+            cwd=built.source,
+            env=os.environ | {"CARGO_INCREMENTAL": "0"},
+            check=True,
+        )
+        (target / "debug/pgrondo").rename(built.binary)
+        shutil.rmtree(target)
+    return built

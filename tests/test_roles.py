@@ -15,10 +15,11 @@ ANYONE = "check_version version job results explain attempts parents children st
 PRODUCE = """enqueue enqueue_many enqueue_jobs wake cancel cancel_unique signal create_batch
     close_batch cancel_batch"""
 READ = """jobs queues tally history rate_limits workers config segments schedules list_jobs
-    dead_causes next_instants _uncounted _segment_extents _all_attempts_of"""
+    dead_causes next_instants cron_warning _uncounted _segment_extents _all_attempts_of"""
 UPKEEP = "rescue upkeep_step maintain fire_schedules set_schedule _hurry_upkeep"
 WORK = """claim has_work finish release heartbeat leave doorbell control_channel fall_asleep
-    will_ring wake_up save_step sleep_step await_signal save_progress isolate complete queues"""
+    will_ring wake_up save_step sleep_step await_signal save_progress isolate complete queues
+    look save_steps"""
 OPERATE = """configure_queue pause resume set_rate_limit drop_rate_limit retry erase change_jobs
     configure hold_upkeep release_upkeep repair_sequences remove_schedule pause_schedule
     resume_schedule run_schedule"""

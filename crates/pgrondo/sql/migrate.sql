@@ -5,7 +5,19 @@ DECLARE
   target constant text := '{schema}';
   callers_search_path constant text := pg_catalog.current_setting('search_path');
   callers_lock_timeout constant text := pg_catalog.current_setting('lock_timeout');
+  ours constant text := 'Part of the job queue';
+  routine_names constant text[] := '{routines}';
+  view_names constant text[] := '{views}';
+  -- Version 1 put no comment on its views.
+  first_views constant text[] := '{_all_attempts, _all_jobs, _live, batches, config, history, jobs,
+                                   queues, rate_limits, schedules, segments, tally, workers}';
   installed int := 0;
+  here oid;
+  strangers oid[];
+  stranger_rows tid[];
+  clashes text;
+  detail text;
+  hint text;
 BEGIN
 SET LOCAL search_path = pg_catalog, pg_temp;
 
@@ -20,15 +32,67 @@ IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = target) THEN
   EXECUTE format('CREATE SCHEMA %I', target);
 END IF;
 
-IF EXISTS (SELECT FROM pg_tables WHERE schemaname = target AND tablename = 'version') THEN
+SELECT oid INTO here FROM pg_namespace WHERE nspname = target;
+
+-- An application may have a table named version too.
+IF EXISTS (
+  SELECT FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
+  WHERE c.relnamespace = here AND c.relname = 'version' AND a.attname = 'oldest_client'
+) THEN
   EXECUTE format('SELECT coalesce(max(version), 0) FROM %I.version', target) INTO installed;
 END IF;
 
 IF installed > {version} THEN
-  RAISE NOTICE 'the schema is at version %, which is newer than this script: nothing was changed', installed;
+  RAISE NOTICE 'the schema is at version %, which is newer than this script: nothing was changed',
+    installed;
 ELSE
 
+-- The schema may be shared with an application, and CREATE OR REPLACE would take over its objects.
+-- Ours are known by their comment, unless a restore has left all comments out.
+IF installed = 0 OR EXISTS (
+  SELECT FROM pg_proc WHERE pronamespace = here AND obj_description(oid, 'pg_proc') = ours
+) THEN
+  SELECT string_agg(pg_describe_object(tableoid, oid, 0), ', ' ORDER BY relname) INTO clashes
+  FROM pg_class
+  WHERE relnamespace = here AND relname = ANY (view_names)
+    AND obj_description(oid, 'pg_class') IS DISTINCT FROM ours
+    AND NOT (installed > 0 AND relname = ANY (first_views));
+
+  -- A routine under one of our names clashes only if its arguments are the same too, which shows
+  -- once we write ours: PostgreSQL either refuses that, or gives the routine a new row.
+  SELECT array_agg(oid), array_agg(ctid) INTO strangers, stranger_rows FROM pg_proc
+  WHERE pronamespace IN (here, to_regnamespace('pgmq')::oid)
+    AND (pronamespace <> here OR proname = ANY (routine_names) OR starts_with(proname, '_'))
+    AND coalesce(obj_description(oid, 'pg_proc'), '') <> ours
+    AND coalesce(obj_description(oid, 'pg_proc'), '') NOT LIKE 'Retired from the job queue%';
+END IF;
+
+IF clashes IS NULL THEN
+BEGIN
+
 {steps}
+
+  SELECT string_agg(pg_describe_object(tableoid, oid, 0), ', ' ORDER BY proname) INTO clashes
+  FROM pg_proc WHERE oid = ANY (strangers) AND ctid <> ALL (stranger_rows);
+EXCEPTION WHEN invalid_function_definition OR wrong_object_type OR insufficient_privilege THEN
+  -- PostgreSQL's own advice here is to drop the application's function.
+  GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
+  SELECT string_agg(pg_describe_object(tableoid, oid, 0), ', ' ORDER BY proname) INTO clashes
+  FROM pg_proc
+  WHERE oid = ANY (strangers)
+    AND proname = ANY (regexp_split_to_array(concat_ws(' ', SQLERRM, detail, hint), '[^a-z0-9_]'));
+  IF clashes IS NULL THEN
+    RAISE;
+  END IF;
+END;
+END IF;
+
+IF clashes IS NOT NULL THEN
+  RAISE duplicate_object USING
+    MESSAGE = format('the job queue needs the name of %s, so nothing was changed', clashes),
+    HINT = format('Rename what is yours, or give the queue a schema of its own. If it is the '
+                  'queue''s, and only its comment was changed, set that back to %L.', ours);
+END IF;
 
 END IF;
 

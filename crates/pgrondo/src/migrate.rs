@@ -4,6 +4,7 @@
 //! inside the transaction of an application's own migration tool. It applies the storage
 //! migrations that are still missing, then replaces every function and view.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -97,6 +98,8 @@ impl Schema {
         steps += &self.sql("\nCALL pgrondo._retire_the_rest(pgrondo._namespace());");
         let fill = |part: &str| {
             part.replace("{version}", &latest.to_string())
+                .replace("{routines}", &names_of(&["FUNCTION", "PROCEDURE"]))
+                .replace("{views}", &names_of(&["VIEW"]))
                 .replace("{schema}", self.name())
         };
         let (before, after) = FRAME
@@ -193,6 +196,23 @@ impl Client {
     }
 }
 
+/// The names of what the files define as one of these kinds of object, as an SQL array.
+fn names_of(kinds: &[&str]) -> String {
+    let mut names = BTreeSet::new();
+    for kind in kinds {
+        let opening = format!("CREATE OR REPLACE {kind} pgrondo.");
+        for file in FUNCTIONS {
+            let definitions = file.text.split(&opening).skip(1);
+            names.extend(definitions.filter_map(|rest| {
+                rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                    .next()
+                    .filter(|name| !name.is_empty())
+            }));
+        }
+    }
+    format!("{{{}}}", Vec::from_iter(names).join(","))
+}
+
 async fn apply(session: &mut Session, script: &str) -> Result<()> {
     let transaction = session.transaction().await?;
     transaction.batch_execute(script).await.map_err(locate)?;
@@ -236,8 +256,10 @@ fn locate(error: tokio_postgres::Error) -> Error {
 }
 
 async fn installed(session: &Session) -> Result<Option<Installed>> {
-    const EXISTS: &str =
-        "SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1 AND tablename = 'version'";
+    const EXISTS: &str = "SELECT FROM pg_catalog.pg_attribute a \
+        JOIN pg_catalog.pg_class c ON c.oid = a.attrelid \
+        JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
+        WHERE n.nspname = $1 AND c.relname = 'version' AND a.attname = 'oldest_client'";
     const NEWEST: &str =
         "SELECT version, oldest_client FROM pgrondo.version ORDER BY version DESC LIMIT 1";
     let name = session.schema().name();

@@ -6,3 +6,8 @@ INSERT INTO pgrondo.version (version, oldest_client) VALUES (2, 1);
 -- Functions of this schema that workers call on time, as they fire schedules, for an interface that is
 -- built on the engine. Each returns the seconds until it is due again, or null.
 CREATE TABLE pgrondo.timed_routine (name text PRIMARY KEY);
+
+-- Firing reads only the schedules that it fires. The table is small, and no producer writes to it,
+-- so building these holds nobody up.
+CREATE INDEX schedule_due ON pgrondo.schedule (next_at, name) WHERE retry_at IS NULL;
+CREATE INDEX schedule_retry ON pgrondo.schedule (retry_at) WHERE retry_at IS NOT NULL;

@@ -1,10 +1,12 @@
 -- What the installation of these files needs.
 
--- An application's own migration may share our transaction and our schema. The routines that it has
--- written must not be taken for ours, so their row versions are noted before we write any.
+-- An application's own migration may share our transaction and our schema. The routines and views
+-- that it has written must not be taken for ours, so their row versions are noted before we write.
 DO $$ BEGIN
     PERFORM set_config('pgrondo_migrate.earlier',
                        ARRAY(SELECT ctid FROM pg_proc WHERE age(xmin) <= 0)::text, true);
+    PERFORM set_config('pgrondo_migrate.views',
+                       ARRAY(SELECT ctid FROM pg_rewrite WHERE age(xmin) <= 0)::text, true);
 END $$;
 
 -- Whether this migration wrote a row of pg_proc.

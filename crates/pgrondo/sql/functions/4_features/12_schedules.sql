@@ -1,8 +1,6 @@
--- Schedules.
+-- Saving and changing schedules.
 --
--- `next_at` is the one instant that a schedule may fire next. Whoever locks the row while that is due
--- enqueues the job and moves it on, in one transaction. So any number of callers may try at once, and
--- none needs the upkeep turn. A paused schedule has no `next_at`.
+-- `next_at` is the one instant that a schedule may fire next. A paused schedule has none.
 
 CREATE OR REPLACE VIEW pgrondo.schedules AS
 SELECT name, spec, timezone, kind, args, queue, options, missed, overlap,
@@ -27,11 +25,13 @@ DECLARE
     one_off CONSTANT text[] := '{run_at,expires_at,after,on_parent_failure,batch,notify}';
     name text;
 BEGIN
-    options := pgrondo._given(options, own || one_off || '{priority, delay, max_attempts, backoff, timeout,
-        unique_key, on_duplicate, unique_while, unique_for, key, key_limit, meta}'::text[], 'option') - own;
+    options := pgrondo._given(options, own || one_off || '{priority, delay, max_attempts, backoff,
+        timeout, unique_key, on_duplicate, unique_while, unique_for, key, key_limit, meta}'::text[],
+        'option') - own;
     FOREACH name IN ARRAY one_off LOOP
         IF options ? name THEN
-            PERFORM pgrondo._refuse(format('the option %s suits one job, and cannot be given to a schedule', name));
+            PERFORM pgrondo._refuse(
+                format('the option %s suits one job, and cannot be given to a schedule', name));
         END IF;
     END LOOP;
     PERFORM pgrondo._options(options);
@@ -39,10 +39,12 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.set_schedule(
-    name text, spec text, kind text, args jsonb DEFAULT '{}', queue text DEFAULT 'default', options jsonb DEFAULT '{}')
-RETURNS boolean LANGUAGE plpgsql AS $$
+    name text, spec text, kind text, args jsonb DEFAULT '{}', queue text DEFAULT 'default',
+    options jsonb DEFAULT '{}'
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     cron record := pgrondo._parse_cron(spec);
+    doubt CONSTANT text := pgrondo.cron_warning(spec);
     wanted pgrondo.schedule;
 BEGIN
     wanted.name := name;
@@ -58,13 +60,16 @@ BEGIN
     PERFORM pgrondo._check_names(kind, queue);
     PERFORM pgrondo._check_size(wanted.args, 'args');
     PERFORM pgrondo._check_timezone(wanted.timezone);
+    IF doubt IS NOT NULL THEN
+        RAISE WARNING 'in the schedule %, %', to_jsonb(name), doubt;
+    END IF;
 
     -- Every process declares its schedules as it starts, so that must neither write nor wait.
     IF EXISTS (
         SELECT FROM pgrondo.schedule s
         WHERE (s.name, s.spec, s.timezone, s.kind, s.args, s.queue, s.options, s.missed, s.overlap)
-            = (wanted.name, wanted.spec, wanted.timezone, wanted.kind, wanted.args, wanted.queue, wanted.options,
-                 wanted.missed, wanted.overlap)
+            = (wanted.name, wanted.spec, wanted.timezone, wanted.kind, wanted.args, wanted.queue,
+               wanted.options, wanted.missed, wanted.overlap)
     ) THEN
         RETURN false;
     END IF;
@@ -72,13 +77,15 @@ BEGIN
     wanted.next_at := pgrondo._next_instant(cron, wanted.timezone, clock_timestamp());
     INSERT INTO pgrondo.schedule AS s SELECT wanted.*
     ON CONFLICT ON CONSTRAINT schedule_pkey DO UPDATE SET
-        spec = excluded.spec, timezone = excluded.timezone, kind = excluded.kind, args = excluded.args,
-        queue = excluded.queue, options = excluded.options, missed = excluded.missed, overlap = excluded.overlap,
-        error = NULL, retry_at = NULL,
+        spec = excluded.spec, timezone = excluded.timezone, kind = excluded.kind,
+        args = excluded.args, queue = excluded.queue, options = excluded.options,
+        missed = excluded.missed, overlap = excluded.overlap, error = NULL, retry_at = NULL,
         next_at = CASE
-            WHEN s.next_at IS NULL OR (s.spec, s.timezone) = (excluded.spec, excluded.timezone) THEN s.next_at
+            WHEN s.next_at IS NULL OR (s.spec, s.timezone) = (excluded.spec, excluded.timezone)
+                THEN s.next_at
             -- Not `excluded.next_at`: that instant may have fired while we waited for the row.
-            ELSE pgrondo._next_instant(cron, excluded.timezone, greatest(clock_timestamp(), s.last_at))
+            ELSE pgrondo._next_instant(
+                cron, excluded.timezone, greatest(clock_timestamp(), s.last_at))
         END;
     PERFORM pgrondo._announce('{"schedules": true}');
     RETURN true;
@@ -116,7 +123,8 @@ BEGIN
     IF s.next_at IS NULL THEN
         RETURN false;
     END IF;
-    UPDATE pgrondo.schedule t SET next_at = NULL, error = NULL, retry_at = NULL WHERE t.name = s.name;
+    UPDATE pgrondo.schedule t SET next_at = NULL, error = NULL, retry_at = NULL
+    WHERE t.name = s.name;
     PERFORM pgrondo._announce('{"schedules": true}');
     RETURN true;
 END $$;
@@ -142,9 +150,11 @@ CREATE OR REPLACE FUNCTION pgrondo._enqueue_scheduled(s pgrondo.schedule, instan
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     meta CONSTANT jsonb := coalesce(s.options -> 'meta', '{}') || jsonb_build_object(
-        'schedule', s.name, 'scheduled_at', (to_jsonb(instant AT TIME ZONE 'UTC') #>> '{}') || 'Z');
+        'schedule', s.name,
+        'scheduled_at', (to_jsonb(instant AT TIME ZONE 'UTC') #>> '{}') || 'Z');
 BEGIN
-    RETURN pgrondo.enqueue(s.kind, s.args, s.queue, s.options || jsonb_build_object('meta', meta));
+    RETURN pgrondo.enqueue(
+        s.kind, s.args, s.queue, s.options || jsonb_build_object('meta', meta));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.run_schedule(name text)
@@ -156,78 +166,4 @@ DECLARE
 BEGIN
     UPDATE pgrondo.schedule t SET last_at = moment, last_job = job WHERE t.name = s.name;
     RETURN job;
-END $$;
-
--- Fires a schedule that is due and locked. True if it has further missed instants to catch up on.
-CREATE OR REPLACE FUNCTION pgrondo._fire_schedule(s pgrondo.schedule, moment timestamptz)
-RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    cron record := pgrondo._parse_cron(s.spec);
-    overlapping boolean := s.overlap = 'skip' AND s.last_job IS NOT NULL;
-BEGIN
-    IF overlapping THEN
-        overlapping := NOT EXISTS (SELECT FROM pgrondo.results(ARRAY[s.last_job]));
-    END IF;
-    IF s.missed <> 'all' OR s.overlap = 'skip' THEN
-        s.next_at := pgrondo._latest_instant(cron, s.timezone, s.next_at, moment);
-    END IF;
-    FOR turn IN 1..1000 LOOP
-        IF NOT overlapping AND (s.missed <> 'skip' OR s.next_at >= moment - interval '1 minute') THEN
-            s.last_job := pgrondo._enqueue_scheduled(s, s.next_at);
-            s.last_at := s.next_at;
-        END IF;
-        s.next_at := pgrondo._next_instant(cron, s.timezone, s.next_at);
-        EXIT WHEN s.next_at > moment;
-    END LOOP;
-    UPDATE pgrondo.schedule
-    SET next_at = s.next_at, last_at = s.last_at, last_job = s.last_job, error = NULL, retry_at = NULL
-    WHERE name = s.name;
-    RETURN s.next_at <= moment;
-END $$;
-
--- The lock timeout is for a schedule whose unique key an open transaction holds: it must not keep
--- the others waiting. A schedule that fails keeps its instant, and tries again.
-CREATE OR REPLACE FUNCTION pgrondo._fire_schedules(moment timestamptz)
-RETURNS float8 LANGUAGE plpgsql SET lock_timeout = '250ms' AS $$
-DECLARE
-    s pgrondo.schedule;
-    behind boolean := false;
-BEGIN
-    FOR s IN
-        SELECT * FROM pgrondo.schedule
-        WHERE next_at <= moment AND coalesce(retry_at <= moment, true)
-        ORDER BY next_at, name FOR UPDATE SKIP LOCKED
-    LOOP
-        BEGIN
-            behind := pgrondo._fire_schedule(s, moment) OR behind;
-        EXCEPTION WHEN OTHERS THEN
-            IF s.error IS DISTINCT FROM SQLERRM THEN
-                RAISE WARNING 'the schedule "%" could not enqueue its job: %', s.name, SQLERRM;
-            END IF;
-            UPDATE pgrondo.schedule SET error = SQLERRM, retry_at = moment + interval '5 seconds' WHERE name = s.name;
-        END;
-    END LOOP;
-    IF behind THEN
-        RETURN 0;
-    END IF;
-    -- What is still due is locked by a caller that may yet roll back, so look again soon.
-    RETURN (
-        SELECT min(CASE WHEN due <= moment THEN 0.5 ELSE greatest(0, extract(epoch FROM due - clock_timestamp())) END)
-        FROM pgrondo.schedule, greatest(next_at, retry_at) AS due
-        WHERE next_at IS NOT NULL);
-END $$;
-
-CREATE OR REPLACE FUNCTION pgrondo.fire_schedules()
-RETURNS float8 LANGUAGE plpgsql AS $$
-DECLARE
-    routine text;
-    wait float8;
-    soonest float8;
-BEGIN
-    FOR routine IN SELECT name FROM pgrondo.timed_routine LOOP
-        CONTINUE WHEN to_regprocedure(format('pgrondo.%I()', routine)) IS NULL;
-        EXECUTE format('SELECT pgrondo.%I()', routine) INTO wait;
-        soonest := least(soonest, wait);
-    END LOOP;
-    RETURN least(pgrondo._fire_schedules(clock_timestamp()), soonest);
 END $$;

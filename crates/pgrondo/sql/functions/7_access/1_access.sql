@@ -17,7 +17,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('producer', '{enqueue, enqueue_many, enqueue_jobs, wake, cancel, cancel_unique, signal,
                        create_batch, close_batch, cancel_batch}'),
         ('reader', '{list_jobs, jobs, queues, tally, history, rate_limits, workers, config,
-                     segments, schedules, dead_causes, next_instants, _uncounted,
+                     segments, schedules, dead_causes, next_instants, cron_warning, _uncounted,
                      _segment_extents, _all_attempts_of}'),
         ('worker', '{claim, has_work, look, finish, release, heartbeat, leave, rescue, upkeep_step,
                      maintain, _hurry_upkeep, fire_schedules, set_schedule, doorbell,
@@ -33,6 +33,14 @@ $$;
 CREATE OR REPLACE FUNCTION pgrondo._surface() RETURNS TABLE (access text, name text)
 LANGUAGE sql IMMUTABLE AS $$
     SELECT access, unnest(names) FROM pgrondo._accesses()
+$$;
+
+-- The names above that are tables and views. The others are functions, and an application that
+-- shares the schema may have a table of its own under such a name.
+CREATE OR REPLACE FUNCTION pgrondo._readable_relations() RETURNS text[]
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT '{version, batches, jobs, queues, tally, history, rate_limits, workers, config, segments,
+             schedules}'::text[]
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._namespace() RETURNS regnamespace LANGUAGE sql STABLE AS $$
@@ -64,7 +72,7 @@ BEGIN
         UNION ALL
         SELECT format('GRANT SELECT ON %s TO %I', oid::regclass, role) FROM pg_class
         WHERE relnamespace = pgrondo._namespace() AND relname = ANY (names)
-          AND relkind IN ('r', 'v')
+          AND relname = ANY (pgrondo._readable_relations())
     LOOP
         EXECUTE statement;
     END LOOP;
@@ -106,6 +114,21 @@ BEGIN
             ' SET jit = off SET max_parallel_workers_per_gather = 0'
             ' SET plan_cache_mode = force_generic_plan SET extra_float_digits = 1', routine);
     END IF;
+END $$;
+
+-- The next migration knows our views from an application's by this comment.
+DO $$
+DECLARE
+    written regclass;
+BEGIN
+    FOR written IN
+        SELECT c.oid FROM pg_class c JOIN pg_rewrite r ON r.ev_class = c.oid
+        WHERE c.relnamespace = pgrondo._namespace() AND obj_description(c.oid, 'pg_class') IS NULL
+          AND (c.relname = ANY (pgrondo._readable_relations()) OR starts_with(c.relname, '_'))
+          AND age(r.xmin) <= 0 AND r.ctid <> ALL (current_setting('pgrondo_migrate.views')::tid[])
+    LOOP
+        EXECUTE format('COMMENT ON VIEW %s IS ''Part of the job queue''', written);
+    END LOOP;
 END $$;
 
 -- The schema may hold an application's functions too. Ours are those that this migration has

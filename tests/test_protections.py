@@ -3,9 +3,6 @@
 When the SQL changes so that a text below is gone, this fails too: update the entry.
 """
 
-import inspect
-
-import psycopg
 import pytest
 import test_batches as batches
 import test_bookmark as bookmark
@@ -23,6 +20,8 @@ import test_steps as steps
 import test_timers as timers
 import test_unique as unique
 from interleaving import patch
+from mutation import assert_a_plain_job_runs, assert_fails_rightly
+from psycopg import errors
 
 # The fixtures that those tests define for themselves.
 batch, listener, run, worker = batches.batch, doorbell.listener, steps.run, leases.worker
@@ -174,20 +173,18 @@ guards(steps.test_a_signal_that_commits_as_its_job_parks_wakes_it,
        last_to_commit="worker")
 # fmt: on
 
+# Without these, the test meets this very error. Without any other, one of its assertions fails.
+ERRORS = {
+    "isolate splits the ticket": (errors.InvalidParameterValue, "shares its ticket"),
+    "finish skips locks": (errors.LockNotAvailable, "while locking tuple"),
+    "a dead job's row is its own": (errors.LockNotAvailable, "while deleting tuple"),
+    "notify false is silent": (errors.FeatureNotSupported, "cannot PREPARE"),
+}
+
 
 @pytest.mark.parametrize("name", PROTECTIONS)
-def test_a_test_fails_without_the_protection(db, request, name):
+def test_a_test_fails_without_the_protection(db, connect, request, name):
     remove, test, parameters = PROTECTIONS[name]
     remove(db)
-    needed = inspect.signature(test).parameters.keys() - parameters.keys()
-    fixtures = {fixture: request.getfixturevalue(fixture) for fixture in needed}
-    with pytest.raises(
-        (
-            AssertionError,
-            pytest.fail.Exception,
-            psycopg.OperationalError,
-            psycopg.NotSupportedError,
-            psycopg.errors.InvalidParameterValue,
-        )
-    ):
-        test(**fixtures, **parameters)
+    assert_fails_rightly(request, test, parameters, ERRORS.get(name))
+    assert_a_plain_job_runs(connect())

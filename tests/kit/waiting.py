@@ -10,12 +10,17 @@ PATIENCE = 90
 T = TypeVar("T")
 
 
+class GaveUp(AssertionError):
+    pass
+
+
 def wait_until(what: str, condition: Callable[[], T], seconds: float = PATIENCE) -> T:
     """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
     pause = 0.002
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        if time.monotonic() > deadline:
+            raise GaveUp(f"gave up waiting until {what}")
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value

@@ -23,6 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from engine import Session, wait_until
+from kit.processes import unused_port
 from psycopg.conninfo import make_conninfo
 from ring import tally
 
@@ -37,12 +38,6 @@ app.task("slow")(lambda: time.sleep(random.uniform(0.5, 3)))
 app.task("flaky")(lambda: 1 / random.randrange(3))
 app.serve()
 """
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -103,7 +98,7 @@ def p99_ms(times):
 def load(folder, url, seconds, retention, held):
     with running(folder, "migrate", url=url) as migrate:
         assert migrate.wait() == 0
-    db, port = Session(url), free_port()
+    db, port = Session(url), unused_port()
     db.call("configure", "retention", f"{retention}s")
     if held:
         db.call("hold_upkeep")

@@ -7,6 +7,8 @@ import socket
 import subprocess
 from typing import Any
 
+RESERVED: list[socket.socket] = []
+
 
 def account() -> dict[str, Any]:
     """What makes a process, or a file, another user's: servers refuse to run as root."""
@@ -17,11 +19,17 @@ def account() -> dict[str, Any]:
 
 
 def unused_port() -> int:
-    """It lies below the ports of outgoing connections, which could take it during a restart."""
+    """It lies below the ports of outgoing connections, which could take it during a restart.
+
+    Its UDP twin stays bound, so that no other test picks it before the server is listening.
+    """
     while True:
         port = 15000 + int.from_bytes(os.urandom(2)) % 15000
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
+            twin = socket.socket(type=socket.SOCK_DGRAM)
+            RESERVED.append(twin)
+            twin.bind(("127.0.0.1", port))
             return port
 
 

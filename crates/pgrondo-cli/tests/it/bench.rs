@@ -1,7 +1,7 @@
 //! The benchmark's shape and its cleanliness. Its figures are not judged here.
 
 use nix::sys::signal::Signal;
-use pgrondo_harness::wait_until;
+use pgrondo_harness::{OwnServer, wait_until};
 use serde_json::Value;
 
 use crate::installation::Installation;
@@ -18,7 +18,9 @@ fn figure(figures: &Value, name: &str) -> f64 {
 
 #[tokio::test]
 async fn it_reports_each_figure_beside_its_floor_and_leaves_nothing() {
-    let db = Installation::new().await;
+    // The WAL is the whole server's, so other tests would count as ours.
+    let server = OwnServer::new().await;
+    let db = Installation::at(server.url()).await;
     let report = db.json("bench --scale 0.01 --rounds 2").await;
     for name in [
         "bulk_per_s",

@@ -11,7 +11,8 @@ def make_due(db, *ids):
 def serve(db, queue="default"):
     """Serves a queue's rechecks, and those that they leave, without starting a job."""
     sql = """SELECT count(*) FROM pgrondo.ready
-             WHERE queue = %s AND lane = 0 AND traits -> 'again' IS NULL"""
+             WHERE queue = %s AND lane = ANY (pgrondo._recheck_lanes())
+               AND traits -> 'again' IS NULL"""
     db.claim(0, queue)
     while db.value(sql, queue):
         db.claim(0, queue)

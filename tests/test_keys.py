@@ -145,7 +145,7 @@ def test_the_queue_s_limit_can_be_changed_live_and_a_job_s_own_wins(db):
 
 
 def test_a_limit_that_is_raised_during_a_claim_leaves_no_key_idle(db, connect):
-    db.call("configure_queue", "default", {"key_limit": 1})
+    db.call("configure_queue", "default", {"key_limit": 2})
     ids, worker = db.enqueue_many(3, key="a"), connect()
     serve(db)
     with stopped(db, worker, lambda: worker.claim(9), "_find_heads") as claim:
@@ -229,7 +229,7 @@ def test_a_job_that_is_woken_just_as_it_parks_keeps_its_slot(db, connect):
     db.finish(claim, [dead], outcome="failed", fatal=True)
     db.call("retry", dead)
     db.call("signal", job, "go")
-    with stopped(db, worker, lambda: worker.claim(9), "_serve_rechecks", "FOREACH note"):
+    with stopped(db, worker, lambda: worker.claim(9), "_serve_rechecks", "IF cardinality(waiter"):
         db.finish(claim, [job], outcome="waiting", signal="go")
     db.enqueue_many(3, key="a")
     start(db)

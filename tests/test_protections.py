@@ -43,15 +43,15 @@ def guards_against(test, name, statement):
 # fmt: off
 # Tickets and leases.
 guards(claim.test_keyed_and_unique_jobs_never_share_a_ticket,
-       "only plain jobs share a ticket", "_is_alone", "key, unique, ")
+       "only plain jobs share a ticket", "_needs_own_ticket", "key, unique, ")
 guards(steps.test_a_job_must_leave_a_shared_ticket_before_its_handler_completes_it,
        "isolate splits the ticket", "isolate", "t.mask <> pgrondo._bit(id)", "false")
 guards(finish.test_a_finish_skips_a_locked_ticket_and_lands_the_rest,
-       "finish skips locks", "finish", "SKIP LOCKED")
+       "finish skips locks", "_take_finished", "SKIP LOCKED")
 guards(finish.test_a_repeated_finish_and_a_wrong_lease_change_nothing,
-       "finish checks the lease", "finish", "r.lease = asked.lease AND")
+       "finish checks the lease", "_take_finished", "r.lease = asked.lease AND")
 guards(cancel.test_a_cancel_follows_a_job_into_running,
-       "cancel looks again", "_cancel", "WHERE place <> 'dead'", "WHERE false", options={})
+       "cancel looks again", "_still_live", "WHERE place <> 'dead'", "WHERE false", options={})
 guards_against(claim.test_no_index_holds_a_mask,
                "no index on mask", "CREATE INDEX ON pgrondo.ready (block, mask)")
 guards_against(claim.test_every_table_can_be_published,
@@ -77,23 +77,23 @@ guards(bookmark.test_a_late_commit_does_not_drag_the_bookmark_back,
 guards(bookmark.test_an_open_producer_is_not_probed_until_it_ends,
        "open holes are left alone", "_find_heads", "AND pg_visible_in_snapshot(hole, now.snapshot)")
 guards(bookmark.test_a_ticket_that_stays_locked_does_not_hold_the_bookmark_back,
-       "a locked head has its own span", "_take", "IF stuck AND", "IF false AND")
+       "a locked head has its own span", "_take", "IF NOT took_head", "IF false")
 guards(claim.test_a_job_that_commits_during_a_claim_is_not_overtaken_by_a_later_one,
-       "a claim keeps to one snapshot", "_take", "AND pgrondo._was_seen(r.stamp, seen)")
+       "a claim keeps to one snapshot", "_take_each", "AND pgrondo._was_seen(r.stamp, seen)")
 guards(bookmark.test_claims_that_are_prepared_and_rolled_back_hide_nothing,
-       "a claim freezes the bookmark", "_is_frozen", "= 'on'", "= 'never'")
+       "a claim freezes the bookmark", "_are_bookmarks_frozen", "= 'on'", "= 'never'")
 guards(bookmark.test_a_cancel_that_is_prepared_and_rolled_back_hides_nothing,
        "a cancel freezes the bookmark", "_freeze_bookmarks", "'on'", "''")
 guards(timers.test_a_promotion_that_is_prepared_and_rolled_back_hides_nothing,
-       "a promotion freezes the bookmark", "_take_due", "IF NOT frozen", "IF true")
+       "a promotion freezes the bookmark", "_close_bookmarks", "IF NOT frozen", "IF true")
 guards(timers.test_a_timer_that_commits_after_its_time_was_passed_is_found,
-       "timers in holes are found", "_catch_up_timers", "stamp = hole", "false", hole=True)
+       "timers in holes are found", "_rewind_timers", "stamp = hole", "false", hole=True)
 guards(timers.test_an_empty_claim_says_how_long_to_sleep,
-       "new timers are found", "_catch_up_timers", "earliest <= mark.due", "false")
+       "new timers are found", "_rewind_timers", "earliest <= bookmark.due", "false")
 guards(timers.test_a_locked_timer_is_skipped_and_found_later,
-       "skipped timers are kept", "_take_due", "mark.skipped || mark.id", "mark.skipped")
+       "skipped timers are kept", "_take_timers", " || bookmark.id")
 guards(timers.test_promotion_reads_no_more_under_an_old_snapshot_behind_a_locked_timer,
-       "a locked timer is passed", "_take_due", "mark.id <> ALL (ids)", "false")
+       "a locked timer is passed", "_take_timers", "bookmark.id <> ALL (ids)", "false")
 
 # The claim of an only job.
 guards(only_job.test_a_mark_changes_no_order,
@@ -102,13 +102,15 @@ guards(only_job.test_a_mark_changes_no_order,
        "no timer is new", "_claim_only_job", "WHERE queue = q AND stamp >= horizon", "WHERE false",
        first="timer")
 guards(only_job.test_a_mark_changes_no_order,
-       "no known timer is due", "claim", "(wait <= 0) IS NOT TRUE", "true", first="known timer")
+       "no known timer is due", "_claim_by_mark", "(wait <= 0) IS NOT TRUE", "true",
+       first="known timer")
 guards(only_job.test_a_mark_changes_no_order,
        "no hole left a job", "_left_nothing", "RETURN false", "RETURN true", first="late job")
 guards(only_job.test_a_mark_passes_no_pause_or_limit,
        "the queue is not held", "_claim_only_job", "paused_at, ", hold="pause('default')")
 guards(only_job.test_a_claim_with_a_mark_that_is_prepared_and_rolled_back_hides_nothing,
-       "a claim by mark freezes the bookmark", "claim", "pgrondo._freeze_bookmarks(queue)", "''")
+       "a claim by mark freezes the bookmark", "_claim_by_mark", "pgrondo._freeze_bookmarks(q)",
+       "''")
 
 # The doorbell.
 guards(doorbell.test_a_worker_may_not_sleep_while_a_silent_producer_is_in_flight,
@@ -120,7 +122,7 @@ guards(doorbell.test_a_worker_that_falls_asleep_between_a_producer_s_two_tests_i
 guards(doorbell.test_queues_that_share_a_doorbell_share_its_channel,
        "the channel is the key's", "doorbell", "pgrondo._bell_key(queue)", "queue")
 guards(doorbell.test_a_producer_can_be_prepared_while_a_worker_sleeps_and_wake_it_later,
-       "notify false is silent", "_admit", "(options -> 'notify')::boolean, ")
+       "notify false is silent", "_may_ring", "false}", "null}")
 guards_against(doorbell.test_a_cancelled_probe_leaks_no_lock, "the probe is one expression", """
     CREATE OR REPLACE FUNCTION pgrondo._is_free(class regclass, key int) RETURNS boolean
     LANGUAGE plpgsql AS $$ BEGIN
@@ -134,20 +136,21 @@ guards_against(doorbell.test_a_cancelled_probe_leaks_no_lock, "the probe is one 
 guards(unique.test_a_duplicate_holds_the_job_back_until_it_commits,
        "a duplicate pins the job", "_pin", "FOR KEY SHARE", options={})
 guards(unique.test_a_second_producer_waits_to_see_if_the_first_commits,
-       "an anchor keeps first users apart", "_find_duplicate", "VALUES (of_digest)",
+       "an anchor keeps first users apart", "_holder_of_unique", "VALUES (of_digest)",
        "VALUES (uuid_send(gen_random_uuid()))", verb="COMMIT", used_before=False)
 guards(unique.test_a_hot_key_reads_no_more_under_an_old_snapshot,
        "the newest version is read first", "_find_duplicate", "id DESC", "id")
 guards(unique.test_a_producer_that_saw_a_job_dead_does_not_take_the_key_from_its_replay,
        "a key is deleted by address", "_find_duplicate", "ctid = last.address", "id = last.id")
 guards(keys.test_a_job_whose_recheck_is_not_served_yet_is_not_overtaken,
-       "a key starts what it was told of", "_play_turns", "pgrondo._was_seen", "0 < num_nonnulls")
+       "a key starts what it was told of", "_was_seen", "(stamp, seen)",
+       "(stamp, seen) IS NOT NULL")
 guards(keys.test_a_job_that_is_moved_during_its_turn_does_not_start_from_its_old_queue,
        "a turn locks the row that it read", "_play_turns", "AND pgrondo._was_seen(stamp, seen)")
 guards(keys.test_a_job_that_is_woken_just_as_it_parks_keeps_its_slot,
        "a holder does not start again", "_play_turn", "c.id = ANY (state.holders)", "false")
 guards(keys.test_a_limit_that_is_raised_during_a_claim_leaves_no_key_idle,
-       "settings are read under the lock", "_serve_queue", "ELSIF lanes & ~62 <> 0", "ELSIF false")
+       "settings are read under the lock", "_open_lanes", "IF keys_may_start THEN", "IF false THEN")
 guards(limits.test_two_claims_at_once_do_not_spend_one_token,
        "a bucket has a lock", "_try_lock_bucket", "pg_try_advisory_xact_lock", "0 < num_nonnulls")
 guards(limits.test_a_cap_counts_a_claim_that_was_under_way_when_it_was_set,
@@ -169,7 +172,7 @@ guards(batches.test_a_batch_that_closes_as_its_last_job_ends_still_ends,
        "closing leaves a recheck", "close_batch", "'{default}')) q", "'{}')) q WHERE false",
        last_to_commit="closer", isolation="READ COMMITTED")
 guards(steps.test_a_signal_that_commits_as_its_job_parks_wakes_it,
-       "parking leaves a recheck", "_place", "WHERE t.why = 'signal'", "WHERE false",
+       "parking leaves a recheck", "_after_postponing", "t.why = 'signal'", "false",
        last_to_commit="worker")
 # fmt: on
 

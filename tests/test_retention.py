@@ -297,7 +297,7 @@ def test_idle_upkeep_writes_nothing(db):
     recycle(db)
     maintain(db)
     age(db, 10 * DAY)
-    db.run("SELECT set_config(pgrondo._setting_prefix('') || '_sweep', '', false)")
+    db.run("SELECT set_config(pgrondo._session_setting('sweep'), '', false)")
     db.run("BEGIN")
     assert db.call("upkeep_step") > 0
     assert db.call("rescue") == 0

@@ -92,8 +92,9 @@ impl Schema {
         let pgmq: Vec<String> = PGMQ.iter().map(execute).collect();
         let _ = writeln!(
             steps,
-            "IF {with_pgmq} OR {has_pgmq} THEN\n{}\nEND IF;",
-            pgmq.join("\n\n")
+            "IF {with_pgmq} OR {has_pgmq} THEN\n{}\n{}\nEND IF;",
+            pgmq.join("\n\n"),
+            self.sql("CALL pgrondo._retire_the_rest('pgmq');")
         );
         steps += &self.sql("\nCALL pgrondo._retire_the_rest(pgrondo._namespace());");
         let fill = |part: &str| {

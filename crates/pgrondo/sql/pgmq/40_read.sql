@@ -44,36 +44,32 @@ END $$;
 
 CREATE OR REPLACE FUNCTION pgmq._take_visible(q text, qty int) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
-    prefix CONSTANT text := pgrondo._setting_prefix(q);
-    due CONSTANT record := pgrondo._take_due(q, prefix, 0);
-    heads CONSTANT record := pgrondo._find_heads(q, prefix, false);
-    mark pgrondo.bookmark := heads.mark;
-    lanes CONSTANT int := pgrondo._occupied_lanes(mark.spans);
+    bookmarks CONSTANT record := pgrondo._open_bookmarks(q);
+    timers CONSTANT record := pgrondo._take_timers(q, room => 0, bookmark => bookmarks.timers);
+    heads CONSTANT record := pgrondo._find_heads(q, bookmarks.ready, keyed => false);
+    bookmark pgrondo.bookmark := heads.bookmark;
     taken pgrondo.ticket[] := '{}';
+    lane smallint;
     took record;
-    stored text;
+    saved boolean;
 BEGIN
-    IF due.next_due <= clock_timestamp() THEN
-        taken := pgmq._take_lapsed(q, due.mark, mark.spans, qty);
+    IF timers.next_due <= clock_timestamp() THEN
+        taken := pgmq._take_lapsed(q, timers.bookmark, bookmark.spans, qty);
         qty := qty - cardinality(taken);
     END IF;
-    FOR lane IN 1..5 LOOP
-        CONTINUE WHEN qty = 0 OR lanes & (1 << lane) = 0;
-        took := pgrondo._take(q, lane, heads.seen, mark.spans, qty, 9223372036854775807);
-        mark.spans := took.spans;
+    FOREACH lane IN ARRAY pgrondo._job_lanes() LOOP
+        CONTINUE WHEN qty = 0 OR lane <> ALL (heads.lanes);
+        took := pgrondo._take(q, lane, heads.seen, bookmark.spans, qty, bytes => pgrondo._max_id());
+        bookmark.spans := took.spans;
         qty := took.wanted;
         taken := taken || took.taken;
     END LOOP;
     -- The lower ids that the lapsed ones gave way to were locked by other readers.
-    IF qty > 0 AND due.next_due <= clock_timestamp() THEN
-        taken := taken || pgmq._take_lapsed(q, due.mark, '{}', qty);
+    IF qty > 0 AND timers.next_due <= clock_timestamp() THEN
+        taken := taken || pgmq._take_lapsed(q, timers.bookmark, '{}', qty);
     END IF;
-    IF NOT due.frozen THEN
-        stored := set_config(prefix || '_ready', mark::text, false);
-    END IF;
-    IF cardinality(taken) > 0 THEN
-        stored := set_config(prefix || '_frozen', 'on', true);
-    END IF;
+    saved := pgrondo._close_bookmarks(q, bookmark, timers.bookmark, bookmarks.frozen,
+                                      removed => cardinality(taken) > 0);
     RETURN taken;
 END $$;
 

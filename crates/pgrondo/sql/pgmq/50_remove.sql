@@ -31,7 +31,7 @@ BEGIN
         tickets := ARRAY(
             SELECT pgrondo._ticket(block, bit_or(mask), queue, priority, segment, attempt, rest, min(ready_at), NULL, place)
             FROM (SELECT *, nullif(traits - '{alone, read_at, bytes}'::text[], '{}') AS rest FROM unnest(tickets)) x
-            GROUP BY block, CASE WHEN pgrondo._is_alone(rest) THEN mask END, priority, segment, attempt, queue, place, rest);
+            GROUP BY block, CASE WHEN pgrondo._needs_own_ticket(rest) THEN mask END, priority, segment, attempt, queue, place, rest);
     END IF;
     FOREACH t IN ARRAY tickets LOOP
         t.traits := nullif(t.traits - '{alone, read_at, bytes}'::text[], '{}');

@@ -11,5 +11,3 @@ BEGIN
         CALL pgrondo._secure(routine.oid, routine.is_public, routine.is_public);
     END LOOP;
 END $$;
-
-CALL pgrondo._retire_the_rest('pgmq');

@@ -1,100 +1,159 @@
 -- A job's options: checked once, at the enqueue, and stored in one form.
 
-CREATE OR REPLACE FUNCTION pgrondo._option(name text, value jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- The one table of options. kept says where the checked value goes:
+--   ticket  in the job's row and on its ticket, so that a claim or a finish need not read the row
+--   row     in the job's row alone
+--   none    nowhere: the enqueue acts on it
+CREATE OR REPLACE FUNCTION pgrondo._option_table()
+RETURNS TABLE (name text, kept text, type text, low numeric, high numeric, choices text[])
+LANGUAGE sql IMMUTABLE AS $$
+    VALUES
+        ('priority',          'row',    'integer',  1::numeric, 5::numeric, NULL::text[]),
+        ('run_at',            'row',    'time',     NULL, NULL, NULL),
+        ('delay',             'none',   'duration', 0, pgrondo._longest_duration(), NULL),
+        ('expires_at',        'ticket', 'time',     NULL, NULL, NULL),
+        ('max_attempts',      'ticket', 'integer',  1, 1000000000, NULL),
+        ('backoff',           'ticket', 'duration', 0, pgrondo._longest_duration(), NULL),
+        ('timeout',           'ticket', 'duration', 0.000001, pgrondo._longest_duration(), NULL),
+        ('unique_key',        'row',    'label',    NULL, NULL, NULL),
+        ('on_duplicate',      'none',   'choice',   NULL, NULL, '{keep, replace}'),
+        ('unique_while',      'ticket', 'choice',   NULL, NULL, '{live, waiting}'),
+        ('unique_for',        'ticket', 'duration', 0, pgrondo._longest_duration(), NULL),
+        ('key',               'ticket', 'name',     NULL, NULL, NULL),
+        ('key_limit',         'ticket', 'integer',  1, 1000000000, NULL),
+        ('after',             'none',   'ids',      NULL, NULL, NULL),
+        ('on_parent_failure', 'ticket', 'choice',   NULL, NULL, '{wait, run}'),
+        ('batch',             'ticket', 'integer',  1, pgrondo._max_id(), NULL),
+        ('meta',              'row',    'object',   NULL, NULL, NULL),
+        ('notify',            'none',   'boolean',  NULL, NULL, NULL)
+$$;
+
+-- An enqueue runs no query to read the table: these constants are made from it now.
+--
+-- _unsettled_path lists the options whose value is not yet valid and in its stored form. A path is
+-- set up once for a session, where every expression of a function is set up for each transaction.
+DO $$
+DECLARE
+    constant_function CONSTANT text := 'CREATE OR REPLACE FUNCTION pgrondo.%s() RETURNS %2$s'
+        ' LANGUAGE sql IMMUTABLE AS $body$ SELECT %3$L::%2$s $body$';
+    made record;
 BEGIN
-    IF name IN ('key', 'unique_key') THEN
+    SELECT array_agg(name) AS names,
+           array_agg(name) FILTER (WHERE kept = 'none') AS not_stored,
+           array_agg(name) FILTER (WHERE kept <> 'ticket') AS not_traits,
+           jsonb_object_agg(name, jsonb_strip_nulls(to_jsonb(o))) AS rules,
+           string_agg(format('(@.key == "%s" && %s)', name, settled), ' || ')
+               FILTER (WHERE settled IS NOT NULL) AS settled
+    INTO made
+    FROM pgrondo._option_table() o, LATERAL (SELECT CASE
+        WHEN type IN ('integer', 'duration')
+            THEN format('@.value.type() == "number" && @.value >= %s && @.value <= %s', low, high)
+        WHEN type IN ('object', 'boolean') THEN format('@.value.type() == "%s"', type)
+        WHEN type = 'label' THEN '@.value.type() == "string" && @.value != ""' END) s (settled);
+
+    EXECUTE format(constant_function, '_option_names', 'text[]', made.names);
+    EXECUTE format(constant_function, '_options_not_stored', 'text[]', made.not_stored);
+    EXECUTE format(constant_function, '_options_not_traits', 'text[]', made.not_traits);
+    EXECUTE format(constant_function, '_option_rules', 'jsonb', made.rules);
+    EXECUTE format(constant_function, '_unsettled_path', 'jsonpath',
+                   format('strict $.keyvalue() ? (!(%s)).key', made.settled));
+END $$;
+
+-- One option's value in its stored form, or null if it amounts to none.
+CREATE OR REPLACE FUNCTION pgrondo._option(name text, value jsonb) RETURNS jsonb
+LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    rule CONSTANT jsonb := pgrondo._option_rules() -> name;
+BEGIN
+    CASE rule ->> 'type'
+    WHEN 'duration' THEN
+        value := to_jsonb(coalesce(pgrondo._duration(value), pgrondo._refuse_duration(value, name)));
+        IF value < rule -> 'low' THEN
+            PERFORM pgrondo._refuse(format('%1$s must be above 0: leave it out for no %1$s', name));
+        END IF;
+    WHEN 'name', 'label' THEN
         -- A tenant is often a number.
         value := CASE jsonb_typeof(value) WHEN 'number' THEN to_jsonb(value::text) ELSE value END;
-        IF pgrondo._text(value, name) = '' OR (name = 'key' AND NOT pgrondo._is_name(value #>> '{}')) THEN
-            PERFORM pgrondo._check_name(value #>> '{}', name);
+        IF jsonb_typeof(value) <> 'string' OR value = '""'
+           OR (rule ->> 'type' = 'name' AND NOT pgrondo._is_name(value #>> '{}')) THEN
+            PERFORM pgrondo._check_name(pgrondo._text(value, name), name);
         END IF;
-    ELSIF name IN ('delay', 'backoff', 'timeout', 'unique_for') THEN
-        value := to_jsonb(pgrondo._seconds(value, name));
-        IF name = 'timeout' AND value = '0' THEN
-            PERFORM pgrondo._refuse('timeout must be above 0: leave it out for no timeout');
-        END IF;
-    ELSIF name IN ('max_attempts', 'key_limit') THEN
-        value := to_jsonb(pgrondo._integer(value, name, 1, 1000000000));
-    ELSIF name = 'priority' THEN
-        value := to_jsonb(pgrondo._integer(value, name, 1, 5));
-    ELSIF name = 'batch' THEN
-        value := to_jsonb(pgrondo._integer(value, name, 1));
-    ELSIF name IN ('run_at', 'expires_at') THEN
+    WHEN 'integer' THEN
+        value := to_jsonb(
+            pgrondo._integer(value, name, (rule -> 'low')::bigint, (rule -> 'high')::bigint));
+    WHEN 'time' THEN
         value := to_jsonb(pgrondo._timestamp(value, name));
-    ELSIF name = 'after' THEN
+    WHEN 'ids' THEN
         value := nullif(to_jsonb(pgrondo._id_list(value, name)), '[]');
-    ELSIF name = 'notify' THEN
+    WHEN 'boolean' THEN
         value := to_jsonb(pgrondo._boolean(value, name));
-    ELSIF name = 'meta' THEN
+    WHEN 'object' THEN
         IF jsonb_typeof(value) <> 'object' THEN
-            PERFORM pgrondo._refuse(format('meta must be an object, not %s', pgrondo._shown(value)));
-        ELSIF pgrondo._large_size(value) > 1048576 THEN
-            PERFORM pgrondo._refuse('meta is too large: the limit is 1 MiB', 'Put the data in the args.');
+            PERFORM pgrondo._refuse(
+                format('%s must be an object, not %s', name, pgrondo._shown(value)));
+        ELSIF pgrondo._large_size(value) > 1024 * 1024 THEN
+            PERFORM pgrondo._refuse(format('%s is too large: the limit is 1 MiB', name),
+                                    'Put the data in the args.');
         END IF;
-    ELSE
-        PERFORM pgrondo._check_choice(pgrondo._text(value, name), CASE name
-            WHEN 'on_duplicate' THEN ARRAY['keep', 'replace']
-            WHEN 'unique_while' THEN ARRAY['live', 'waiting']
-            WHEN 'on_parent_failure' THEN ARRAY['wait', 'run'] END, name);
-    END IF;
+    WHEN 'choice' THEN
+        IF NOT (rule -> 'choices') ? pgrondo._text(value, name) THEN
+            PERFORM pgrondo._check_choice(
+                value #>> '{}', pgrondo._text_list(rule -> 'choices', name), name);
+        END IF;
+    END CASE;
     RETURN value;
 END $$;
 
--- Durations become seconds, and a delay becomes a run_at.
-CREATE OR REPLACE FUNCTION pgrondo._options(options jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-    known CONSTANT text[] := '{priority, run_at, delay, expires_at, max_attempts, backoff, timeout, unique_key, on_duplicate,
-        unique_while, unique_for, key, key_limit, after, on_parent_failure, batch, meta, notify}';
-    checked jsonb;
+-- The rules that concern several options. A delay becomes a run_at.
+CREATE OR REPLACE FUNCTION pgrondo._combine_options(options jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
 BEGIN
-    IF options IS NULL OR options IN ('{}', 'null') THEN
-        RETURN '{}';
-    ELSIF jsonb_typeof(options) <> 'object' THEN
-        PERFORM pgrondo._check_keys(options, known, 'option');
-    ELSIF options - known <> '{}' THEN
-        PERFORM pgrondo._check_keys(options, known, 'option');
-    END IF;
-    SELECT coalesce(jsonb_object_agg(key, pgrondo._option(key, value)), '{}') INTO checked
-    FROM jsonb_each(options) WHERE value <> 'null' AND (key, value) <> ('after', '[]');
-
-    IF checked ?& '{run_at, delay}' THEN
+    IF options ?& '{run_at, delay}' THEN
         PERFORM pgrondo._refuse('run_at and delay exclude each other: give one');
-    ELSIF checked ? 'key_limit' AND NOT checked ? 'key' THEN
+    ELSIF options ? 'key_limit' AND NOT options ? 'key' THEN
         PERFORM pgrondo._refuse('key_limit needs a key');
-    ELSIF checked ?| '{on_duplicate, unique_while, unique_for}' AND NOT checked ? 'unique_key' THEN
+    ELSIF options ?| '{on_duplicate, unique_while, unique_for}' AND NOT options ? 'unique_key' THEN
         PERFORM pgrondo._refuse('on_duplicate, unique_while and unique_for need a unique_key');
     END IF;
-    IF checked ? 'delay' THEN
-        checked := checked - 'delay'
-            || jsonb_build_object('run_at', clock_timestamp() + make_interval(secs => (checked -> 'delay')::float8));
-    END IF;
-    RETURN checked;
+    RETURN CASE WHEN options ? 'delay'
+        THEN options - 'delay'
+            || jsonb_build_object('run_at', pgrondo._from_now((options -> 'delay')::float8))
+        ELSE options END;
 END $$;
 
--- What the job's row keeps. Its parents are in edge.
-CREATE OR REPLACE FUNCTION pgrondo._stored_options(options jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
-    SELECT nullif(options - '{after, notify, on_duplicate}'::text[], '{}')
+-- Checks the options that a caller gave, and returns them in their stored form.
+CREATE OR REPLACE FUNCTION pgrondo._options(options jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    unsettled jsonb;
+    name text;
+BEGIN
+    IF NOT pgrondo._has_only(options, pgrondo._option_names()) THEN
+        RETURN pgrondo._given(options, pgrondo._option_names(), 'option');
+    END IF;
+    -- A path sees no sizes, and cannot tell 5.0, which workers would not read, from 5.
+    unsettled := jsonb_path_query_array(options, CASE
+        WHEN pgrondo._is_large(pg_column_size(options)) OR strpos((options - 'meta')::text, '.') > 0
+        THEN '$.keyvalue().key' ELSE pgrondo._unsettled_path() END);
+    FOR i IN 0..jsonb_array_length(unsettled) - 1 LOOP
+        name := unsettled ->> i;
+        options := jsonb_set_lax(options, ARRAY[name],
+            pgrondo._option(name, nullif(options -> name, 'null')), false, 'delete_key');
+    END LOOP;
+    RETURN CASE WHEN options ?| '{delay, key_limit, on_duplicate, unique_while, unique_for}'
+                THEN pgrondo._combine_options(options) ELSE options END;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._stored_options(options jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT nullif(options - pgrondo._options_not_stored(), '{}')
 $$;
 
--- What its ticket carries, so that a claim or a finish decides without reading the row. The engine adds:
---   unique   the digest of the unique key      bytes    about the size of each job's args, if over 2 KiB
---   cancel   asked to stop while running       watched  a child may be waiting for it
---   crashes  crashes in company so far         signal   the name that it waits for
---   spent    attempts used before its replay   alone    never to share a ticket
---   put_back its last worker lacked its kind   awaits   the batch that it follows
-CREATE OR REPLACE FUNCTION pgrondo._traits(options jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
-    SELECT nullif(options - '{after, notify, on_duplicate, priority, run_at, meta, unique_key}'::text[], '{}')
+CREATE OR REPLACE FUNCTION pgrondo._priority(options jsonb) RETURNS smallint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((options -> 'priority')::smallint, 3::smallint)
 $$;
 
--- Rounded up to a power of two, so that jobs of a like size still share tickets.
-CREATE OR REPLACE FUNCTION pgrondo._size_trait(bytes int) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN bytes > 2048 THEN jsonb_build_object('bytes', 1::bigint << (33 - position(B'1' IN (bytes - 1)::bit(32)))) END
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._with(traits jsonb, more jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
-    SELECT nullif(coalesce(traits, '{}') || coalesce(more, '{}'), '{}')
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._max_attempts(traits jsonb) RETURNS int LANGUAGE sql IMMUTABLE AS $$
-    SELECT coalesce((traits -> 'spent')::int, 0) + coalesce((traits -> 'max_attempts')::int, 20)
+CREATE OR REPLACE FUNCTION pgrondo._may_ring(options jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT NOT options @> '{"notify": false}'
 $$;

@@ -1,109 +1,181 @@
--- A key's turn: which of its jobs start.
+-- A key's turn: it starts its share of a claim, and goes to the end of the line again unless it is
+-- at its limit. A key is strict while the job that it would start has a limit of 1.
 
--- Decides what one key starts on its turn. candidates are its first jobs, by priority and id, with one
--- to spare in each priority.
+-- A job is available if this claim may start it: its key was told of it, and it is not locked.
+CREATE OR REPLACE FUNCTION pgrondo._candidate(
+    b pgrondo.blocked, default_limit int, seen pg_snapshot, unavailable bigint[]
+) RETURNS pgrondo.key_candidate LANGUAGE sql STABLE AS $$
+    SELECT ROW(b.id, b.priority, coalesce((b.traits -> 'key_limit')::int, default_limit),
+               b.id <> ALL (unavailable) AND pgrondo._was_seen(b.stamp, seen))::pgrondo.key_candidate
+$$;
+
+-- Decides what one key starts on its turn. candidates are its first jobs, by priority and id, with
+-- one to spare in each priority.
 CREATE OR REPLACE FUNCTION pgrondo._play_turn(
-    INOUT state pgrondo.key_state, candidates pgrondo.key_candidate[], share int, OUT started bigint[]
+    INOUT state pgrondo.key_state, candidates pgrondo.key_candidate[], share int,
+    OUT started bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     c pgrondo.key_candidate;
-    lowest pgrondo.key_candidate;
-    floors bigint[] := ARRAY[NULL, NULL, NULL, NULL, NULL]::bigint[];
+    lowest pgrondo.key_candidate := candidates[1];
+    -- Then the lowest id goes first whatever its priority, and so inherits the key's best one.
+    is_strict boolean := coalesce(lowest.key_limit = 1, false);
+    floors bigint[] := '{NULL, NULL, NULL, NULL, NULL}';
     holders bigint[] := state.holders;
+    parked bigint[] := state.parked;
     stopped boolean := false;
     at_limit boolean := false;
 BEGIN
     started := '{}';
-    FOREACH c IN ARRAY candidates LOOP
-        IF (lowest.id < c.id) IS NOT TRUE THEN
-            lowest := c;
-        END IF;
-    END LOOP;
-    IF cardinality(state.parked) > 0 THEN
-        -- Rechecks of different transactions can be served out of order, so a parked job may be gone.
-        state.parked := ARRAY(SELECT p FROM unnest(state.parked) p, pgrondo._ticket_of(p) t WHERE t.place <> 'dead' AND t.queue = state.queue);
+    IF lowest.priority <> (candidates[cardinality(candidates)]).priority THEN
+        FOREACH c IN ARRAY candidates LOOP
+            IF c.id < lowest.id THEN
+                lowest := c;
+            END IF;
+        END LOOP;
+        is_strict := is_strict OR coalesce(lowest.key_limit = 1, false);
+    END IF;
+    IF cardinality(parked) > 0 THEN
+        -- Rechecks of different transactions can be served out of order, so one may be gone.
+        parked := ARRAY(SELECT p FROM unnest(parked) p, pgrondo._ticket_of(p) t
+                        WHERE t.place <> 'dead' AND t.queue = state.queue);
     END IF;
 
     FOREACH c IN ARRAY candidates LOOP
-        -- A strict key's lowest id goes first whatever its priority, and so inherits the key's best one.
-        IF NOT stopped AND (lowest.key_limit IS DISTINCT FROM 1 OR c.id = lowest.id) THEN
-            at_limit := coalesce(cardinality(holders) >= c.key_limit OR (c.key_limit = 1 AND c.id > ANY (state.parked)), false);
-            -- A job that is still a holder came back before the recheck of its last run, which would free its new slot.
-            stopped := at_limit OR NOT c.available OR cardinality(started) >= share OR (c.key_limit IS NOT NULL AND c.id = ANY (state.holders))
-                OR (c.priority > state.turn_priority AND lowest.key_limit IS DISTINCT FROM 1);
+        IF NOT stopped AND (NOT is_strict OR c.id = lowest.id) THEN
+            at_limit := coalesce(
+                cardinality(holders) >= c.key_limit OR (c.key_limit = 1 AND c.id > ANY (parked)),
+                false);
+            stopped := at_limit OR NOT c.available OR cardinality(started) >= share
+                OR (c.priority > state.turn_priority AND NOT is_strict)
+                -- It came back before the recheck of its last run, which would free its new slot.
+                OR (c.key_limit IS NOT NULL AND c.id = ANY (state.holders));
             IF NOT stopped THEN
                 started := started || c.id;
                 holders := holders || c.id;
                 CONTINUE;
             END IF;
-        END IF;
-        floors[c.priority] := least(floors[c.priority], c.id);
-        -- The limit of the job behind a strict one decides whether the key waits for a finish.
-        IF lowest.key_limit = 1 AND cardinality(started) > 0 AND NOT stopped THEN
+        ELSIF NOT stopped AND cardinality(started) > 0 THEN
+            -- The limit of the job behind a strict one decides whether the key waits for a finish.
             stopped := true;
             at_limit := coalesce(c.key_limit = 1, false) AND c.priority = lowest.priority;
         END IF;
+        floors[c.priority] := least(floors[c.priority], c.id);
     END LOOP;
-    state := ROW(state.version, NULL, CASE WHEN NOT at_limit THEN pgrondo._best_priority(floors) END, false, state.queue, state.key,
-                 holders, CASE WHEN state.parked = '{}' THEN '{}' ELSE pgrondo._without(state.parked, started) END, floors);
+    state := pgrondo._key_state(
+        state.queue, state.key, state.version, turn => NULL,
+        turn_priority => CASE WHEN NOT at_limit THEN pgrondo._best_priority(floors) END,
+        holders => holders,
+        parked => CASE WHEN parked = '{}' THEN parked ELSE pgrondo._without(parked, started) END,
+        floors => floors);
 END $$;
 
--- Plays these turns and returns the jobs that start. seen is the snapshot whose rechecks were all served:
--- a job that committed since may have overtaken one of which the key has not been told.
+-- The turn of a key whose state lists jobs that came back. candidates are the first of its others.
+CREATE OR REPLACE FUNCTION pgrondo._play_turn_with_listed(
+    INOUT state pgrondo.key_state, candidates pgrondo.key_candidate[], share int,
+    default_limit int, seen pg_snapshot, unavailable bigint[], OUT started bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    unlisted bigint[] := pgrondo._floors_of_unlisted(state.floors);
+    -- One that is above the floor of the others needs no listing.
+    listed CONSTANT pgrondo.key_candidate[] := ARRAY(
+        SELECT pgrondo._candidate(b, default_limit, seen, unavailable)
+        FROM pgrondo.blocked b
+        WHERE b.id = ANY (pgrondo._listed_jobs(state.floors))
+          AND (b.queue, b.key) IS NOT DISTINCT FROM (state.queue, state.key)
+          AND (b.id >= unlisted[b.priority]) IS NOT TRUE);
+    played CONSTANT record := pgrondo._play_turn(
+        state, ARRAY(SELECT c FROM unnest(listed || candidates) c ORDER BY c.priority, c.id), share);
+    still_listed CONSTANT bigint[] :=
+        ARRAY(SELECT c.id FROM unnest(listed) c WHERE c.id <> ALL (played.started));
+BEGIN
+    state := played.state;
+    started := played.started;
+    IF cardinality(still_listed) > 0 THEN
+        unlisted := ARRAY(
+            SELECT (SELECT min(c.id) FROM unnest(candidates) c
+                    WHERE c.priority = p AND c.id <> ALL (started))
+            FROM generate_series(1, 5) p);
+        state.floors := state.floors || unlisted || still_listed;
+    END IF;
+END $$;
+
+-- Plays these turns on paper: the keys' rows and their next states, and the jobs that would start.
+CREATE OR REPLACE FUNCTION pgrondo._plan_turns(
+    q text, turns pgrondo.ticket[], share int, default_limit int, seen pg_snapshot,
+    unavailable bigint[], OUT addresses tid[], OUT states pgrondo.key_state[], OUT jobs bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    turn record;
+    played record;
+    planned bigint[] := '{}';
+    job bigint;
+BEGIN
+    addresses := '{}';
+    states := '{}';
+    FOR turn IN
+        SELECT k.address, k.state, cardinality(k.floors) > 5 AS lists_jobs, ARRAY(
+            SELECT candidate
+            FROM (SELECT generate_series(1, 5)::smallint AS priority) p, LATERAL (
+                SELECT pgrondo._candidate(b, default_limit, seen, unavailable) AS candidate
+                FROM pgrondo.blocked b
+                WHERE b.queue = q AND b.key = k.key AND b.priority = p.priority
+                  AND b.id >= k.scan_from[p.priority]
+                ORDER BY b.priority, b.id LIMIT share + 1) b
+            WHERE k.scan_from[p.priority] IS NOT NULL) AS candidates
+        FROM unnest(turns) t, LATERAL (
+            SELECT s.ctid AS address, s AS state, s.key, s.floors, s.turn,
+                   pgrondo._floors_of_unlisted(s.floors) AS scan_from
+            FROM pgrondo.key_state s
+            WHERE s.queue = q AND s.key = t.traits ->> 'turn' ORDER BY s.version DESC LIMIT 1) k
+        -- A turn lapses when its key gets one at a better priority.
+        WHERE k.turn = t.block
+    LOOP
+        played := CASE WHEN turn.lists_jobs
+            THEN pgrondo._play_turn_with_listed(
+                turn.state, turn.candidates, share, default_limit, seen, unavailable)
+            ELSE pgrondo._play_turn(turn.state, turn.candidates, share) END;
+        addresses := addresses || turn.address;
+        states := states || played.state;
+        FOREACH job IN ARRAY played.started LOOP
+            planned := planned || job;
+        END LOOP;
+    END LOOP;
+    jobs := planned;
+END $$;
+
+-- Plays these turns and returns the jobs that start. seen is the snapshot whose rechecks were all
+-- served: a job that committed since may have overtaken one of which the key has not been told.
 CREATE OR REPLACE FUNCTION pgrondo._play_turns(
     q text, turns pgrondo.ticket[], share int, default_limit int, seen pg_snapshot, bytes bigint,
     OUT taken pgrondo.ticket[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    turn record;
-    played record;
-    addresses tid[];
-    states pgrondo.key_state[];
-    planned bigint[];
+    plan record;
     locked bigint[];
+    rows tid[];
     unavailable bigint[] := '{}';
 BEGIN
     LOOP
-        addresses := '{}';
-        states := '{}';
-        planned := '{}';
-        FOR turn IN
-            SELECT k.address, k.state, ARRAY(
-                SELECT ROW(b.id, b.priority, coalesce((b.traits -> 'key_limit')::int, default_limit),
-                           b.id <> ALL (unavailable) AND pgrondo._was_seen(b.stamp, seen))::pgrondo.key_candidate
-                FROM unnest(k.floors) WITH ORDINALITY f (floor, priority), LATERAL (
-                    SELECT * FROM pgrondo.blocked b
-                    WHERE b.queue = q AND b.key = k.key AND (b.priority, b.id) >= (f.priority::smallint, f.floor) AND b.priority <= f.priority::smallint
-                    ORDER BY b.priority, b.id LIMIT share + 1) b
-                WHERE f.floor IS NOT NULL) AS candidates
-            FROM unnest(turns) t, LATERAL (
-                SELECT s.ctid AS address, s AS state, s.key, s.floors, s.turn FROM pgrondo.key_state s
-                WHERE s.queue = q AND s.key = t.traits ->> 'turn' ORDER BY s.version DESC LIMIT 1) k
-            -- A turn lapses when its key gets one at a better priority.
-            WHERE k.turn = t.block
-        LOOP
-            played := pgrondo._play_turn(turn.state, turn.candidates, share);
-            addresses := addresses || turn.address;
-            states := states || played.state;
-            planned := planned || played.started;
-        END LOOP;
-
-        -- A job that is locked, gone or placed anew stops its key, as skipping it would break the order. So do
-        -- large args past the budget. Then plan again.
-        locked := ARRAY(
-            SELECT id FROM (
-                SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM (
-                    SELECT id, coalesce((traits -> 'bytes')::bigint, 0) AS size FROM pgrondo.blocked
-                    WHERE id = ANY (planned) AND pgrondo._was_seen(stamp, seen) FOR UPDATE SKIP LOCKED) free
-            ) sized WHERE before < bytes);
-        EXIT WHEN cardinality(locked) = cardinality(planned);
-        unavailable := unavailable || ARRAY(SELECT unnest(planned) EXCEPT SELECT unnest(locked));
+        plan := pgrondo._plan_turns(q, turns, share, default_limit, seen, unavailable);
+        -- A job that is locked, gone or placed anew stops its key, as skipping it would break the
+        -- order. So do args past the budget. Then the turns are planned again.
+        SELECT coalesce(array_agg(id), '{}'), array_agg(ctid) INTO locked, rows FROM (
+            SELECT id, ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
+                SELECT id, ctid, coalesce((traits -> 'bytes')::int, 0) AS size FROM pgrondo.blocked
+                WHERE id = ANY (plan.jobs) AND pgrondo._was_seen(stamp, seen)
+                ORDER BY id FOR UPDATE SKIP LOCKED) free
+        ) sized WHERE before < bytes;
+        EXIT WHEN cardinality(locked) = cardinality(plan.jobs);
+        unavailable := unavailable || ARRAY(SELECT unnest(plan.jobs) EXCEPT SELECT unnest(locked));
     END LOOP;
 
-    PERFORM pgrondo._save_keys(addresses, states);
-    WITH removed AS (DELETE FROM pgrondo.blocked WHERE id = ANY (planned) RETURNING *)
-    SELECT coalesce(array_agg(pgrondo._ticket(id >> 6, pgrondo._bit(id), queue, priority, segment, attempt, traits, ready_at)), '{}')
-    INTO taken FROM removed;
+    PERFORM pgrondo._save_keys(plan.addresses, plan.states);
+    WITH removed AS (
+        DELETE FROM pgrondo.blocked b WHERE ctid = ANY (rows)
+        RETURNING pgrondo._in_hand(b, NULL) AS t
+    )
+    SELECT coalesce(array_agg(t), '{}') INTO taken FROM removed;
 END $$;
 
 -- The counterpart of _take for jobs with keys: rounds of turns, until enough have started.
@@ -119,10 +191,12 @@ BEGIN
     FOR round IN 1..32 LOOP
         EXIT WHEN wanted <= 0 OR bytes <= 0;
         -- A turn costs more than a job, so a large claim starts by giving each key two.
-        turns := pgrondo._take(q, 5 + priority, seen, spans, CASE WHEN round = 1 AND wanted >= 128 THEN wanted / 2 ELSE wanted END, 1);
+        turns := pgrondo._take(q, pgrondo._turn_lane(priority), seen, spans, bytes => 1,
+            wanted => CASE WHEN round = 1 AND wanted >= 128 THEN wanted / 2 ELSE wanted END);
         spans := turns.spans;
         EXIT WHEN cardinality(turns.taken) = 0;
-        started := pgrondo._play_turns(q, turns.taken, wanted / cardinality(turns.taken), default_limit, seen, bytes);
+        started := pgrondo._play_turns(q, turns.taken, share => wanted / cardinality(turns.taken),
+                                       default_limit => default_limit, seen => seen, bytes => bytes);
         taken := taken || started;
         bytes := bytes - (SELECT coalesce(sum((traits -> 'bytes')::bigint), 0) FROM unnest(started));
         -- Every key had its turn, and none could start: the rest are locked.

@@ -1,64 +1,90 @@
 -- The hooks: the only way from the engine to the features.
+--
+-- A new feature adds its lines here, and the engine's files stay as they are. Hooks in SQL are
+-- inlined. The engine calls most hooks only for jobs whose options or traits call for it, so that a
+-- plain job pays nothing.
+
+-- Enqueueing ---------------------------------------------------------------------------------------
+
+-- The trait by which a new job with a unique_key is known.
+CREATE OR REPLACE FUNCTION pgrondo._identity_trait(kind text, queue text, options jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT pgrondo._unique_trait(queue, kind, options ->> 'unique_key')
+$$;
+
+-- The job that stands in for a new one. If there is none, the caller must call _take_identity.
+CREATE OR REPLACE FUNCTION pgrondo._find_twin(args jsonb, options jsonb, traits jsonb)
+RETURNS bigint LANGUAGE sql AS $$
+    SELECT pgrondo._holder_of_unique(pgrondo._digest_in(traits), args, options)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._take_identity(job bigint, traits jsonb) RETURNS void
+LANGUAGE sql AS $$
+    SELECT pgrondo._hold_unique(pgrondo._digest_in(traits), job)
+$$;
 
 -- Gives new jobs, which agree in their batch, parents and notify, their first tickets.
-CREATE OR REPLACE FUNCTION pgrondo._admit(tickets pgrondo.ticket[], options jsonb) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    ring CONSTANT boolean := coalesce((options -> 'notify')::boolean, true);
+CREATE OR REPLACE FUNCTION pgrondo._admit(tickets pgrondo.ticket[], options jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     IF options ? 'batch' THEN
         PERFORM pgrondo._join_batch((options -> 'batch')::bigint, tickets);
     END IF;
     IF options ? 'after' THEN
-        PERFORM pgrondo._wait_for_parents(tickets, pgrondo._id_list(options -> 'after', 'after'), ring);
+        PERFORM pgrondo._wait_for_parents(
+            tickets, pgrondo._id_list(options -> 'after', 'after'), pgrondo._may_ring(options));
     ELSE
-        PERFORM pgrondo._place(tickets, ring);
+        PERFORM pgrondo._place(tickets, pgrondo._may_ring(options));
     END IF;
 END $$;
 
--- What ending a job means for the features that it uses. A plain job never comes here unless it dies.
-CREATE OR REPLACE FUNCTION pgrondo._after_ending(tickets pgrondo.ticket[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Placing ------------------------------------------------------------------------------------------
+
+-- These jobs now wait in blocked for their keys.
+CREATE OR REPLACE FUNCTION pgrondo._after_blocking(tickets pgrondo.ticket[]) RETURNS void
+LANGUAGE sql AS $$
+    SELECT pgrondo._tell_keys(tickets, 'in', ring => false)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._after_blocking_one(
+    job bigint, queue text, priority smallint, traits jsonb
+) RETURNS void LANGUAGE sql AS $$
+    SELECT pgrondo._tell_key(queue, traits ->> 'key', job, priority)
+$$;
+
+-- These jobs now wait in timer.
+CREATE OR REPLACE FUNCTION pgrondo._after_postponing(tickets pgrondo.ticket[]) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    held pgrondo.ticket;
-    keyed pgrondo.ticket[] := '{}';
-    members pgrondo.ticket[] := '{}';
-    parents pgrondo.ticket[] := '{}';
+    t pgrondo.ticket;
+    parked pgrondo.ticket[] := '{}';
 BEGIN
-    FOREACH held IN ARRAY tickets LOOP
-        IF held.outcome = 'dead' THEN
-            INSERT INTO pgrondo.dead
-            SELECT j.id, clock_timestamp(), held.attempt, held.priority, held.segment, held.queue, j.kind,
-                   pgrondo._cause(held.error), held.error, nullif(held.traits - 'crashes', '{}')
-            FROM pgrondo._job_rows(held.segment, ARRAY(SELECT id FROM pgrondo._ids(held.block, held.mask))) j;
+    FOREACH t IN ARRAY tickets LOOP
+        IF t.why = 'signal' THEN
+            -- The signal may have been sent, and its recheck served, before the job was parked.
+            PERFORM pgrondo._recheck(t.queue, jsonb_build_object('signal', id), 5, ring => false)
+            FROM pgrondo._ids(t.block, t.mask);
         END IF;
-        IF held.traits ? 'unique' AND held.outcome <> 'discarded' THEN
-            INSERT INTO pgrondo.unique_end
-            VALUES (pgrondo._first_id(held.block, held.mask),
-                    clock_timestamp() + make_interval(secs => coalesce((held.traits -> 'unique_for')::float8, 0)),
-                    decode(held.traits ->> 'unique', 'hex'))
-            ON CONFLICT DO NOTHING;
-        END IF;
-        IF held.traits ? 'key' AND held.outcome <> 'discarded' THEN
-            keyed := keyed || held;
-        END IF;
-        IF held.traits ? 'batch' THEN
-            members := members || held;
-        END IF;
-        IF held.traits ? 'watched' THEN
-            parents := parents || held;
+        -- One that comes from running has told its key. Any other may be new to it, as after a move.
+        IF pgrondo._keeps_its_place(t.traits) AND t.place IS DISTINCT FROM 'running' THEN
+            parked := parked || t;
         END IF;
     END LOOP;
-    IF cardinality(keyed) > 0 THEN
-        PERFORM pgrondo._tell_keys(keyed, 'out');
-    END IF;
-    IF cardinality(members) > 0 THEN
-        PERFORM pgrondo._tell_batches(members, 1);
-    END IF;
-    IF cardinality(parents) > 0 THEN
-        PERFORM pgrondo._tell_children(parents);
+    IF cardinality(parked) > 0 THEN
+        PERFORM pgrondo._tell_keys(parked, 'park', ring => false);
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._recheck_waiters(q text, notes jsonb[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Claiming -----------------------------------------------------------------------------------------
+
+-- Returns false if the keys must start nothing until the next claim.
+CREATE OR REPLACE FUNCTION pgrondo._recheck_keys(settings pgrondo.queue, notes jsonb[])
+RETURNS boolean LANGUAGE sql AS $$
+    SELECT pgrondo._serve_key_notes(settings, notes)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._recheck_waiters(q text, notes jsonb[]) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     note jsonb;
     batches bigint[] := '{}';
@@ -73,12 +99,117 @@ BEGIN
         ELSIF note ? 'signal' THEN
             PERFORM pgrondo._recheck_signal(q, (note -> 'signal')::bigint);
         ELSIF note ? 'all_keys' THEN
-            PERFORM pgrondo._recheck_all_keys(q);
+            -- From a claim of version 1 that is still under way.
+            PERFORM pgrondo._recheck(q, note);
+        ELSE
+            -- It is put back, for the version that wrote it.
+            RAISE data_exception USING MESSAGE = 'this version does not know that kind of recheck';
         END IF;
     END LOOP;
     FOREACH batch IN ARRAY batches LOOP
         IF NOT pgrondo._recheck_batch(batch) THEN
-            PERFORM pgrondo._recheck(q, jsonb_build_object('batch', batch, 'again', true), 5, false);
+            PERFORM pgrondo._recheck(q, jsonb_build_object('batch', batch, 'again', true), 5,
+                                     ring => false);
         END IF;
     END LOOP;
+END $$;
+
+-- A recheck that failed, as one for each job that it concerns, so that only the culprit waits.
+CREATE OR REPLACE FUNCTION pgrondo._recheck_parts(note jsonb) RETURNS SETOF jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_set(note, '{children}', jsonb_build_array(child))
+    FROM jsonb_array_elements(note -> 'children') child
+    UNION ALL
+    SELECT note WHERE NOT note ? 'children'
+$$;
+
+-- The counterpart of _take for a lane of turns.
+CREATE OR REPLACE FUNCTION pgrondo._take_turns(
+    settings pgrondo.queue, priority int, seen pg_snapshot,
+    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[]
+) LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO spans, wanted, bytes, taken
+    FROM pgrondo._take_keyed(settings.name, priority, settings.key_limit, seen, spans, wanted, bytes);
+END $$;
+
+-- How many jobs a queue with limits may start, or else what holds it and for how long.
+CREATE OR REPLACE FUNCTION pgrondo._before_starting(
+    settings pgrondo.queue, wanted int, OUT allowed int, OUT held text, OUT wait float8
+) LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO allowed, held, wait FROM pgrondo._allowance(settings, wanted);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._after_starting(
+    settings pgrondo.queue, lease bigint, tickets pgrondo.ticket[]
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrondo._debit(settings, lease,
+                           (SELECT sum(pgrondo._count(mask))::int FROM unnest(tickets)));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._steps_to_send(tickets pgrondo.ticket[]) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT pgrondo._stored_steps(tickets)
+$$;
+
+-- Running and ending -------------------------------------------------------------------------------
+
+CREATE OR REPLACE FUNCTION pgrondo._after_heartbeat(info jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(info -> 'progress') = 'array' THEN
+        PERFORM pgrondo._report_progress(report) FROM jsonb_array_elements(info -> 'progress') report;
+    END IF;
+END $$;
+
+-- These jobs have stopped running, and will run again.
+CREATE OR REPLACE FUNCTION pgrondo._after_runs_stop(tickets pgrondo.ticket[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    keyed CONSTANT pgrondo.ticket[] := ARRAY(SELECT t FROM unnest(tickets) t WHERE t.traits ? 'key');
+BEGIN
+    IF cardinality(keyed) > 0 THEN
+        PERFORM pgrondo._tell_keys(keyed, 'park');
+    END IF;
+END $$;
+
+-- These jobs, none of which is ordinary, have ended.
+CREATE OR REPLACE FUNCTION pgrondo._after_jobs_end(tickets pgrondo.ticket[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    t pgrondo.ticket;
+    keyed pgrondo.ticket[] := '{}';
+    uniques pgrondo.ticket[] := '{}';
+    members pgrondo.ticket[] := '{}';
+    parents pgrondo.ticket[] := '{}';
+BEGIN
+    FOREACH t IN ARRAY tickets LOOP
+        -- A discarded job gave up its keys when it died.
+        IF t.traits ? 'key' AND t.outcome <> 'discarded' THEN
+            keyed := keyed || t;
+        END IF;
+        CONTINUE WHEN NOT t.traits ?| '{unique, batch, watched}';
+        IF t.traits ? 'unique' AND t.outcome <> 'discarded' THEN
+            uniques := uniques || t;
+        END IF;
+        IF t.traits ? 'batch' THEN
+            members := members || t;
+        END IF;
+        IF t.traits ? 'watched' THEN
+            parents := parents || t;
+        END IF;
+    END LOOP;
+    IF cardinality(uniques) > 0 THEN
+        PERFORM pgrondo._end_unique(uniques);
+    END IF;
+    IF cardinality(keyed) > 0 THEN
+        PERFORM pgrondo._tell_keys(keyed, 'out');
+    END IF;
+    IF cardinality(members) > 0 THEN
+        PERFORM pgrondo._tell_batches(members, 1);
+    END IF;
+    IF cardinality(parents) > 0 THEN
+        PERFORM pgrondo._tell_children(parents);
+    END IF;
 END $$;

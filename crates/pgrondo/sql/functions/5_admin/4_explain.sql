@@ -128,7 +128,7 @@ BEGIN
     SELECT stamp, first_id, pgrondo._count(mask & ~(-1::bigint << (j.id & 63)::int)) AS before INTO mine
     FROM pgrondo.ready WHERE block = j.id >> 6 AND mask & pgrondo._bit(j.id) <> 0;
     SELECT coalesce(sum(greatest(pgrondo._count(mask), 1)), 0) + coalesce(mine.before, 0) AS jobs, count(*) AS rows_read INTO ahead FROM (
-        SELECT mask FROM pgrondo.ready r WHERE r.queue = j.queue AND r.lane > 0 AND (
+        SELECT mask FROM pgrondo.ready r WHERE r.queue = j.queue AND r.lane <> ALL (pgrondo._recheck_lanes()) AND (
             (r.lane - 1) % 5 + 1 < j.priority
             OR (r.lane = j.priority AND j.key IS NULL AND ((r.stamp, r.first_id) < (mine.stamp, mine.first_id)) IS NOT FALSE)
             OR (r.lane = j.priority + 5 AND r.traits ->> 'turn' <> j.key))

@@ -18,7 +18,7 @@ DECLARE
     timers bigint;
 BEGIN
     UPDATE pgrondo.ready SET stamp = pg_current_xact_id() WHERE ctid = ANY (ARRAY(
-        SELECT r.ctid FROM generate_series(0, 10) l, LATERAL (
+        SELECT r.ctid FROM unnest(pgrondo._all_lanes()) l, LATERAL (
             SELECT ctid FROM pgrondo.ready WHERE queue = q AND lane = l::smallint AND stamp >= pg_snapshot_xmax(pg_current_snapshot())
               AND stamp IS DISTINCT FROM pg_current_xact_id_if_assigned()
             ORDER BY stamp, first_id LIMIT 5000 FOR UPDATE SKIP LOCKED) r));
@@ -41,11 +41,11 @@ BEGIN
         IF pgrondo._restamp(q) THEN
             RETURN true;
         END IF;
-        IF EXISTS (SELECT FROM pgrondo.ready WHERE queue = q AND lane = 0) THEN
+        IF EXISTS (SELECT FROM pgrondo.ready WHERE queue = q AND lane = ANY (pgrondo._recheck_lanes())) THEN
             CONTINUE WHEN NOT pgrondo._try_lock_queue(q);
             PERFORM pgrondo._serve_queue(q, NULL, 0, 1);
             -- Those that met a lock and were put back are for the next round.
-            IF EXISTS (SELECT FROM pgrondo.ready WHERE queue = q AND lane = 0 AND traits -> 'again' IS NULL
+            IF EXISTS (SELECT FROM pgrondo.ready WHERE queue = q AND lane = ANY (pgrondo._recheck_lanes()) AND traits -> 'again' IS NULL
                        AND NOT EXISTS (SELECT FROM pgrondo.worker WHERE q = ANY (queues) AND beat_at + lease > clock_timestamp())) THEN
                 RETURN true;
             END IF;
@@ -79,7 +79,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._upkeep() RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
 DECLARE
     began CONSTANT float8 := pgrondo._epoch();
-    next_sweep CONSTANT text := pgrondo._setting_prefix('') || '_sweep';
+    next_sweep CONSTANT text := pgrondo._session_setting('sweep');
     retention interval;
     held boolean;
     slow_writer text;
@@ -139,7 +139,7 @@ CREATE OR REPLACE FUNCTION pgrondo._hurry_upkeep() RETURNS boolean LANGUAGE plpg
 BEGIN
     PERFORM pgrondo._require_read_committed('upkeep');
     PERFORM pgrondo._fold_tally(true) WHERE pg_try_advisory_xact_lock('pgrondo.upkeep'::regclass::int, 0);
-    RETURN set_config(pgrondo._setting_prefix('') || '_sweep', '', false) = '';
+    RETURN set_config(pgrondo._session_setting('sweep'), '', false) = '';
 END $$;
 
 -- A procedure that commits can neither run as its owner nor pin its settings, so it only calls functions

@@ -147,6 +147,6 @@ BEGIN
     LOOP
         CALL pgrondo._secure(routine.signature, routine.is_public, is_pinned =>
             (routine.is_public AND routine.proname <> 'enqueue')
-            OR routine.proname = '_enqueue_pinned');
+            OR routine.proname IN ('_admit', '_find_duplicate'));
     END LOOP;
 END $$;

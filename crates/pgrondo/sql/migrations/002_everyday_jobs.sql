@@ -13,10 +13,13 @@ CREATE INDEX schedule_due ON pgrondo.schedule (next_at, name) WHERE retry_at IS 
 CREATE INDEX schedule_retry ON pgrondo.schedule (retry_at) WHERE retry_at IS NOT NULL;
 
 -- Version 1 did not note which waiting jobs had run before.
-UPDATE pgrondo.timer t SET traits = traits || '{"started": true}'
-WHERE traits ?| '{key, unique}'
-  AND (attempt > 0 OR why = 'signal' OR EXISTS (SELECT FROM pgrondo.step s WHERE s.id = t.id));
+UPDATE pgrondo.timer SET traits = traits || '{"started": true}' WHERE id IN (
+    SELECT id FROM pgrondo.timer t
+    WHERE traits ?| '{key, unique}'
+      AND (attempt > 0 OR why = 'signal' OR EXISTS (SELECT FROM pgrondo.step s WHERE s.id = t.id))
+    FOR UPDATE SKIP LOCKED);
 
 -- It could leave a key without a turn for good, after a change of its limit.
 INSERT INTO pgrondo.ready (first_id, mask, ready_at, lane, queue, traits)
-SELECT nextval('pgrondo.note_id'), 0, now(), 0, name, '{"all_keys": true}' FROM pgrondo.queue WHERE keyed;
+SELECT nextval('pgrondo.note_id'), 0, now(), 0, name, '{"all_keys": true}'
+FROM pgrondo.queue WHERE keyed;

@@ -42,7 +42,8 @@ BEGIN
            array_agg(name) FILTER (WHERE kept = 'none') AS not_stored,
            array_agg(name) FILTER (WHERE kept <> 'ticket') AS not_traits,
            jsonb_object_agg(name, jsonb_strip_nulls(to_jsonb(o))) AS rules,
-           string_agg(format('(@.key == "%s" && %s)', name, settled), ' || ')
+           -- meta comes first, as every traced job has it.
+           string_agg(format('(@.key == "%s" && %s)', name, settled), ' || ' ORDER BY name <> 'meta')
                FILTER (WHERE settled IS NOT NULL) AS settled
     INTO made
     FROM pgrondo._option_table() o, LATERAL (SELECT CASE

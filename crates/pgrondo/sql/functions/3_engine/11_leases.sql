@@ -18,6 +18,7 @@ CREATE OR REPLACE FUNCTION pgrondo.heartbeat(
 ) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
+    same_queues CONSTANT boolean := info @> '{"same_queues": true}';
     me pgrondo.worker;
 BEGIN
     info := coalesce(info, '{}');
@@ -36,14 +37,13 @@ BEGIN
         array_remove(coalesce(leases, '{}'), NULL),
         coalesce(pgrondo._text_list(nullif(info -> 'queues', 'null'), 'queues'), '{}'),
         pgrondo._text_list(nullif(info -> 'kinds', 'null'), 'kinds'),
-        info - '{lease, grace, upkeep, queues, kinds, progress}'::text[])
+        info - '{lease, grace, upkeep, queues, same_queues, kinds, progress}'::text[])
     ON CONFLICT (id) DO UPDATE SET
         reconnected_at = CASE WHEN at > pgrondo._overdue_at(w.beat_at, w.lease) THEN at
                               ELSE w.reconnected_at END,
         beat_at = at, lease = excluded.lease, grace = excluded.grace, held_at_death = NULL,
         upkeep = excluded.upkeep, leases = excluded.leases, kinds = excluded.kinds,
-        -- A long list that is assigned to itself is not written again.
-        queues = CASE WHEN w.queues = excluded.queues THEN w.queues ELSE excluded.queues END,
+        queues = CASE WHEN same_queues THEN w.queues ELSE excluded.queues END,
         info = excluded.info
     RETURNING w.* INTO me;
     PERFORM pgrondo._after_heartbeat(info);

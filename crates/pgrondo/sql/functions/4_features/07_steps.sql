@@ -107,8 +107,11 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.sleep_step(lease bigint, id bigint, name text, duration jsonb) RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
-    ends CONSTANT float8 := pgrondo._epoch() + pgrondo._seconds(coalesce(duration, 'null'), 'a sleep');
+    -- Read once, so that the first call returns the whole duration however slow the server is.
+    now CONSTANT float8 := pgrondo._epoch();
+    ends jsonb := to_jsonb((now + pgrondo._seconds(coalesce(duration, 'null'), 'a sleep'))::numeric);
 BEGIN
     PERFORM pgrondo._require_lease(lease, id);
-    RETURN greatest(0, pgrondo._remember(id, 'sleep', name, 1, to_jsonb(ends::numeric))::float8 - pgrondo._epoch());
+    ends := pgrondo._remember(id, 'sleep', name, 1, ends);
+    RETURN greatest(0, ends::float8 - now);
 END $$;

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import psycopg
+
 from kit.programs import ROOT
 from kit.proxy import Proxy
 from kit.server import answers

@@ -5,6 +5,7 @@ tokens, in its own transaction, so the log holds exactly what committed.
 """
 
 import itertools
+import os
 import random
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import sys
 from collections import Counter, defaultdict
 
 from engine import Session, wait_until
+from kit.programs import ROOT
 
 KEY_LIMITS = {"strict-1": 1, "strict-2": 1, "pair-1": 2, "pair-2": 2, "wide": 9, None: None}
 JOBS_PER_KEY, CAP, RATE, BURST = 30, 7, 100, 5
@@ -56,6 +58,7 @@ def work(url, name):
 def run_fleet(db, url):
     """Runs every job, replacing each worker that dies. Returns how many did."""
     workers, names = {}, itertools.count()
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
 
     def all_done():
         for name in [name for name, worker in workers.items() if worker.poll() is not None]:
@@ -64,7 +67,7 @@ def run_fleet(db, url):
             assert db.call("rescue") > 0
         while len(workers) < 4:
             name = f"{next(names):032x}"
-            workers[name] = subprocess.Popen([sys.executable, __file__, url, name])
+            workers[name] = subprocess.Popen([sys.executable, __file__, url, name], env=env)
         return db.value("SELECT live = 0 FROM pgrondo.tally")
 
     try:

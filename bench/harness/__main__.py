@@ -1,94 +1,122 @@
 """Measures pgrondo beside other job queues, and rewrites the figures of docs/performance.md."""
 
 import argparse
-import os
 import signal
 import sys
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import psycopg
+from kit.programs import find_programs
+from kit.server import private_server
 
-from . import postgres, results, systems
-from .cell import Bench, Side, show
-from .cells import CELLS, run_cell
-from .database import Server
-from .report import rewrite_page
+from . import builds, results
+from .cell import Bench, Side, on_baseline, show
+from .cells import CELLS, ON_REQUEST, run_cell
+from .database import COUNTING_STATEMENTS, SETTINGS, Server
+from .report import print_targets, rewrite_pages
 
 
 def parse() -> argparse.Namespace:
-    epilog = f"The cells are: {', '.join(CELLS)}."
+    usual = [cell for cell in CELLS if cell not in ON_REQUEST]
+    epilog = f"The usual cells: {', '.join(usual)}. Only on request: {', '.join(ON_REQUEST)}."
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__, epilog=epilog)
     add = parser.add_argument
-    add("--cell", nargs="+", choices=CELLS, default=[*CELLS], metavar="CELL", help="default: all")
+    add("--cell", nargs="+", choices=CELLS, default=usual, metavar="CELL", help="default: usual")
     add("--skip", nargs="+", choices=CELLS, default=[], metavar="CELL", help="leave these out")
-    add("--only", nargs="+", metavar="NAME", help="just these systems or sides; writes nothing")
+    add("--only", nargs="+", default=[], metavar="NAME", help="just these systems or sides")
+    add("--once", nargs="+", default=[], metavar="NAME", help="do not repeat these")
     add("--repeats", type=int, default=3, help="default: 3")
     add("--scale", type=float, default=1.0, help="multiplies counts of jobs, and durations")
+    add("--baseline", metavar="COMMIT", help="also measure this commit in the cells of plain jobs")
     add("--snapshot-seconds", type=float, default=45, metavar="S", help="default: 45")
     add("--long-seconds", type=float, default=600, metavar="S", help="default: 600")
-    add("--reference-seconds", type=float, default=90, metavar="S", help="default: 90")
-    pg_bin = os.environ.get("PGRONDO_PG_BIN") or None
-    add("--pg-bin", type=Path, default=pg_bin, metavar="DIR", help="default: PGRONDO_PG_BIN")
+    add("--pg-bin", type=Path, metavar="DIR", help="default: PGRONDO_PG_BIN")
     add("--url", help="a superuser's URL for a server of your own, in place of a private one")
+    add("--no-save", action="store_true", help="print, and write nothing; --only implies it")
     add("--no-build", action="store_true", help="use what is installed and built")
-    add("--report", action="store_true", help="only rewrite the page, from bench/results.json")
+    add("--build-only", action="store_true", help="install and build, and measure nothing")
+    add("--report", action="store_true", help="only rewrite the pages, from bench/results.json")
     options = parser.parse_args()
     if options.repeats < 1 or options.scale <= 0:
         parser.error("--repeats and --scale must be above zero")
     if options.url and not options.url.startswith(("postgres://", "postgresql://")):
         parser.error("--url must start with postgres://")
     names = {name for sides in CELLS.values() for s in sides for name in (s.name, s.system)}
-    if unknown := set(options.only or ()) - names:
-        parser.error(f"--only takes {', '.join(sorted(names))}; not {', '.join(unknown)}")
+    if unknown := {*options.only, *options.once} - names:
+        parser.error(f"the names are {', '.join(sorted(names))}; not {', '.join(unknown)}")
+    options.save = not (options.no_save or options.only)
     return options
 
 
 def choose(options: argparse.Namespace) -> dict[str, list[Side]]:
-    def wanted(side: Side) -> bool:
-        return not options.only or side.name in options.only or side.system in options.only
+    def sides_of(cell: str) -> Iterable[Side]:
+        for side in CELLS[cell]:
+            names = {side.name, side.system}
+            if options.only and names.isdisjoint(options.only):
+                continue
+            side = replace(side, once=side.once or not names.isdisjoint(options.once))
+            yield side
+            if options.baseline and side.has_baseline:
+                yield on_baseline(side)
 
     cells = (cell for cell in options.cell if cell not in options.skip)
-    chosen = {cell: sides for cell in cells if (sides := [*filter(wanted, CELLS[cell])])}
+    chosen = {cell: sides for cell in cells if (sides := [*sides_of(cell)])}
     return chosen or sys.exit("error: that leaves nothing to run")
 
 
-def run(options: argparse.Namespace, chosen: dict[str, list[Side]], url: str) -> list[str]:
-    """Returns the sides that failed."""
-    durations = options.snapshot_seconds, options.long_seconds, options.reference_seconds
-    bench = Bench(Server(url), options.scale, options.repeats, *durations)
-    machine, failed = results.machine(bench, private=not options.url), []
+def run(
+    bench: Bench, chosen: dict[str, list[Side]], *, private: bool, save: bool
+) -> results.Results:
+    machine, started = results.machine(bench, private=private), time.monotonic()
+    measured: results.Results = {}
     for cell, sides in chosen.items():
         print(f"==> {cell}", file=sys.stderr)
         began = time.monotonic()
         outcomes = run_cell(bench, cell, sides)
-        print(f"{cell}, in {time.monotonic() - began:.0f} s:")
+        now = time.monotonic()
+        print(f"{cell}, in {now - began:.0f} s ({(now - started) / 60:.1f} minutes so far):")
         for name, outcome in outcomes.items():
             print(show(name, outcome["figures"]) + outcome.get("error", ""), flush=True)
-        failed += [f"{name} in {cell}" for name in outcomes if "error" in outcomes[name]]
-        if not options.only:
-            results.save(cell, {"machine": machine, "sides": outcomes})
-    return failed
+        measured[cell] = {"machine": machine, "sides": outcomes}
+        if save:
+            results.save(cell, measured[cell])
+    return measured
 
 
 def main() -> None:
     options = parse()
     if options.report:
-        return rewrite_page(results.load())
-    chosen = choose(options)
-    server: AbstractContextManager[str]
-    if options.url:
-        server = nullcontext(options.url)
-    else:
-        server = postgres.private_server(postgres.find_programs(options.pg_bin))
+        rewrite_pages(results.load())
+        return print_targets(results.load())
+    chosen, build = choose(options), builds.this_tree()
+    baseline = builds.of_commit(options.baseline) if options.baseline else None
+    programs = None if options.url else find_programs(options.pg_bin)
     if not options.no_build:
-        systems.build({side.system for sides in chosen.values() for side in sides})
-    with server as url:
-        failed = run(options, chosen, url)
-    if not options.only:
-        rewrite_page(results.load())
-    if failed:
+        every_side = [side for sides in chosen.values() for side in sides]
+        builds.install_node_peers()
+        builds.compile_for(build, {side.system for side in every_side})
+        if baseline:
+            builds.compile_for(baseline, {side.system for side in every_side if side.has_baseline})
+    if options.build_only:
+        return
+    with ExitStack() as stack:
+        url, pgbench = options.url, "pgbench"
+        if programs:
+            settings = SETTINGS | (COUNTING_STATEMENTS if "idle-workers" in chosen else {})
+            url = stack.enter_context(private_server(programs, **settings)).url
+            pgbench = str(programs / "pgbench")
+        sizes = options.scale, options.repeats, options.snapshot_seconds, options.long_seconds
+        bench = Bench(Server(url), pgbench, build, baseline, *sizes)
+        measured = run(bench, chosen, private=not options.url, save=options.save)
+    if options.save:
+        rewrite_pages(results.load())
+    print_targets(measured)
+    sides = ((cell, *side) for cell in measured for side in measured[cell]["sides"].items())
+    if failed := [f"{name} in {cell}" for cell, name, outcome in sides if "error" in outcome]:
         sys.exit(f"error: these failed: {', '.join(failed)}")
 
 

@@ -10,6 +10,19 @@ from urllib.parse import urlsplit
 
 import psycopg
 
+SETTINGS = {
+    "shared_buffers": "1GB",
+    "max_wal_size": "4GB",
+    "fsync": "on",
+    "synchronous_commit": "on",
+    "max_connections": "200",
+}
+# Only the database of the cell that counts statements turns the tracking on.
+COUNTING_STATEMENTS = {
+    "shared_preload_libraries": "pg_stat_statements",
+    "pg_stat_statements.track": "none",
+}
+
 
 class Server:
     def __init__(self, url: str) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from . import systems
+from .builds import Build
 
 PATIENCE = 180
 
@@ -21,12 +22,18 @@ class RunFailed(Exception):
 
 @dataclass(frozen=True)
 class Setup:
+    """rust/protocol/src/lib.rs says what each field means."""
+
     system: str
+    shape: str = "plain"
     slots: int = 256
+    default_slots: bool = False
     queues: int = 1
     nap_ms: int = 0
     failing: bool = False
     notify: bool = False
+    poll_ms: int = 50
+    timed: bool = False
     singles: bool = False
 
 
@@ -35,11 +42,12 @@ def tail(log: IO[bytes]) -> str:
     return log.read()[-1500:].decode(errors="replace").strip()
 
 
-def peak_megabytes(pid: int) -> float:
+def megabytes(pid: int, *, peak: bool) -> float:
+    """Resident memory."""
     status = Path(f"/proc/{pid}/status")
     if not status.exists():
         raise RunFailed("memory is read from /proc, which only Linux has")
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return int(status.read_text().split("VmHWM:" if peak else "VmRSS:")[1].split()[0]) * 1024 / 1e6
 
 
 @dataclass
@@ -72,16 +80,16 @@ class Driver:
 
 
 @contextmanager
-def start_driver(setup: Setup, url: str, *, worker: bool) -> Iterator[Driver]:
+def start_driver(build: Build, setup: Setup, url: str, *, worker: bool) -> Iterator[Driver]:
     """Returns once the process has loaded its code, and before it connects."""
     argument = json.dumps(asdict(setup) | {"url": url, "worker": worker})
     with tempfile.TemporaryFile("a+b") as log:
         process = subprocess.Popen(
-            [*systems.command(setup.system), argument],
+            [*systems.command(setup.system, build), argument],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env=systems.environment(),
+            env=systems.environment(build),
         )
         driver = Driver(process, log)
         try:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TypedDict
 
 from . import systems
+from .builds import BENCH
 from .cell import Bench, Outcome
 
-FILE = systems.BENCH / "results.json"
+FILE = BENCH / "results.json"
 SHOWN_SETTINGS = ("shared_buffers", "max_wal_size", "fsync", "synchronous_commit")
 
 
@@ -52,6 +53,7 @@ def machine(bench: Bench, *, private: bool) -> dict[str, str]:
         "PostgreSQL": setting("server_version").split()[0],
         "settings": ", ".join(f"`{name}` {setting(name)}" for name in SHOWN_SETTINGS),
         **systems.versions(),
+        **({"baseline": bench.baseline.root.name} if bench.baseline else {}),
         "scale": f"{bench.scale:g}",
         "date": date.today().isoformat(),
     }

@@ -2,13 +2,25 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .database import Database, Server
+from .builds import Build
+from .cell import Bench
+from .database import Database
 from .driver import Driver, RunFailed, Setup, start_driver
 
 STALL = 60
+
+FILLER = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789abcd"
+ARGS = f"jsonb_build_object('n', n, 'filler', '{FILLER}')"
+EVERYDAY = """jsonb_build_object('max_attempts', 5, 'timeout', 30, 'priority', 2,
+    'meta', jsonb_build_object('traceparent', '00-' || md5(n::text) || '-00f067aa0ba902b7-01'))"""
+# The kind and the options of each shape.
+SINGLY = {"plain": ("noop", "'{}'"), "everyday": ("everyday", EVERYDAY), "steps": ("steps", "'{}'")}
+IS_EVERYDAY = """SELECT max_attempts = 5 AND priority = 2 AND options ? 'timeout'
+    AND meta ? 'traceparent' AND result -> 'ok' = args -> 'n' FROM pgrondo.jobs LIMIT 1"""
 
 
 def wait_for(goal: int, progress: Callable[[], int], shortest_pause: float = 0.002) -> float:
@@ -31,15 +43,19 @@ def wait_for(goal: int, progress: Callable[[], int], shortest_pause: float = 0.0
 
 
 class Trial:
-    def __init__(self, setup: Setup, database: Database, stack: ExitStack) -> None:
-        self.setup, self.database, self.stack = setup, database, stack
-        self.producer = stack.enter_context(start_driver(setup, database.url, worker=False))
+    def __init__(self, build: Build, setup: Setup, database: Database, stack: ExitStack) -> None:
+        self.build, self.setup, self.database, self.stack = build, setup, database, stack
+        self.producer = self.start_driver(worker=False)
         self.workers: list[Driver] = []
         self.sent = 0
 
+    def start_driver(self, *, worker: bool) -> Driver:
+        driver = start_driver(self.build, self.setup, self.database.url, worker=worker)
+        return self.stack.enter_context(driver)
+
     def add_worker(self) -> Driver:
         """Its process is ready, and works once it is asked to."""
-        worker = self.stack.enter_context(start_driver(self.setup, self.database.url, worker=True))
+        worker = self.start_driver(worker=True)
         self.workers.append(worker)
         return worker
 
@@ -56,6 +72,18 @@ class Trial:
     def load(self, jobs: int) -> None:
         for done in range(0, jobs, 200_000):
             self.produce("bulk", jobs=min(200_000, jobs - done))
+        self.analyze()
+
+    def load_singly(self, jobs: int) -> None:
+        """Leaves pgrondo's jobs as single enqueues do, with a ticket each, in fewer commits."""
+        kind, options = SINGLY[self.setup.shape]
+        calls = [
+            f"""SELECT count(pgrondo.enqueue('{kind}', {ARGS}, 'default', {options}))
+                FROM generate_series({first}, {min(first + 2_000, jobs) - 1}) n"""
+            for first in range(0, jobs, 2_000)
+        ]
+        with ThreadPoolExecutor(2) as threads:
+            self.sent += sum(rows[0][0] for rows in threads.map(self.database.run, calls))
         self.analyze()
 
     def start_workers(self) -> float:
@@ -94,13 +122,16 @@ class Trial:
     def check_database(self, counts: dict[str, int | None]) -> None:
         if counts["live"] or counts["completed"] not in (None, self.sent):
             raise RunFailed(f"{self.sent:,} jobs were sent, but the database shows {counts}")
+        is_everyday = (self.setup.system, self.setup.shape) == ("pgrondo", "everyday")
+        if is_everyday and self.database.run(IS_EVERYDAY) != [(True,)]:
+            raise RunFailed("an everyday job was stored without its options or its result")
 
 
 @contextmanager
-def open_trial(server: Server, setup: Setup, connections: int = 1) -> Iterator[Trial]:
+def open_trial(bench: Bench, setup: Setup, connections: int = 1) -> Iterator[Trial]:
     with ExitStack() as stack:
-        trial = Trial(setup, stack.enter_context(server.fresh_database()), stack)
+        trial = Trial(bench.build, setup, stack.enter_context(bench.server.fresh_database()), stack)
         trial.producer.ask("install")
         trial.producer.ask("connect", connections=connections)
-        server.checkpoint()
+        bench.server.checkpoint()
         yield trial

@@ -1,12 +1,16 @@
 import { Logger, makeWorkerUtils, run, runMigrations } from "graphile-worker";
-import { serve, setup } from "./serve.mjs";
+import { MAX_ATTEMPTS, PRIORITY, everyday, serve, setup, traceparent } from "./serve.mjs";
 
 // The default logger prints a line for each job, and on stdout.
 const logger = new Logger(() => (level, message) => {
   if (level === "error") console.error(message);
 });
 const options = { connectionString: setup.url, logger };
+const spec = everyday ? { maxAttempts: MAX_ATTEMPTS, priority: PRIORITY } : {};
 let utils;
+
+// A job has no other place for its trace.
+const payload = (job) => (everyday ? { ...job, traceparent: traceparent(job.n) } : job);
 
 await serve({
   async install() {
@@ -19,8 +23,9 @@ await serve({
     await Promise.all(Array.from({ length: connections }, open));
   },
 
-  send: (payload) => utils.addJob("noop", payload),
-  sendMany: (jobs) => utils.addJobs(jobs.map((payload) => ({ identifier: "noop", payload }))),
+  send: (job) => utils.addJob("noop", payload(job), spec),
+  sendMany: (jobs) =>
+    utils.addJobs(jobs.map((job) => ({ identifier: "noop", payload: payload(job), ...spec }))),
 
   // A completed job is deleted.
   async counts() {

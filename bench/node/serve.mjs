@@ -7,19 +7,28 @@ const FILLER = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ01
 
 export const setup = JSON.parse(process.argv[2]);
 
+export const everyday = setup.shape === "everyday";
+export const [MAX_ATTEMPTS, PRIORITY, TIMEOUT_SECONDS] = [5, 2, 30];
+export const traceparent = (n) =>
+  `00-${(n + 1).toString(16).padStart(32, "0")}-00f067aa0ba902b7-01`;
+
+// The monotonic clock, which the harness and the other drivers read too.
+const clock = () => Number(process.hrtime.bigint()) / 1e9;
+
 const ran = { count: 0, sum: 0 };
 let sent = 0;
-let starts;
+const starts = [];
 
 const nextJob = () => ({ n: sent++, filler: FILLER });
 
 function count(n) {
   ran.count += 1;
   ran.sum = (ran.sum + n) >>> 0;
+  return everyday ? { ok: n } : undefined;
 }
 
 function handle({ n }) {
-  starts?.set(n, performance.now());
+  if (setup.timed) starts.push([n, clock()]);
   return setup.nap_ms ? sleep(setup.nap_ms).then(() => count(n)) : count(n);
 }
 
@@ -29,6 +38,7 @@ const requests = (system) => ({
   work: () => system.work(handle),
   counts: () => system.counts(),
   ran: () => ran,
+  starts: () => ({ starts }),
 
   async bulk({ jobs }) {
     for (let done = 0; done < jobs; done += BULK_SIZE) {
@@ -44,17 +54,19 @@ const requests = (system) => ({
     await Promise.all(Array.from({ length: connections }, produce));
   },
 
-  async pickup({ gaps }) {
-    starts = new Map();
+  async timed({ connections, due, deadline }) {
     const calls = [];
-    for (const gap of gaps) {
-      await sleep(gap * 1000);
-      const job = nextJob();
-      calls.push([job.n, performance.now()]);
-      await system.send(job);
-    }
-    while (ran.count < sent) await sleep(20);
-    return { ms: calls.map(([n, call]) => starts.get(n) - call) };
+    const produce = async () => {
+      while (calls.length < due.length && clock() < deadline) {
+        const [index, job] = [calls.push(0) - 1, nextJob()];
+        // A timer may fire early, since it counts from the start of the loop's turn.
+        while (clock() < due[index]) await sleep(Math.max((due[index] - clock()) * 1000, 1));
+        calls[index] = clock();
+        await system.send(job);
+      }
+    };
+    await Promise.all(Array.from({ length: connections }, produce));
+    return { calls };
   },
 });
 

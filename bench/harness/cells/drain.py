@@ -1,51 +1,53 @@
 """Loads a backlog, starts the workers, and stops the clock when the database shows all done."""
 
 import sys
-import time
 
 from ..cell import Bench, Run
-from ..driver import Setup, peak_megabytes
-from ..trial import open_trial, wait_for
+from ..driver import Setup, megabytes
+from ..trial import open_trial
 
 MOST_JOBS = 200_000
-SECONDS = 4
+SECONDS = 3
+# Rough rates of the peers on two cores, in jobs a second, which only size their backlogs: of plain
+# jobs with many slots, of plain jobs with 16, and of everyday jobs.
+ROUGH_RATES = {
+    "awa": (7_000, 1_000, 4_000),
+    "bullmq": (1_000, 1_000, 1_000),
+    "dbos": (0, 0, 200),
+    "graphile-worker": (21_000, 20_000, 20_000),
+    "pgmq": (35_000, 13_000, 30_000),
+    "pg-boss": (15_000, 3_000, 10_000),
+    "pgqueuer": (7_500, 2_500, 6_000),
+}
 
 
-def pilot(bench: Bench, system: str, slots: int) -> float:
-    """A rough rate, which only sizes the runs that count."""
-    with open_trial(bench.server, Setup(system, slots)) as trial:
-        trial.load(bench.jobs(25_000))
-        trial.add_worker()
-        started = trial.start_workers()
-        wait_for(1, trial.ran)
-        first, began = trial.ran(), time.monotonic()
-        while (ran := trial.ran()) < trial.sent and time.monotonic() < began + bench.seconds(1):
-            time.sleep(0.02)
-        ended = time.monotonic()
-        return max((ran - first) / (ended - began), ran / (ended - started))
+def jobs_for(bench: Bench, setup: Setup, seconds: float) -> int:
+    if setup.system == "pgrondo":
+        return bench.jobs(MOST_JOBS)
+    many_slots, few_slots, everyday = ROUGH_RATES[setup.system]
+    rate = everyday if setup.shape == "everyday" else many_slots if setup.slots > 16 else few_slots
+    return bench.jobs(rate * seconds)
 
 
-def jobs_for(bench: Bench, system: str, slots: int, seconds: float) -> int:
-    """As many as the system drains in that time, up to MOST_JOBS."""
-    if (system, slots) not in bench.pilots:
-        bench.pilots[system, slots] = pilot(bench, system, slots)
-    return bench.jobs(min(round(bench.pilots[system, slots] * seconds, -3), MOST_JOBS))
-
-
-def measure(bench: Bench, setup: Setup, jobs: int, processes: int) -> Run:
-    with open_trial(bench.server, setup) as trial:
-        trial.load(jobs)
+def measure(bench: Bench, setup: Setup, jobs: int, processes: int, *, singly: bool = False) -> Run:
+    with open_trial(bench, setup) as trial:
+        (trial.load_singly if singly else trial.load)(jobs)
         workers = [trial.add_worker() for _ in range(processes)]
         began = trial.start_workers()
         figures = {"per_s": jobs / (trial.finish() - began), "jobs": jobs}
         if sys.platform == "linux":
-            figures["peak_mb"] = max(peak_megabytes(worker.process.pid) for worker in workers)
+            figures["peak_mb"] = max(megabytes(each.process.pid, peak=True) for each in workers)
         return Run(figures)
 
 
 def sized(setup: Setup, bench: Bench) -> Run:
-    return measure(bench, setup, jobs_for(bench, setup.system, setup.slots, SECONDS), 1)
+    return measure(bench, setup, jobs_for(bench, setup, SECONDS), 1)
 
 
 def fixed(setup: Setup, jobs: int, processes: int, bench: Bench) -> Run:
     return measure(bench, setup, bench.jobs(jobs), processes)
+
+
+def of_singles(shape: str, jobs: int, bench: Bench) -> Run:
+    setup = Setup("pgrondo", shape, default_slots=True)
+    return measure(bench, setup, bench.jobs(jobs), 1, singly=True)

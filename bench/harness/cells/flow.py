@@ -31,7 +31,7 @@ class Progress:
 def flow(bench: Bench, setup: Setup, seconds: float, *, snapshot: bool) -> Progress:
     backlog = bench.jobs(BACKLOG)
     with (
-        open_trial(bench.server, setup, CONNECTIONS if setup.singles else 1) as trial,
+        open_trial(bench, setup, CONNECTIONS if setup.singles else 1) as trial,
         trial.database.old_snapshot() if snapshot else nullcontext(),
     ):
         if not setup.singles:
@@ -80,6 +80,6 @@ def old_snapshot(system: str, bench: Bench) -> Run:
 
 
 def long(singles: bool, snapshot: bool, bench: Bench) -> Run:
-    seconds = bench.seconds(bench.long_seconds if snapshot else bench.reference_seconds)
+    seconds = bench.seconds(bench.long_seconds)
     progress = flow(bench, Setup("pgrondo", singles=singles), seconds, snapshot=snapshot)
     return over_time(progress, seconds, min(60, seconds / 2))

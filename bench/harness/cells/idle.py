@@ -15,7 +15,7 @@ SECONDS = 30
 
 def measure(system: str, queues: int, bench: Bench) -> Run:
     setup = Setup(system, slots=16, queues=queues, notify=True)
-    with open_trial(bench.server, setup) as trial:
+    with open_trial(bench, setup) as trial:
         worker = trial.add_worker()
         trial.start_workers()
         trial.produce("bulk", jobs=1)

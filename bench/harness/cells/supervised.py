@@ -1,89 +1,89 @@
 """Python and Node tasks under `pgrondo run`."""
 
-import json
-import subprocess
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any
+from urllib.parse import urlsplit
 
-from .. import systems
+from kit.proxy import Proxy
+
 from ..cell import Bench, Run
-from ..driver import RunFailed, Setup, peak_megabytes, tail
-from ..trial import STALL, Trial, open_trial, wait_for
+from ..driver import Setup, megabytes
+from ..supervisor import children, supervise
+from ..trial import Trial, open_trial, wait_for
 from .drain import MOST_JOBS
 
 CHILDREN = 100
 STARTED_CHILDREN = """SELECT count(*) FROM pgrondo.workers,
     jsonb_path_query(info, '$.pools[*].children[*] ? (@.state == "busy" || @.state == "idle")')"""
+LARGE_JOBS, LARGE_BYTES = 6, 30_000_000
+LATER_SECONDS = 5
 
 
-@dataclass
-class Supervisor:
-    trial: Trial
-    process: subprocess.Popen[bytes]
-    folder: Path
-    log: IO[bytes]
-
-    def completed(self) -> int:
-        if self.process.poll() is not None:
-            raise RunFailed(f"the supervisor ended: {tail(self.log)}")
-        return int(self.trial.producer.ask("counts")["completed"])
-
-    def stop(self) -> list[dict[str, Any]]:
-        """Returns what each child ran."""
-        self.process.terminate()
-        self.process.wait(STALL)
-        return [json.loads(file.read_text()) for file in self.folder.glob("*.json")]
+def drain(trial: Trial, system: str, *flags: str) -> Run:
+    with supervise(trial, system, *flags) as supervisor:
+        done = wait_for(trial.sent, supervisor.completed, shortest_pause=0.01)
+        done_by_the_calendar = time.time() - (time.monotonic() - done)
+        reports = supervisor.finish()
+    # As for the peers, the clock starts once the first interpreter has loaded its code.
+    seconds = done_by_the_calendar - min(child["began"] for child in reports)
+    return Run({"per_s": trial.sent / seconds, "jobs": trial.sent})
 
 
-@contextmanager
-def supervise(trial: Trial, system: str, *flags: str, nap: float = 0) -> Iterator[Supervisor]:
-    settings = {"DATABASE_URL": trial.database.url, "BENCH_NAP_SECONDS": str(nap)}
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("a+b") as log:
-        process = subprocess.Popen(
-            [systems.pgrondo_binary(), "run", *flags, "--", *systems.command(system)],
-            cwd=folder,
-            env=systems.environment() | settings,
-            stdout=log,
-            stderr=log,
-        )
-        try:
-            yield Supervisor(trial, process, Path(folder), log)
-        finally:
-            process.kill()
-            process.wait()
-
-
-def drain(system: str, bench: Bench) -> Run:
-    with open_trial(bench.server, Setup("pgrondo")) as trial:
+def drain_of_bulks(system: str, bench: Bench) -> Run:
+    with open_trial(bench, Setup("pgrondo")) as trial:
         trial.load(bench.jobs(MOST_JOBS))
-        with supervise(trial, system) as supervisor:
-            done = wait_for(trial.sent, supervisor.completed, shortest_pause=0.01)
-            done_by_the_calendar = time.time() - (time.monotonic() - done)
-            children = supervisor.stop()
-        trial.check_handlers(children)
-        trial.check_database(trial.producer.ask("counts"))
-        # As for the peers, the clock starts once the first interpreter has loaded its code.
-        seconds = done_by_the_calendar - min(child["began"] for child in children)
-        return Run({"per_s": trial.sent / seconds, "jobs": trial.sent})
+        return drain(trial, system)
+
+
+def drain_of_singles(system: str, shape: str, jobs: int, flags: list[str], bench: Bench) -> Run:
+    with open_trial(bench, Setup("pgrondo", shape)) as trial:
+        trial.load_singly(bench.jobs(jobs))
+        return drain(trial, system, *flags)
+
+
+def distant(round_trip: float, bench: Bench) -> Run:
+    """The near side goes through the proxy too, so that the two differ only in the delay."""
+    with open_trial(bench, Setup("pgrondo")) as trial:
+        trial.load(5_000 + bench.jobs(5_000))
+        url = urlsplit(trial.database.url)
+        user = "".join(url.netloc.rpartition("@")[:2])
+        with Proxy([url.port or 5432], str(url.hostname), delay=round_trip / 2) as proxy:
+            through = url._replace(netloc=f"{user}127.0.0.1:{proxy.ports[0]}").geturl()
+            flags = ["--concurrency", "4", *children(4)]
+            with supervise(trial, "pgrondo-python", *flags, nap=0.005, url=through) as supervisor:
+                wait_for(200, supervisor.completed, shortest_pause=0.05)
+                before, began = supervisor.completed(), time.monotonic()
+                time.sleep(bench.seconds(3))
+                rate = (supervisor.completed() - before) / (time.monotonic() - began)
+                supervisor.abandon()
+    return Run({"per_s": rate})
 
 
 def memory(bench: Bench) -> Run:
     """The supervisor's own peak, once each child has run a hundred jobs on average."""
-    children = max(round(CHILDREN * min(bench.scale, 1)), 2)
-    size = ["--min-children", str(children), "--max-children", str(children)]
-    with open_trial(bench.server, Setup("pgrondo")) as trial:
+    count = max(round(CHILDREN * min(bench.scale, 1)), 2)
+    with open_trial(bench, Setup("pgrondo")) as trial:
         trial.load(bench.jobs(500_000))
-        with supervise(trial, "pgrondo-python", *size, nap=0.02) as supervisor:
-            wait_for(min(100 * children, trial.sent), supervisor.completed, shortest_pause=0.1)
-            wait_for(children, lambda: trial.database.run(STARTED_CHILDREN)[0][0], 0.5)
-            peak = peak_megabytes(supervisor.process.pid)
-            ran = sum(child["count"] for child in supervisor.stop())
-        # The backlog is too deep to finish, so only the jobs that did run can be checked.
-        if (completed := trial.producer.ask("counts")["completed"]) != ran:
-            raise RunFailed(f"{ran:,} jobs ran, but the database counts {completed:,}")
-        return Run({"peak_mb": peak, "children": children, "jobs": trial.sent})
+        with supervise(trial, "pgrondo-python", *children(count), nap=0.02) as supervisor:
+            wait_for(min(100 * count, trial.sent), supervisor.completed, shortest_pause=0.1)
+            wait_for(count, lambda: trial.database.run(STARTED_CHILDREN)[0][0], 0.5)
+            peak = megabytes(supervisor.process.pid, peak=True)
+            supervisor.abandon()
+        return Run({"peak_mb": peak, "children": count, "jobs": trial.sent})
+
+
+def memory_with_large_jobs(bench: Bench) -> Run:
+    """Each job has a child of its own, and returns its args."""
+    with open_trial(bench, Setup("pgrondo")) as trial:
+        filler = f"repeat(md5(n::text), {bench.jobs(LARGE_BYTES) // 32})"
+        args = f"jsonb_build_object('n', n, 'filler', {filler})"
+        [(trial.sent,)] = trial.database.run(
+            f"""SELECT count(pgrondo.enqueue('echo', {args}))
+                FROM generate_series(0, {LARGE_JOBS - 1}) n"""
+        )
+        with supervise(trial, "pgrondo-python", *children(LARGE_JOBS)) as supervisor:
+            wait_for(trial.sent, supervisor.completed, shortest_pause=0.1)
+            time.sleep(bench.seconds(LATER_SECONDS))
+            pid = supervisor.process.pid
+            figures = {"peak_mb": megabytes(pid, peak=True), "later_mb": megabytes(pid, peak=False)}
+            supervisor.finish()
+        return Run(figures)

@@ -1,14 +1,17 @@
 """Which charts the page has."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ..results import Results
 from . import svg
-from .figures import label
+from .figures import Missing, figure, is_rate, label, systems_in
 
 # A file's name, its cell and figure, and its title.
 BARS = [
+    ("everyday-singles", "everyday-singles", "per_s", "Everyday single enqueues, in jobs a second"),
+    ("everyday-drain", "everyday-drain", "per_s", "Drain of everyday jobs, in jobs a second"),
     ("drain-256", "drain-256", "per_s", "Drain with 256 slots, in jobs a second"),
     ("drain-16", "drain-16", "per_s", "Drain with 16 slots, in jobs a second"),
     ("steady", "steady", "per_s", "Steady flow of 1 ms jobs, in jobs a second"),
@@ -25,10 +28,12 @@ LINES = [
 
 def drawings(results: Results) -> Iterator[tuple[str, str, str]]:
     for file, cell, name, title in BARS:
-        sides = results[cell]["sides"] if cell in results else {}
-        bars = [(label(s), o["figures"][name]) for s, o in sides.items() if name in o["figures"]]
+        bars = []
+        for side in systems_in(results, cell):
+            with suppress(Missing):
+                bars.append((label(side), figure(results, cell, side, name)))
         if bars:
-            bars.sort(key=lambda bar: bar[1], reverse=name == "per_s")
+            bars.sort(key=lambda bar: bar[1], reverse=is_rate(name))
             yield file, title, svg.bars(title, bars)
     for cell, title in LINES:
         sides = results[cell]["sides"] if cell in results else {}
@@ -39,6 +44,8 @@ def drawings(results: Results) -> Iterator[tuple[str, str, str]]:
 def write(results: Results, folder: Path) -> str:
     """Returns the Markdown that shows them."""
     folder.mkdir(exist_ok=True)
+    for outdated in folder.glob("*.svg"):
+        outdated.unlink()
     images = []
     for file, title, drawing in drawings(results):
         (folder / f"{file}.svg").write_text(drawing)

@@ -2,26 +2,71 @@
 
 from collections.abc import Iterable
 
+from ..cell import BASELINE
 from ..results import Results
 
 LABELS = {
+    "bullmq": "BullMQ",
+    "dbos": "DBOS",
+    "dbos-2-processes": "DBOS in two processes",
     "floor": "a bare table",
+    "pgmq-polling": "pgmq, polling",
     "pgrondo-python": "pgrondo, Python tasks",
     "pgrondo-node": "pgrondo, Node tasks",
 }
+# The share of the offered jobs that must start in time for their waits to mean something.
+SUSTAINED = 0.95
 
 
 class Missing(Exception):
     """Its text stands in for the figure."""
 
 
+class NotRun(Missing):
+    pass
+
+
+class FellBehind(Missing):
+    """The system could not keep up with the cell, so it has no such figure."""
+
+
 def figure(results: Results, cell: str, side: str, name: str = "per_s") -> float:
     outcome = results[cell]["sides"].get(side) if cell in results else None
     if outcome and "error" in outcome:
-        raise Missing(f"{side} failed")
+        raise Missing(f"{label(side)} failed")
     if not outcome or name not in outcome["figures"]:
-        raise Missing("not run")
-    return outcome["figures"][name]
+        raise NotRun
+    figures = outcome["figures"]
+    if "offered_per_s" in figures and figures["per_s"] < SUSTAINED * figures["offered_per_s"]:
+        raise FellBehind(f"sustains only {number(figures['per_s'])} jobs/s")
+    if "watched_seconds" in figures and figures["seconds"] >= figures["watched_seconds"]:
+        raise FellBehind(f"over {figures['watched_seconds']:g}")
+    return figures[name]
+
+
+def is_rate(name: str) -> bool:
+    """More of a rate is better, and less of every other figure."""
+    return name.endswith("per_s") and name != "tx_per_s"
+
+
+def systems_in(results: Results, cell: str) -> list[str]:
+    """Without the sides that are only there for a ratio."""
+    sides = results[cell]["sides"] if cell in results else {}
+    return [side for side in sides if not side.endswith((BASELINE, "-plain"))]
+
+
+def best_peer(results: Results, cell: str, name: str, among: Iterable[str] = ()) -> str:
+    """A peer that failed might have been the best, so then there is none."""
+    figures = {}
+    for side in systems_in(results, cell):
+        if side in (among or [side]) and not side.startswith(("pgrondo", "floor", "queues")):
+            try:
+                figures[side] = figure(results, cell, side, name)
+            except FellBehind:
+                continue
+    if not figures:
+        raise Missing("no peer kept up") if systems_in(results, cell) else NotRun
+    return (max if is_rate(name) else min)(figures, key=figures.__getitem__)
 
 
 def label(side: str) -> str:
@@ -36,6 +81,7 @@ def number(value: float) -> str:
 
 
 def markdown(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    """Nothing, for no rows."""
     header = list(header)
     lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
+    return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]]) if lines[1:] else ""

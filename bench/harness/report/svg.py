@@ -8,7 +8,7 @@ from .figures import number
 WIDTH = 680
 INK = "#7a838e"
 OURS = "#2f81f7"
-COLOURS = (OURS, "#d9730d", "#2da44e", "#bf5af2", "#e5534b", INK)
+COLOURS = (OURS, "#d9730d", "#2da44e", "#bf5af2", "#e5534b", "#1b9aaa", INK)
 
 
 def text(x: float, y: float, words: str, anchor: str = "start", fill: str = INK) -> str:

@@ -1,11 +1,34 @@
-"""The machine, and every system in every cell."""
+"""The machine, and the tables that have a row for each system."""
+
+from collections.abc import Iterator
 
 from ..results import CellResult, Results
-from ..systems import PEERS, SUPERVISED
-from .figures import Missing, figure, label, markdown, number
+from .figures import (
+    Missing,
+    NotRun,
+    best_peer,
+    figure,
+    is_rate,
+    label,
+    markdown,
+    number,
+    systems_in,
+)
+from .ratios import TIE
 
 # A column's title, and the cells and figures that it shows.
-COLUMNS = {
+Columns = dict[str, list[tuple[str, str]]]
+
+EVERYDAY: Columns = {
+    "single enqueues (jobs/s)": [("everyday-singles", "per_s")],
+    "drain (jobs/s)": [("everyday-drain", "per_s")],
+    "pick-up at 2,000 jobs/s, p50 / p99 / p99.9 (ms)": [
+        ("fixed-load", name) for name in ("p50_ms", "p99_ms", "p999_ms")
+    ],
+    "catch-up after overload (s)": [("catch-up", "seconds")],
+    "WAL per job (bytes)": [("everyday-singles", "wal_bytes")],
+}
+PLAIN: Columns = {
     "drain, 256 slots (jobs/s)": [("drain-256", "per_s")],
     "drain, 16 slots (jobs/s)": [("drain-16", "per_s")],
     "steady flow of 1 ms jobs (jobs/s)": [("steady", "per_s")],
@@ -19,11 +42,26 @@ COLUMNS = {
     ],
     "idle (transactions/s)": [("idle", "tx_per_s")],
 }
+FIGURE_NAMES = {
+    "p50_ms": "p50",
+    "p99_ms": "p99",
+    "p999_ms": "p99.9",
+    "first_per_s": "at first",
+    "last_per_s": "at last",
+}
+DASHBOARD = {
+    "queues, workers, schedules, batches, storage": "small_ms",
+    "a job; a list of jobs by state, queue or kind": "jobs_ms",
+    "a search of args or errors": "search_ms",
+    "dead jobs by cause": "dead_ms",
+    "the overview; the count before a bulk replay": "overview_ms",
+    "any page, until a slower count has filled in": "filled_ms",
+}
 
 
 def runs_made(result: CellResult) -> str:
     """Counted, since some sides run once whatever --repeats says."""
-    counts = {len(side.get("runs", [])) for side in result["sides"].values()}
+    counts = {len(side["runs"]) for side in result["sides"].values() if "runs" in side}
     return " or ".join(map(str, sorted(counts, reverse=True)))
 
 
@@ -41,17 +79,59 @@ def machine(results: Results) -> str:
     return markdown(["", ""], ([name, entry(cells)] for name, cells in facts.items()))
 
 
-def peers(results: Results) -> str:
-    def entry(system: str, cell: str, name: str) -> str:
-        if cell not in results or system not in results[cell]["sides"]:
-            return ""
-        try:
-            return number(figure(results, cell, system, name))
-        except Missing:
-            return "failed"
+def entry(results: Results, system: str, parts: list[tuple[str, str]]) -> str:
+    try:
+        return " / ".join(number(figure(results, cell, system, name)) for cell, name in parts)
+    except NotRun:
+        return ""
+    except Missing as missing:
+        return str(missing)
 
-    def row(system: str) -> list[str]:
-        entries = ([entry(system, *part) for part in parts] for parts in COLUMNS.values())
-        return [label(system), *(" / ".join(parts) if any(parts) else "" for parts in entries)]
 
-    return markdown(["", *COLUMNS], map(row, ["pgrondo", *SUPERVISED, *PEERS, "floor"]))
+def by_system(results: Results, columns: Columns) -> str:
+    columns = {title: parts for title, parts in columns.items() if parts[0][0] in results}
+    cells = (cell for parts in columns.values() for cell, _ in parts)
+    systems = {system for cell in cells for system in systems_in(results, cell)} - {"queues"}
+    order = sorted(systems, key=lambda s: (not s.startswith("pgrondo"), s == "floor", s))
+    rows = ([label(s), *(entry(results, s, parts) for parts in columns.values())] for s in order)
+    return markdown(["", *columns], rows)
+
+
+def level_or_behind(results: Results) -> str:
+    def rows(job: str, columns: Columns) -> Iterator[list[str]]:
+        for title, parts in columns.items():
+            for cell, name in parts:
+                try:
+                    peer = best_peer(results, cell, name)
+                    ours, theirs = (figure(results, cell, s, name) for s in ("pgrondo", peer))
+                except Missing:
+                    continue
+                lead = ours / theirs if is_rate(name) else theirs / ours
+                if lead < 1 + TIE:
+                    part = f": {FIGURE_NAMES.get(name, cell)}" if len(parts) > 1 else ""
+                    standing = "level with" if lead > 1 - TIE else "behind"
+                    yield [job, title + part, f"{standing} {label(peer)}"]
+
+    return markdown(
+        ["job", "figure", "pgrondo is"], [*rows("everyday", EVERYDAY), *rows("plain", PLAIN)]
+    )
+
+
+def drop_in(results: Results, cell: str, calls: dict[str, str]) -> str:
+    def rows() -> Iterator[list[str]]:
+        for size in (1, 100):
+            for name, title in calls.items():
+                theirs, ours = (
+                    figure(results, cell, f"{s}-{size}", name) for s in ("pgmq", "drop-in")
+                )
+                yield [title.format(size), number(theirs), number(ours), f"{ours / theirs:.2f}"]
+
+    return markdown(["", "pgmq", "the drop-in", "ratio"], rows())
+
+
+def dashboard(results: Results) -> str:
+    rows = (
+        [pages, number(figure(results, "dashboard", "pages", name))]
+        for pages, name in DASHBOARD.items()
+    )
+    return markdown(["page", "slowest answer (ms)"], rows)

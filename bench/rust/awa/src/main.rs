@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use awa::model::insert::params;
+use awa::model::insert::{params, params_with};
+use awa::model::{InsertOpts, InsertParams};
 use awa::{Client, JobArgs, JobResult, QueueConfig, QueueStorage, QueueStorageConfig};
-use bench_protocol::{Args, Counts, Handler, Setup, System, serve};
+use bench_protocol::{
+    Args, Counts, Handler, MAX_ATTEMPTS, PRIORITY, Setup, Shape, System, TIMEOUT, serve,
+};
 use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
@@ -43,6 +46,19 @@ impl Awa {
         Ok(options.connect(&self.setup.url).await?)
     }
 
+    fn shaped(&self, job: Args) -> Result<InsertParams> {
+        if self.setup.shape == Shape::Plain {
+            return Ok(params(&Noop(job))?);
+        }
+        let options = InsertOpts {
+            priority: PRIORITY.into(),
+            max_attempts: MAX_ATTEMPTS.into(),
+            metadata: job.meta(),
+            ..InsertOpts::default()
+        };
+        Ok(params_with(&Noop(job), options)?)
+    }
+
     fn producers(&self) -> Result<&PgPool> {
         self.producers.as_ref().context("not connected")
     }
@@ -71,13 +87,13 @@ impl System for Awa {
     }
 
     async fn send(&self, _connection: usize, job: Args) -> Result<()> {
-        let (pool, jobs) = (self.producers()?, [params(&Noop(job))?]);
+        let (pool, jobs) = (self.producers()?, [self.shaped(job)?]);
         self.storage.enqueue_params_batch(pool, &jobs).await?;
         Ok(())
     }
 
     async fn send_many(&self, jobs: Vec<Args>) -> Result<()> {
-        let jobs = jobs.into_iter().map(|job| params(&Noop(job)));
+        let jobs = jobs.into_iter().map(|job| self.shaped(job));
         let (pool, jobs) = (self.producers()?, jobs.collect::<Result<Vec<_>, _>>()?);
         self.storage.enqueue_params_copy(pool, &jobs).await?;
         Ok(())
@@ -96,7 +112,10 @@ impl System for Awa {
             max_workers: self.setup.slots.try_into()?,
             claimers: 1,
             // A job with no deadline is claimed and completed in compact batches.
-            deadline_duration: Duration::ZERO,
+            deadline_duration: match self.setup.shape {
+                Shape::Plain => Duration::ZERO,
+                _ => TIMEOUT,
+            },
             ..QueueConfig::default()
         };
         let worker = Client::builder(self.pool().await?)

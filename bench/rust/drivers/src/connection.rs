@@ -1,9 +1,10 @@
 //! Plain tokio-postgres connections, for the systems that are only SQL.
 
 use anyhow::Result;
-use bench_protocol::spawn;
+use bench_protocol::{Args, Shape, spawn};
 use futures_util::future::poll_fn;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_postgres::types::Json;
 use tokio_postgres::{AsyncMessage, Client, NoTls, Statement};
 
 pub async fn connect(url: &str) -> Result<Client> {
@@ -44,5 +45,19 @@ impl Producer {
             });
         }
         Ok(producers)
+    }
+
+    /// The statement takes the args, and then the options of a job that has any.
+    pub async fn send(&self, shape: Shape, job: Args) -> Result<()> {
+        let Self { client, single, .. } = self;
+        match shape {
+            Shape::Plain => client.query_one(single, &[&Json(job)]).await?,
+            _ => {
+                client
+                    .query_one(single, &[&Json(&job), &job.options()])
+                    .await?
+            }
+        };
+        Ok(())
     }
 }

@@ -3,24 +3,23 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use bench_protocol::{Args, Counts, Handler, Setup, System, spawn};
+use bench_protocol::{Args, Counts, Handler, Setup, Shape, System, spawn};
 use tokio_postgres::types::Json;
 
 use crate::connection::{Producer, connect, with_notifications};
 
 const CREATE: &str = "CREATE TABLE floor (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    queue text NOT NULL, kind text NOT NULL, args jsonb NOT NULL)";
+    queue text NOT NULL, kind text NOT NULL, args jsonb NOT NULL, options jsonb)";
 
 const BULK: &str = "WITH added AS (
     INSERT INTO floor (queue, kind, args) SELECT 'default', 'noop', unnest($1::jsonb[]) RETURNING id)
     SELECT array_agg(id) FROM added";
 
-const SINGLE: &str =
-    "INSERT INTO floor (queue, kind, args) VALUES ('default', 'noop', $1) RETURNING id";
-
-const NOTIFYING: &str = "INSERT INTO floor (queue, kind, args) VALUES ('default', 'noop', $1)
-    RETURNING id, pg_notify('floor', args ->> 'n')::text";
+const PLAIN: &str = "INSERT INTO floor (queue, kind, args) VALUES ('default', 'noop', $1)";
+const EVERYDAY: &str =
+    "INSERT INTO floor (queue, kind, args, options) VALUES ('default', 'noop', $1, $2)";
+const NOTIFY: &str = ", pg_notify('floor', args ->> 'n')::text";
 
 pub struct Floor {
     setup: Setup,
@@ -41,15 +40,19 @@ impl System for Floor {
     }
 
     async fn connect(&mut self, connections: usize) -> Result<()> {
-        let single = if self.setup.notify { NOTIFYING } else { SINGLE };
-        self.producers = Producer::open(&self.setup.url, connections, single, BULK).await?;
+        let insert = if self.setup.shape == Shape::Plain {
+            PLAIN
+        } else {
+            EVERYDAY
+        };
+        let notify = if self.setup.notify { NOTIFY } else { "" };
+        let single = format!("{insert} RETURNING id{notify}");
+        self.producers = Producer::open(&self.setup.url, connections, &single, BULK).await?;
         Ok(())
     }
 
     async fn send(&self, connection: usize, job: Args) -> Result<()> {
-        let Producer { client, single, .. } = &self.producers[connection];
-        client.query_one(single, &[&Json(job)]).await?;
-        Ok(())
+        self.producers[connection].send(self.setup.shape, job).await
     }
 
     async fn send_many(&self, jobs: Vec<Args>) -> Result<()> {

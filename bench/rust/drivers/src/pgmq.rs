@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bench_protocol::{Args, Counts, Handler, Setup, System, spawn};
+use bench_protocol::{Args, Counts, Handler, Setup, Shape, System, spawn};
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
@@ -15,7 +15,10 @@ use crate::connection::{Producer, connect, with_notifications};
 
 const SINGLE: &str = "SELECT pgmq.send('bench', $1::jsonb)";
 const BULK: &str = "SELECT array_agg(id) FROM pgmq.send_batch('bench', $1::jsonb[]) id";
-const READ: &str = "SELECT msg_id, message FROM pgmq.read('bench', 300, $1)";
+const SINGLE_WITH_HEADERS: &str = "SELECT pgmq.send('bench', $1::jsonb, $2::jsonb)";
+const BULK_WITH_HEADERS: &str =
+    "SELECT array_agg(id) FROM pgmq.send_batch('bench', $1::jsonb[], $2::jsonb[]) id";
+const READ: &str = "SELECT msg_id, message, headers FROM pgmq.read('bench', 300, $1)";
 const ARCHIVE: &str = "SELECT count(*) FROM pgmq.archive('bench', $1::bigint[])";
 const COUNTS: &str =
     "SELECT (SELECT count(*) FROM pgmq.q_bench), (SELECT count(*) FROM pgmq.a_bench)";
@@ -23,7 +26,6 @@ const COUNTS: &str =
 const ARCHIVERS: usize = 2;
 /// How many batches may wait for an archiver.
 const UNARCHIVED: usize = 32;
-const POLL: Duration = Duration::from_millis(50);
 const POLL_WITH_NOTIFY: Duration = Duration::from_secs(5);
 
 pub struct Pgmq {
@@ -53,20 +55,27 @@ impl System for Pgmq {
     }
 
     async fn connect(&mut self, connections: usize) -> Result<()> {
-        self.producers = Producer::open(&self.setup.url, connections, SINGLE, BULK).await?;
+        let (single, bulk) = match self.setup.shape {
+            Shape::Plain => (SINGLE, BULK),
+            _ => (SINGLE_WITH_HEADERS, BULK_WITH_HEADERS),
+        };
+        self.producers = Producer::open(&self.setup.url, connections, single, bulk).await?;
         Ok(())
     }
 
     async fn send(&self, connection: usize, job: Args) -> Result<()> {
-        let Producer { client, single, .. } = &self.producers[connection];
-        client.query_one(single, &[&Json(job)]).await?;
-        Ok(())
+        self.producers[connection].send(self.setup.shape, job).await
     }
 
     async fn send_many(&self, jobs: Vec<Args>) -> Result<()> {
         let Producer { client, bulk, .. } = &self.producers[0];
-        let jobs: Vec<_> = jobs.into_iter().map(Json).collect();
-        client.query_one(bulk, &[&jobs]).await?;
+        let messages: Vec<_> = jobs.iter().map(Json).collect();
+        if self.setup.shape == Shape::Plain {
+            client.query_one(bulk, &[&messages]).await?;
+        } else {
+            let headers: Vec<_> = jobs.iter().map(Args::options).collect();
+            client.query_one(bulk, &[&messages, &headers]).await?;
+        }
         Ok(())
     }
 
@@ -121,7 +130,7 @@ async fn read(
             timeout(POLL_WITH_NOTIFY, notifications.recv()).await.ok();
             while notifications.try_recv().is_ok() {}
         } else {
-            sleep(POLL).await;
+            sleep(Duration::from_millis(setup.poll_ms)).await;
         }
     }
 }

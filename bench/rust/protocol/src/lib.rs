@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use job::{Args, Handler};
+pub use job::{Args, Handler, MAX_ATTEMPTS, PRIORITY, Shape, TIMEOUT};
 pub use serve::serve;
 
 /// A driver's only argument, as JSON.
@@ -18,7 +18,10 @@ pub struct Setup {
     pub url: String,
     /// Whether this process will run a worker.
     pub worker: bool,
+    pub shape: Shape,
     pub slots: usize,
+    /// Leaves the number of slots to pgrondo.
+    pub default_slots: bool,
     pub queues: usize,
     /// How long a handler sleeps.
     pub nap_ms: u64,
@@ -26,6 +29,10 @@ pub struct Setup {
     pub failing: bool,
     /// Asks for notifications, where they are optional.
     pub notify: bool,
+    /// How often a system that has only polling looks for jobs.
+    pub poll_ms: u64,
+    /// The worker notes when each job starts.
+    pub timed: bool,
     /// Jobs will come one a transaction.
     pub singles: bool,
 }
@@ -55,6 +62,17 @@ pub trait System {
     async fn counts(&self) -> Result<Counts>;
     /// Starts a worker, which runs until the process ends.
     async fn work(&mut self, handler: Arc<Handler>) -> Result<()>;
+}
+
+/// Seconds on the monotonic clock, which the harness and the other drivers read too.
+fn clock() -> f64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the call only writes to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 /// Runs a part of a worker, and ends the process if that fails.

@@ -1,29 +1,40 @@
 //! Answers each line of stdin with a line on stdout.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::runtime::Builder;
 use tokio::time::sleep;
 
-use crate::{Args, Handler, Setup, System};
+use crate::{Args, Handler, Setup, System, clock};
 
 const BULK_SIZE: u64 = 1_000;
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 #[serde(tag = "do", rename_all = "lowercase")]
 enum Request {
     Install,
-    Connect { connections: usize },
-    Bulk { jobs: u64 },
-    Singles { connections: usize, seconds: f64 },
-    Pickup { gaps: Vec<f64> },
+    Connect {
+        connections: usize,
+    },
+    Bulk {
+        jobs: u64,
+    },
+    Singles {
+        connections: usize,
+        seconds: f64,
+    },
+    Timed {
+        connections: usize,
+        due: Vec<f64>,
+        deadline: f64,
+    },
+    Starts,
     Work,
     Ran,
     Counts,
@@ -45,7 +56,7 @@ pub fn serve(setup: &Setup, system: impl System) -> Result<()> {
     let runtime = builder.enable_all().build()?;
     let mut driver = Driver {
         system,
-        handler: Arc::new(Handler::new(Duration::from_millis(setup.nap_ms))),
+        handler: Arc::new(Handler::new(setup)),
         sent: Cell::new(0),
     };
     println!("{{}}");
@@ -68,7 +79,14 @@ impl<S: System> Driver<S> {
                 seconds,
             } => self.singles(connections, seconds).await?,
             Request::Work => self.system.work(self.handler.clone()).await?,
-            Request::Pickup { gaps } => return Ok(json!({ "ms": self.pickup(&gaps).await? })),
+            Request::Timed {
+                connections,
+                due,
+                deadline,
+            } => {
+                return Ok(json!({ "calls": self.timed(connections, &due, deadline).await? }));
+            }
+            Request::Starts => return Ok(json!({ "starts": self.handler.starts() })),
             Request::Counts => return Ok(json!(self.system.counts().await?)),
             Request::Ran => {
                 let (count, sum) = self.handler.ran();
@@ -102,23 +120,22 @@ impl<S: System> Driver<S> {
         Ok(())
     }
 
-    async fn pickup(&self, gaps: &[f64]) -> Result<Vec<f64>> {
-        self.handler.record_starts();
-        let mut calls = Vec::new();
-        for &gap in gaps {
-            sleep(Duration::from_secs_f64(gap)).await;
-            let job = self.next_job();
-            calls.push((job.n, Instant::now()));
-            self.system.send(0, job).await?;
-        }
-        let all_sent = Instant::now();
-        while self.handler.ran().0 < self.sent.get() {
-            ensure!(all_sent.elapsed() < PATIENCE, "a job was not picked up");
-            sleep(Duration::from_millis(20)).await;
-        }
-        let waits = calls
-            .into_iter()
-            .filter_map(|(n, call)| Some(self.handler.start_of(n)? - call));
-        Ok(waits.map(|wait| wait.as_secs_f64() * 1e3).collect())
+    /// Sends each job when it is due, or as soon after as a connection is free.
+    async fn timed(&self, connections: usize, due: &[f64], deadline: f64) -> Result<Vec<f64>> {
+        let calls = &RefCell::new(Vec::new());
+        try_join_all((0..connections).map(|connection| async move {
+            while calls.borrow().len() < due.len() && clock() < deadline {
+                let (index, job) = (calls.borrow().len(), self.next_job());
+                calls.borrow_mut().push(0.0);
+                if let Ok(wait) = Duration::try_from_secs_f64(due[index] - clock()) {
+                    sleep(wait).await;
+                }
+                calls.borrow_mut()[index] = clock();
+                self.system.send(connection, job).await?;
+            }
+            anyhow::Ok(())
+        }))
+        .await?;
+        Ok(calls.take())
     }
 }

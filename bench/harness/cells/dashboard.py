@@ -1,20 +1,9 @@
-#!/usr/bin/env python3
-"""Times every page of the dashboard over a large queue, and checks its counts against the truth.
+"""Times every page of the dashboard over a large queue, and checks its counts against the truth."""
 
-    scripts/bench-dashboard.py [--jobs 5000000] [--binary target/release/pgrondo]
-
-It needs psycopg and DATABASE_URL, and works in a scratch schema, which it removes. It exits 1 if a
-page was slower than the limit or a count was wrong.
-"""
-
-import argparse
 import json
-import os
 import random
 import re
-import statistics
 import subprocess
-import sys
 import time
 import uuid
 from collections import Counter
@@ -23,7 +12,13 @@ from urllib.request import urlopen
 
 import psycopg
 
-LIMIT_MS = 300
+from .. import systems
+from ..cell import Bench, Run
+from ..driver import RunFailed, Setup
+from ..trial import open_trial
+
+JOBS = 5_000_000
+PASSES = 5
 ROUNDS = 100
 QUEUES = ["default", "mail", "media", "reports"]
 ERRORS = ["timeout after 30 s", "HTTP 503 from upstream", "no such user 42"]
@@ -41,13 +36,13 @@ SHARES = {
 
 
 class Filler:
-    def __init__(self, connection: psycopg.Connection[Any], schema: str) -> None:
-        self.connection, self.schema = connection, schema
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.connection = connection
         self.worker = uuid.uuid4()
         self.leases: list[int] = []
 
     def run(self, query: str, *params: object) -> list[Any]:
-        cursor = self.connection.execute(query.replace("pgrondo.", f"{self.schema}."), params)
+        cursor = self.connection.execute(query, params)
         return cursor.fetchall() if cursor.description else []
 
     def enqueue(self, queue: str, jobs: int, **options: object) -> list[int]:
@@ -92,11 +87,9 @@ class Filler:
             self.enqueue(queue, jobs["ready"], batch=batch)
             self.run("CALL pgrondo.maintain()")
             made.update(jobs)
-            print(f"\rfilled {made.total():,}", end="", file=sys.stderr)
-        print(file=sys.stderr)
-        tables = "SELECT tablename FROM pg_tables WHERE schemaname = %s"
-        for (table,) in self.run(tables, self.schema):
-            self.run(f"VACUUM (ANALYZE) pgrondo.{table}")
+        self.run("VACUUM ANALYZE")
+        if (truth := dict(self.run("SELECT state, count(*) FROM pgrondo.jobs GROUP BY 1"))) != made:
+            raise RunFailed(f"the fill meant {dict(made)}, but the view jobs has {truth}")
         return made
 
 
@@ -112,64 +105,52 @@ def fetch(url: str) -> tuple[list[float], float, str]:
             return times, (time.perf_counter() - began) * 1000, page
 
 
-def measure(base: str, total: int, made: Counter[str], passes: int) -> bool:
-    paths = ["", "?range=day", "queues", "queue?queue=mail", "jobs", "jobs/1", f"jobs/{total}"]
-    paths += [f"jobs?state={state}" for state in SHARES]
-    paths += [f"jobs?before={total // 2}", "jobs?queue=mail&state=dead", "jobs?kind=unheard_of"]
-    paths += ["jobs?search=unheard-of", "jobs?error=503", "dead", "workers", "schedules"]
-    paths += ["batches", "storage", "bulk/replay?queue=mail"]
-    times: dict[str, list[float]] = {path: [] for path in paths}
-    filled: dict[str, float] = {}
-    for _ in range(passes):
-        for path in paths:
-            answers, whole, _ = fetch(base + path)
-            times[path] += answers
-            filled[path] = max(filled.get(path, 0), whole)
+def pages(total: int) -> dict[str, list[str]]:
+    """Each group gives one figure."""
+    lists = ["jobs", f"jobs?before={total // 2}", "jobs?queue=mail&state=dead", "jobs?kind=unheard"]
+    return {
+        "small": ["queues", "queue?queue=mail", "workers", "schedules", "batches", "storage"],
+        "jobs": ["jobs/1", f"jobs/{total}", *lists, *(f"jobs?state={state}" for state in SHARES)],
+        "search": ["jobs?search=unheard-of", "jobs?error=503"],
+        "dead": ["dead"],
+        "overview": ["", "?range=day", "bulk/replay?queue=mail"],
+    }
+
+
+def time_pages(base: str, total: int) -> dict[str, float]:
+    slowest = dict.fromkeys([*pages(total), "filled"], 0.0)
+    for _ in range(PASSES):
+        for group, paths in pages(total).items():
+            for path in paths:
+                answers, whole, _page = fetch(base + path)
+                slowest[group] = max(slowest[group], *answers)
+                slowest["filled"] = max(slowest["filled"], whole)
         # Past the cache's floor, so that each pass makes the database answer again.
         time.sleep(2)
-    print(f"{'page':32}{'median ms':>12}{'slowest ms':>12}{'filled in ms':>14}")
-    for path, answers in times.items():
-        median = statistics.median(answers)
-        print(f"/{path:31}{median:12.0f}{max(answers):12.0f}{filled[path]:14.0f}")
+    slowest["slowest"] = max(slowest[group] for group in pages(total))
+    return {f"{group}_ms": ms for group, ms in slowest.items()}
 
-    overview = fetch(base)[2]
+
+def check_counts(overview: str, made: Counter[str]) -> None:
     shown = dict(re.findall(r'data-count="(\w+)">([\d,]+)', overview))
     shown["completed"] = re.findall(r"([\d,]+) jobs completed", overview)[0]
-    wrong = {state: text for state, text in shown.items() if text != f"{made[state]:,}"}
-    slowest = max(max(answers) for answers in times.values())
-    print(f"\n{total:,} jobs; the slowest answer took {slowest:.0f} ms of {LIMIT_MS} allowed")
-    print(f"wrong counts: {wrong}" if wrong else f"all {len(shown)} counts are right")
-    return slowest < LIMIT_MS and len(shown) == 7 and not wrong
+    truth = {state: f"{made[state]:,}" for state in SHARES if state != "cancelled"}
+    if shown != truth:
+        raise RunFailed(f"the overview shows {shown}, and not {truth}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
-    parser.add_argument("--jobs", type=int, default=5_000_000)
-    parser.add_argument("--passes", type=int, default=5)
-    parser.add_argument("--binary", default=os.environ.get("PGRONDO_BIN", "target/release/pgrondo"))
-    args = parser.parse_args()
-    schema = f"dashboard_bench_{os.getpid()}"
-    command = [args.binary, "--schema", schema]
-    with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as connection:
-        subprocess.run([*command, "migrate"], check=True)
-        try:
-            filler = Filler(connection, schema)
-            made = filler.fill(args.jobs)
-            truth = dict(filler.run("SELECT state, count(*) FROM pgrondo.jobs GROUP BY 1"))
-            if truth != made:
-                sys.exit(f"the fill meant {dict(made)}, but the view jobs has {truth}")
-            serve = [*command, "serve", "--listen", "0"]
-            with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
-                try:
-                    assert server.stdout
-                    base = server.stdout.readline().strip()
-                    passed = measure(base, made.total(), made, args.passes)
-                finally:
-                    server.terminate()
-        finally:
-            connection.execute(f"DROP SCHEMA {schema} CASCADE")
-    sys.exit(not passed)
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Run:
+    with open_trial(bench, Setup("pgrondo")) as trial:
+        with psycopg.connect(trial.database.url, autocommit=True) as connection:
+            made = Filler(connection).fill(bench.jobs(JOBS))
+        serve = [str(bench.build.binary), "serve", "--listen", "0"]
+        env = systems.environment(bench.build) | {"DATABASE_URL": trial.database.url}
+        with subprocess.Popen(serve, env=env, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                assert server.stdout
+                base = server.stdout.readline().strip()
+                figures = time_pages(base, made.total())
+                check_counts(fetch(base)[2], made)
+            finally:
+                server.terminate()
+    return Run(figures | {"jobs": made.total()})

@@ -1,0 +1,185 @@
+"""What the figures are set against. Each ratio is of two figures from one run of one cell.
+
+The bounds are pgrondo's targets. They are checked on the terminal, and are not on the page.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from ..cell import BASELINE
+from ..results import Results
+from .figures import Missing, NotRun, best_peer, figure, label, markdown, number
+
+UNITS = {
+    "per_s": "jobs/s",
+    "last_per_s": "jobs/s",
+    "seconds": "s",
+    "p50_ms": "ms",
+    "p99_ms": "ms",
+    "first_ms": "ms",
+    "slowest_ms": "ms",
+    "wal_bytes": "bytes",
+    "tx_per_s": "transactions a second",
+    "claims_each": "claims for each worker",
+    "peak_mb": "MB",
+    "later_mb": "MB",
+}
+BEST = "the best peer"
+# Runs differ by about this much, so a smaller difference is a tie.
+TIE = 0.1
+
+# A value, and the words that give it.
+Measure = Callable[[Results], tuple[float, str]]
+
+
+@dataclass(frozen=True)
+class Line:
+    title: str
+    measure: Measure
+    least: float = 0
+    most: float = math.inf
+
+
+def ratio(cell: str, ours: str, other: str, name: str = "per_s") -> Measure:
+    def measure(results: Results) -> tuple[float, str]:
+        of = partial(figure, results, cell, name=name)
+        mine = of(ours)
+        rival = best_peer(results, cell, name) if other == BEST else other
+        whose = f" for {label(rival)}" if other == BEST else ""
+        figures = f"{number(mine)} {UNITS[name]} against {number(of(rival))}{whose}"
+        return mine / of(rival), f"**{mine / of(rival):.2f}**: {figures}"
+
+    return measure
+
+
+def alone(cell: str, side: str, name: str) -> Measure:
+    def measure(results: Results) -> tuple[float, str]:
+        value = figure(results, cell, side, name)
+        return value, f"**{number(value)}** {UNITS[name]}"
+
+    return measure
+
+
+def everyday() -> Iterator[Line]:
+    for cell, ours, worker in (("everyday-singles", "pgrondo", "a"), ("options", "everyday", "no")):
+        for other, words, least in (("floor", "a bare table", 0.45), ("pgmq", "pgmq", 0.9)):
+            title = f"single enqueues with {worker} worker running, against {words}"
+            yield Line(title, ratio(cell, ours, other), least)
+    for side, language in (("", "Rust"), ("-python", "Python"), ("-node", "Node")):
+        measure = ratio("everyday-drain", f"pgrondo{side}", f"pgrondo{side}-plain")
+        yield Line(f"drain in {language}, against plain jobs enqueued singly", measure, 0.6)
+    p99 = ratio("fixed-load", "pgrondo", BEST, "p99_ms")
+    yield Line(f"pick-up p99 at 2,000 jobs a second, against {BEST}", p99, most=1)
+    catch_up = ratio("catch-up", "pgrondo", BEST, "seconds")
+    yield Line(f"catch-up after overload, against {BEST}", catch_up)
+
+
+def features() -> Iterator[Line]:
+    for shape in ("delayed", "keyed", "unique"):
+        title = f"{shape} single enqueues, against a bare table"
+        yield Line(title, ratio("options", shape, "floor"), 0.35)
+    for other in ("dbos", "dbos-2-processes"):
+        title = f"Python jobs of three steps on 64 slots, against {label(other)}"
+        yield Line(title, ratio("steps", "pgrondo-python", other), 15)
+    for cell, side, words, least in (
+        ("variants", "keys", "1,000 keys with a limit of 2", 0.15),
+        ("variants", "retries", "every tenth job fails once", 0.5),
+        ("variants", "queues", "100 queues", 0.8),
+        ("variants", "processes", "8 worker processes", 0.8),
+        ("backlog", "deep", "a backlog of 5 million", 0.8),
+    ):
+        yield Line(f"{words}, against the plain drain", ratio(cell, side, "plain"), least)
+    title = "5 ms jobs with the database 20 ms away, against beside it"
+    yield Line(title, ratio("distant", "far", "near"), 0.7)
+    for side in ("bulk", "singles"):
+        long = partial(ratio, "old-snapshot-long", f"{side}-snapshot", side)
+        yield Line(f"a long run of {side} under an old snapshot, against one without", long(), 0.9)
+        yield Line(f"the ends of those two runs of {side}", long("last_per_s"))
+
+
+def costs() -> Iterator[Line]:
+    yield Line(
+        "one job among 20 idle workers", alone("idle-workers", "workers", "claims_each"), 0, 1
+    )
+    for cell, server in (("many-queues", ""), ("many-queues-14", ", on PostgreSQL 14")):
+        for name, words in (
+            ("first_ms", "its start to its first job"),
+            ("slowest_ms", "later pick-ups, the slowest"),
+        ):
+            title = f"a worker on 10,000 queues{server}: {words}"
+            yield Line(title, alone(cell, "queues", name), most=1_000)
+    for side, words in (("pgrondo", "1 queue"), ("queues", "100 queues")):
+        yield Line(f"an idle worker on {words}", alone("idle", side, "tx_per_s"), most=1)
+    title = "a Rust worker's peak memory over 5 million jobs"
+    yield Line(title, alone("backlog", "deep", "peak_mb"), most=30)
+    title = "the supervisor's peak memory with 100 children"
+    yield Line(title, alone("supervisor-memory", "children", "peak_mb"), most=40)
+    title = "the supervisor's peak memory over six jobs with 30 MB of args and of results"
+    yield Line(title, alone("large-jobs", "large", "peak_mb"))
+    title = "its memory 5 s after those jobs"
+    yield Line(title, alone("large-jobs", "large", "later_mb"), most=40)
+
+
+def plain() -> Iterator[Line]:
+    """The page has these figures in the table of plain jobs."""
+    for cell, ours, other, least in (
+        ("drain-256", "pgrondo", BEST, 4),
+        ("drain-256", "pgrondo", "awa", 12),
+        ("drain-256", "pgrondo-python", "pgqueuer", 4),
+        ("drain-256", "pgrondo-node", "graphile-worker", 1.5),
+        ("drain-16", "pgrondo", BEST, 3),
+        ("steady", "pgrondo", BEST, 3),
+        ("bulk", "pgrondo", "floor", 0.9),
+        ("singles", "pgrondo", "floor", 0.6),
+        ("singles", "pgrondo", BEST, 1),
+    ):
+        yield Line(f"{cell}: {ours} against {other}", ratio(cell, ours, other), least)
+    for cell, other, name, most in (
+        ("pickup", BEST, "p50_ms", 1),
+        ("pickup", BEST, "p99_ms", 1),
+        ("bulk", "floor", "wal_bytes", 1.2),
+        ("singles", "floor", "wal_bytes", 2.5),
+    ):
+        yield Line(f"{cell}: {name} against {other}", ratio(cell, "pgrondo", other, name), 0, most)
+
+
+def against_baseline(results: Results) -> Iterator[Line]:
+    names = {"pickup": "p50_ms", "idle": "tx_per_s"}
+    for cell, result in results.items():
+        for twin in result["sides"]:
+            if (side := twin.removesuffix(BASELINE)) != twin:
+                title = f"`{cell}`" if side == "pgrondo" else f"`{cell}`: {label(side)}"
+                bounds = (0.0, 1 + TIE) if cell in names else (1 - TIE, math.inf)
+                yield Line(title, ratio(cell, side, twin, names.get(cell, "per_s")), *bounds)
+
+
+def measured(results: Results, lines: Iterable[Line]) -> Iterator[tuple[Line, float, str]]:
+    """Leaves out what was not run. What failed has no value, and says why."""
+    for line in lines:
+        try:
+            yield line, *line.measure(results)
+        except NotRun:
+            continue
+        except Missing as missing:
+            yield line, math.nan, str(missing)
+
+
+def table(results: Results, lines: Iterable[Line]) -> str:
+    return markdown(
+        ["", "measured"], ([line.title, text] for line, _, text in measured(results, lines))
+    )
+
+
+def print_targets(results: Results) -> None:
+    dashboard = Line(
+        "the dashboard's slowest answer", alone("dashboard", "pages", "slowest_ms"), 0, 300
+    )
+    lines = [*everyday(), *features(), *costs(), dashboard, *plain(), *against_baseline(results)]
+    for line, value, text in measured(results, lines):
+        target = f"at least {line.least:g}" if line.least else f"at most {line.most:g}"
+        verdict = "met" if line.least <= value <= line.most else "MISSED"
+        if not line.least and line.most == math.inf:
+            verdict = target = ""
+        print(f"{verdict:<7}{target:<14}{line.title}: {text.replace('**', '')}")

@@ -117,7 +117,7 @@ def costs() -> Iterator[Line]:
     title = "the supervisor's peak memory with 100 children"
     yield Line(title, alone("supervisor-memory", "children", "peak_mb"), most=40)
     title = "the supervisor's peak memory over six jobs with 30 MB of args and of results"
-    yield Line(title, alone("large-jobs", "large", "peak_mb"))
+    yield Line(title, alone("large-jobs", "large", "peak_mb"), most=300)
     title = "its memory 5 s after those jobs"
     yield Line(title, alone("large-jobs", "large", "later_mb"), most=40)
 

@@ -7,9 +7,10 @@ import subprocess
 
 import pgmq
 import pytest
-from conftest import install, scratch_database
+from conftest import install
 from engine import Session, wait_until
 from interleaving import stopped
+from kit.database import scratch_database
 from kit.server import private_server
 from pgmq_setup import install_original, install_ours
 from psycopg.conninfo import conninfo_to_dict

@@ -7,8 +7,8 @@ import random
 
 import psycopg
 import pytest
-from conftest import scratch_database
 from engine import Session
+from kit.database import scratch_database
 from pgmq_setup import install_original, install_ours
 
 SEEDS = range(int(os.environ.get("PGRONDO_SEEDS", "4")))

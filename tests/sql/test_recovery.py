@@ -3,8 +3,9 @@
 import subprocess
 
 import pytest
-from conftest import install, scratch_database
+from conftest import install
 from engine import Session, wait_until
+from kit.database import scratch_database
 from kit.programs import find_programs
 from kit.server import private_server
 from ring import age_ring, completed, maintain, seal, segment, step_until, tally

@@ -7,9 +7,9 @@ import uuid
 
 import psycopg
 import pytest
-from conftest import scratch_database
 from engine import Session
 from every_state import EveryState
+from kit.database import scratch_database
 
 ANYONE = "check_version version job results explain attempts parents children steps batches"
 PRODUCE = """enqueue enqueue_many enqueue_jobs wake cancel cancel_unique signal create_batch

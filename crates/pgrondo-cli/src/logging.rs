@@ -12,7 +12,7 @@ pub enum LogFormat {
 }
 
 /// Leaves out the worker's comings and goings, and each job's failure.
-const QUIET_WORKER: &str = "info,pgrondo::worker=warn,pgrondo::worker::runner=error";
+const QUIET_WORKER: &str = "info,pgrondo::worker=warn,pgrondo::worker::executor=error";
 
 pub fn start(format: LogFormat, quiet_worker: bool) {
     let default = if quiet_worker { QUIET_WORKER } else { "" };

@@ -105,10 +105,8 @@ impl Engine {
             timeout: run.timeout,
             solo,
             may_go_ahead: run.is_small() && !solo,
-            latest_start: (run.context.timeout()).map(|_| {
-                (self.now + 4 * pool.config.policy.hold)
-                    .saturating_sub(run.context.raw().held_for())
-            }),
+            latest_start: (run.context.raw().latest_start())
+                .map(|at| self.now + at.saturating_duration_since(std::time::Instant::now())),
         };
         let pool = run.pool_id;
         self.runs.insert(id, run);

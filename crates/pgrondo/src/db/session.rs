@@ -247,6 +247,11 @@ impl Session {
         self.socket_task.abort();
     }
 
+    /// Has a pool close it, in the usual way, instead of lending it again.
+    pub(crate) fn retire(&self) {
+        self.broken.store(true, Relaxed);
+    }
+
     /// Whether it is open, has no statement or transaction under way, and has not turned read-only.
     pub fn is_usable(&self) -> bool {
         !self.client.is_closed()

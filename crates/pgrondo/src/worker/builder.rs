@@ -12,13 +12,13 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::context::Context;
 use super::control::Control;
-use super::desk::Rules;
-use super::engine::{Engine, Shared};
+use super::core::{Outcome, Rules};
+use super::executor::{Executor, Tasks};
 use super::failure::Failure;
 use super::handler::{Handler, Handlers, Next, Output, erase};
 use super::lifecycle::{self, Ending, Plan};
-use super::outcome::Outcome;
-use super::queue::{Queue, check_name};
+use super::queue::Queue;
+use super::source::{Source, Sources, check_name};
 use crate::db::{Config, Connector};
 use crate::error::{Error, Result};
 use crate::{Client, Job, Schedule};
@@ -48,9 +48,11 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 /// handler, it does upkeep alone.
 #[must_use]
 pub struct Worker {
-    shared: Arc<Shared>,
-    pub(super) handlers: Handlers,
-    rules: Rules,
+    sources: Arc<Sources>,
+    handlers: Handlers,
+    /// Runs the jobs in place of the handlers.
+    pub(super) executor: Option<Arc<dyn Executor>>,
+    pub(super) rules: Rules,
     /// The queues of the handlers' jobs.
     home_queues: Vec<&'static str>,
     schedules: Vec<Schedule>,
@@ -66,8 +68,9 @@ impl Worker {
     /// A worker that shares the client's pool, and opens two connections more.
     pub fn new(client: Client) -> Self {
         Self {
-            shared: Arc::new(Shared::new(client)),
+            sources: Arc::new(Sources::new(vec![client])),
             handlers: Handlers::default(),
+            executor: None,
             rules: Rules::default(),
             home_queues: Vec::new(),
             schedules: Vec::new(),
@@ -78,6 +81,11 @@ impl Worker {
             until_empty: false,
             mistake: None,
         }
+    }
+
+    /// A worker has one so far.
+    fn source(&self) -> &Arc<Source> {
+        &self.sources.all[0]
     }
 
     fn check(mut self, checked: Result<()>) -> Self {
@@ -219,7 +227,8 @@ impl Worker {
     }
 
     /// How much work to claim ahead of the free slots, by the measured run time of a queue's jobs.
-    /// The default is 8 ms, and zero turns it off. An urgent job may wait about this long.
+    /// The default is 8 ms, and zero turns it off. With a distant database it is at least one and a
+    /// half round trips. An urgent job may wait about this long.
     pub fn claim_ahead(mut self, work: Duration) -> Self {
         self.rules.horizon = work.min(LONGEST);
         self
@@ -253,11 +262,11 @@ impl Worker {
 
     /// A handle with which to watch, change and stop the worker.
     pub fn control(&self) -> Control {
-        Control(Arc::clone(&self.shared))
+        Control(Arc::clone(self.source()))
     }
 
     pub(crate) fn client(&self) -> &Client {
-        &self.shared.client
+        &self.source().client
     }
 
     pub(crate) fn observe(mut self, observer: impl Fn(&Outcome) + Send + Sync + 'static) -> Self {
@@ -292,9 +301,8 @@ impl Worker {
     /// Dropping this future aborts the handlers, and leaves their jobs to be rescued.
     pub async fn run_until(self, shutdown: impl Future) -> Result<()> {
         let control = self.control();
-        let _ending = Ending(Arc::clone(&self.shared));
-        let (engine, plan) = self.assemble()?;
-        let mut running = pin!(lifecycle::run(Arc::new(engine), plan));
+        let _ending = Ending(Arc::clone(self.source()));
+        let mut running = pin!(lifecycle::run(Arc::clone(&control.0), self.assemble()?));
         tokio::select! {
             outcome = &mut running => return outcome,
             _ = shutdown => control.shutdown(),
@@ -302,55 +310,52 @@ impl Worker {
         running.await
     }
 
-    fn assemble(mut self) -> Result<(Engine, Plan)> {
+    fn assemble(mut self) -> Result<Plan> {
         if let Some(mistake) = self.mistake {
             return Err(mistake);
         }
-        let (control, shared) = (self.control(), self.shared);
-        let has_queues = !shared.desk().lanes.is_empty();
-        if !self.handlers.takes_any_kind() {
+        let (control, source) = (self.control(), Arc::clone(self.source()));
+        let has_queues = source.shared.core().queues().next().is_some();
+        if self.executor.is_none() && self.handlers.any.is_none() {
             if self.handlers.by_kind.is_empty() && (has_queues || !self.upkeep) {
                 return Err(Error::invalid("the worker has no handler")
                     .with_hint("add one with Worker::handle; to do upkeep alone, name no queue"));
             }
-            shared.profile().kinds = Some(self.handlers.by_kind.keys().cloned().collect());
+            source.shared.profile().kinds = Some(self.handlers.by_kind.keys().cloned().collect());
         }
         if !has_queues {
             (self.home_queues.iter()).try_for_each(|queue| control.add_queue(queue))?;
         }
-        let pool = shared.client.pool();
+        let pool = source.client.pool();
         let listener = match &self.listen_url {
             Some(url) => {
                 let config = Config::parse(url).map_err(|error| error.context("listen_url"))?;
-                Arc::new(Connector::new(config, shared.client.schema().clone()))
+                Arc::new(Connector::new(config, source.client.schema().clone()))
             }
             None => Arc::clone(pool.connector()),
         };
         // One connection is left for the finishes.
         self.rules.most_claims = (pool.max_size() - 1).clamp(1, 8);
-        self.rules.raw = self.handlers.raw.is_some();
-        shared.desk().rules = self.rules.clone();
-        let plan = Plan {
+        self.rules.in_process = self.executor.is_none();
+        source.shared.set_rules(self.rules);
+        source.shared.profile().offers_upkeep = self.upkeep;
+        let tasks = || Arc::new(Tasks(Arc::new(self.handlers))) as Arc<dyn Executor>;
+        Ok(Plan {
+            sources: self.sources,
+            executor: self.executor.unwrap_or_else(tasks),
             listener,
             schedules: self.schedules,
+            poll: self.poll,
             shutdown_grace: self.shutdown_grace,
             until_empty: self.until_empty,
-        };
-        let engine = Engine {
-            shared,
-            rules: self.rules,
-            handlers: self.handlers,
-            poll: self.poll,
-            upkeep: self.upkeep,
-        };
-        Ok((engine, plan))
+        })
     }
 }
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Worker")
-            .field("id", &self.shared.id)
+            .field("id", &self.sources.shared.id)
             .field("kinds", &self.handlers.by_kind.keys())
             .finish_non_exhaustive()
     }

@@ -8,84 +8,69 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::call::JsonText;
-use super::engine::Engine;
-use super::raw::Raw;
-use super::run::{Options, Run, Stop};
+use super::core::Stop;
+use super::handler::Handlers;
+use super::source::{JsonText, LeasedJob};
 use crate::client::Client;
 use crate::error::Result;
-
-const DEFAULT_MAX_ATTEMPTS: u32 = 20;
 
 /// A handler's view of its job and its worker. Clones are cheap, and may go to other tasks and
 /// threads.
 #[derive(Clone)]
 pub struct Context {
-    pub(super) engine: Arc<Engine>,
-    pub(super) run: Arc<Run>,
+    pub(super) job: LeasedJob,
+    pub(super) handlers: Arc<Handlers>,
 }
 
 impl Context {
-    pub(super) fn new(engine: &Arc<Engine>, run: &Arc<Run>) -> Self {
-        Self {
-            engine: Arc::clone(engine),
-            run: Arc::clone(run),
-        }
-    }
-
-    fn options(&self) -> Option<&Options> {
-        self.run.options.as_deref()
-    }
-
     /// The job's id.
     pub fn id(&self) -> i64 {
-        self.run.id
+        self.job.id
     }
 
     /// The job's kind.
     pub fn kind(&self) -> &str {
-        self.run.kind()
+        self.job.kind()
     }
 
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
-        &self.run.claim.queue
+        &self.job.claim.queue
     }
 
     /// Which attempt this is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.run.attempt
+        self.job.attempt
     }
 
     /// After this attempt, a failure ends the job `dead`.
     pub fn max_attempts(&self) -> u32 {
-        let chosen = self.options().and_then(|options| options.max_attempts);
-        chosen.unwrap_or(DEFAULT_MAX_ATTEMPTS)
+        self.job.max_attempts()
     }
 
     /// From 1 (first) to 5.
     pub fn priority(&self) -> u8 {
-        self.run.priority
+        self.job.priority
     }
 
     /// The tenant or entity that it was enqueued for.
     pub fn key(&self) -> Option<&str> {
-        self.options()?.key.as_deref()
+        self.job.key()
     }
 
     /// The id of its batch, to which it may add more jobs.
     pub fn batch(&self) -> Option<i64> {
-        self.options()?.batch
+        self.job.batch()
     }
 
     /// How long one attempt may run.
     pub fn timeout(&self) -> Option<Duration> {
-        self.run.timeout()
+        self.job.timeout()
     }
 
     /// When it was enqueued, by the database's clock.
     pub fn enqueued_at(&self) -> Timestamp {
-        self.run.enqueued_at
+        self.job.enqueued_at
     }
 
     /// Decodes its args.
@@ -95,7 +80,7 @@ impl Context {
 
     /// Its args as JSON text, in which numbers have every digit.
     pub fn raw_args(&self) -> &str {
-        self.run.args()
+        self.job.args()
     }
 
     /// Decodes its `meta`, which is an empty object if it has none.
@@ -105,12 +90,12 @@ impl Context {
 
     /// Its `meta` as JSON text.
     pub fn raw_meta(&self) -> Option<&str> {
-        Some(self.options()?.meta.as_ref()?.get())
+        self.job.meta()
     }
 
     /// The worker's client, for enqueueing more jobs.
     pub fn client(&self) -> &Client {
-        &self.engine.client
+        self.job.client()
     }
 
     /// The value of this type that was given to [`Worker::state`](crate::Worker::state).
@@ -119,7 +104,7 @@ impl Context {
     ///
     /// If there is none, which fails the attempt.
     pub fn state<T: Send + Sync + 'static>(&self) -> &T {
-        let state = self.engine.handlers.state.get(&TypeId::of::<T>());
+        let state = self.handlers.state.get(&TypeId::of::<T>());
         state
             .and_then(|state| state.downcast_ref())
             .unwrap_or_else(|| panic!("no {} was given to Worker::state", type_name::<T>()))
@@ -138,26 +123,26 @@ impl Context {
     /// # }
     /// ```
     pub async fn cancelled(&self) -> Stop {
-        self.run.stopped(false).await
+        self.job.asked_to_stop().await
     }
 
     /// Why the handler is asked to stop, if it is. Code that blocks its thread should check this
     /// now and then, since nothing can abort it.
     pub fn stop_reason(&self) -> Option<Stop> {
-        self.run.stop_reason()
+        self.job.stop_reason()
     }
 
     /// Reports how far the job is, from 0 to 1. This costs no call: the latest report goes out
     /// with the next heartbeat. The message is cut at 1,000 characters.
     pub fn progress(&self, fraction: f64, message: impl Into<String>) {
-        self.raw()
+        self.job
             .report_progress(Some(fraction), Some(message.into()));
     }
 
     /// For the `pgrondo` binary. It may change in any release.
     #[doc(hidden)]
-    pub fn raw(&self) -> Raw<'_> {
-        Raw(self)
+    pub fn raw(&self) -> &LeasedJob {
+        &self.job
     }
 }
 

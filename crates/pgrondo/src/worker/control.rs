@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 
-use super::engine::Shared;
-use super::health::Part;
+use super::metrics::Metrics;
 use super::queue::Queue;
+use super::source::{Part, Source};
 use crate::error::Result;
 
 /// Watches and changes a worker, before and while it runs. Clones are cheap.
 #[derive(Clone)]
-pub struct Control(pub(super) Arc<Shared>);
+pub struct Control(pub(super) Arc<Source>);
 
 /// A worker at one moment.
 #[derive(Debug, Clone, Serialize)]
@@ -55,14 +55,18 @@ pub struct QueueStatus {
 impl Control {
     /// The worker's id in the view `workers`. Each worker has a new one.
     pub fn id(&self) -> &str {
-        &self.0.id
+        &self.0.shared.id
     }
 
     /// Serves one more queue, or changes the concurrency and weight of one that it serves.
     pub fn add_queue(&self, queue: impl Into<Queue>) -> Result<()> {
         let queue = queue.into();
         queue.check()?;
-        if self.0.update(|desk, now| desk.add_queue(None, &queue, now)) {
+        if self
+            .0
+            .shared
+            .update(|core, now| core.add_queue((self.0.id, None, &queue.name), queue.share, now))
+        {
             self.0.beat_soon.notify_one();
         }
         Ok(())
@@ -72,7 +76,8 @@ impl Control {
     pub fn drop_queue(&self, name: &str) -> bool {
         let dropped = self
             .0
-            .update(|desk, now| desk.drop_queues(None, now, |queue| queue == name));
+            .shared
+            .update(|core, now| core.drop_queues(None, now, |queue| queue == name));
         if dropped {
             // If the trouble was another queue's, its next claim will say so.
             self.0.health.set(Part::Claim, None);
@@ -83,52 +88,64 @@ impl Control {
 
     /// Changes the number of [shared slots](crate::Worker::concurrency). Running jobs go on.
     pub fn set_concurrency(&self, jobs: usize) {
-        self.0.update(|desk, now| desk.set_slots(None, jobs, now));
+        self.0
+            .shared
+            .update(|core, now| core.set_slots(None, jobs, now));
     }
 
     /// Has the worker take no more jobs, and stop once the running ones have ended or its
     /// [grace](crate::Worker::shutdown_grace) is over.
     pub fn shutdown(&self) {
-        self.0.update(|desk, now| desk.drain(now));
-        self.0.shutdown.cancel();
+        self.0.shared.update(|core, now| core.drain(now));
+        self.0.shared.shutdown.cancel();
     }
 
     /// Like [`Self::shutdown`], but aborts the handlers at once. Their jobs are released.
     pub fn stop_now(&self) {
         self.shutdown();
-        self.0.stop_now.cancel();
+        self.0.shared.stop_now.cancel();
     }
 
     /// Waits until the worker is ready. False if it stopped first.
     pub async fn ready(&self) -> bool {
         let mut ready = self.0.health.watch();
         let ready = ready.wait_for(|ready| *ready);
-        self.0.ended.run_until_cancelled(ready).await.is_some()
+        self.0
+            .shared
+            .ended
+            .run_until_cancelled(ready)
+            .await
+            .is_some()
     }
 
     /// What the worker is doing, or waiting for. This makes no call to the database.
     pub fn status(&self) -> Status {
-        let desk = self.0.desk();
-        let queues = desk
-            .lanes
-            .iter()
-            .filter(|lane| lane.served)
-            .map(|lane| QueueStatus {
-                name: lane.name.to_string(),
-                concurrency: lane.limit,
-                running: lane.running,
-                ahead: lane.ahead.len(),
-                asleep: lane.sleeper.is_asleep(),
-                paused: lane.sleeper.is_paused(),
+        let core = self.0.shared.core();
+        let queues = core
+            .queues()
+            .filter(|(queue, _)| queue.served)
+            .map(|(queue, concurrency)| QueueStatus {
+                name: queue.name.to_string(),
+                concurrency,
+                running: queue.running,
+                ahead: queue.ahead.len(),
+                asleep: queue.sleeper.is_asleep(),
+                paused: queue.sleeper.is_paused(),
             });
         Status {
             ready: self.0.health.is_ready(),
             waiting_for: self.0.health.waiting_for(),
             polling: self.0.polling.load(Relaxed),
-            upkeep: *self.0.holds_turn.borrow(),
-            running: desk.running_count(),
+            upkeep: *self.0.leads_upkeep.borrow(),
+            running: core.running_count(),
             queues: queues.collect(),
         }
+    }
+
+    /// Adds the worker's metrics to a registry that has no prefix.
+    #[doc(hidden)]
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        registry.register_collector(Box::new(Metrics(Arc::clone(&self.0))));
     }
 
     /// The worker's metrics, in the OpenMetrics text that Prometheus reads.

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
-use super::outcome::Outcome;
+use super::core::Outcome;
 
 /// Why a handler did not complete its job.
 ///

@@ -4,15 +4,17 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::future::ready;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::context::Context;
+use super::core::Outcome;
+use super::executor;
 use super::failure::Failure;
-use super::outcome::Outcome;
+use super::source::LeasedJob;
 
 /// How many unknown kinds the log names.
 const MOST_REPORTED: usize = 100;
@@ -20,14 +22,12 @@ const MOST_REPORTED: usize = 100;
 pub(super) type Handled = BoxFuture<'static, Result<Output, Failure>>;
 pub(super) type Handler = Box<dyn Fn(Context) -> Handled + Send + Sync>;
 type Middleware = Box<dyn Fn(Context, Next) -> Handled + Send + Sync>;
-type RawHandler = Box<dyn Fn(Context) -> BoxFuture<'static, Outcome> + Send + Sync>;
 type Observer = Box<dyn Fn(&Outcome) + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Handlers {
     pub(super) by_kind: BTreeMap<String, Handler>,
     pub(super) any: Option<Handler>,
-    pub(super) raw: Option<RawHandler>,
     pub(super) middleware: Vec<Middleware>,
     pub(super) state: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
     /// Sees every outcome, for the testing module.
@@ -36,16 +36,34 @@ pub(super) struct Handlers {
 }
 
 impl Handlers {
-    pub(super) fn takes_any_kind(&self) -> bool {
-        self.any.is_some() || self.raw.is_some()
-    }
-
-    pub(super) fn report_unknown(&self, kind: &str) {
+    fn report_unknown(&self, kind: &str) {
         let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
         if reported.len() < MOST_REPORTED && reported.insert(kind.to_owned()) {
             tracing::warn!(
                 "no handler takes the kind {kind:?}, so its jobs wait for another worker"
             );
+        }
+    }
+}
+
+impl executor::Handler for Arc<Handlers> {
+    async fn handle(&self, job: &LeasedJob) -> Outcome {
+        let context = Context {
+            job: job.clone(),
+            handlers: Arc::clone(self),
+        };
+        match (Next { context, depth: 0 }).run().await {
+            Ok(output) => Outcome::Completed { result: output.0 },
+            Err(failure) => failure.0,
+        }
+    }
+
+    fn ended(&self, job: &LeasedJob, outcome: &Outcome) {
+        if let Outcome::UnknownKind { .. } = outcome {
+            self.report_unknown(job.kind());
+        }
+        if let Some(observer) = &self.observer {
+            observer(outcome);
         }
     }
 }
@@ -79,15 +97,10 @@ pub struct Next {
 }
 
 impl Next {
-    pub(super) fn first(context: Context) -> Self {
-        Self { context, depth: 0 }
-    }
-
     /// Runs them.
     pub fn run(self) -> impl Future<Output = Result<Output, Failure>> + Send + 'static {
         let Self { context, depth } = self;
-        let engine = std::sync::Arc::clone(&context.engine);
-        let handlers = &engine.handlers;
+        let handlers = Arc::clone(&context.handlers);
         // Middleware does not see a job that will only be put back.
         let Some(handler) = handlers
             .by_kind

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::call::{Tries, in_time};
-use super::engine::{self, Engine, Shared};
-use super::health::Part;
-use super::heartbeat::Heartbeat;
-use super::run::Stop;
-use super::{finish, listen, poll, upkeep};
+use super::core::Stop;
+use super::dispatch::dispatch;
+use super::executor::Executor;
+use super::source::{
+    Heartbeat, Part, Source, Sources, Tries, finish, in_time, listen, poll, upkeep,
+};
 use crate::Schedule;
 use crate::db::Connector;
 use crate::error::{Error, ErrorKind, Result};
@@ -22,83 +22,88 @@ const STUCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What matters only at a worker's start and end.
 pub(super) struct Plan {
+    pub(super) sources: Arc<Sources>,
+    pub(super) executor: Arc<dyn Executor>,
     pub(super) listener: Arc<Connector>,
     pub(super) schedules: Vec<Schedule>,
+    pub(super) poll: Option<Duration>,
     pub(super) shutdown_grace: Duration,
     pub(super) until_empty: bool,
 }
 
 /// Ends every task and handler, also when the worker's future is dropped.
-pub(super) struct Ending(pub(super) Arc<Shared>);
+pub(super) struct Ending(pub(super) Arc<Source>);
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let shared = &self.0;
-        shared.update(|desk, now| {
-            desk.drain(now);
-            desk.stop_all(Stop::Shutdown, now, now);
-            desk.set_listener(None, now);
+        let source = &self.0;
+        source.shared.update(|core, now| {
+            core.drain(now);
+            core.stop_all(Stop::Shutdown, now, now);
+            core.set_listening(source.id, false, now);
         });
-        (shared.health).set(Part::Lifecycle, Some("the worker has stopped".to_owned()));
-        shared.ended.cancel();
+        (source.health).set(Part::Lifecycle, Some("the worker has stopped".to_owned()));
+        source.shared.ended.cancel();
     }
 }
 
-pub(super) async fn run(engine: Arc<Engine>, plan: Plan) -> Result<()> {
-    match engine
+pub(super) async fn run(source: Arc<Source>, plan: Plan) -> Result<()> {
+    match source
+        .shared
         .shutdown
-        .run_until_cancelled(prepare(&engine, &plan))
+        .run_until_cancelled(prepare(&source, &plan))
         .await
     {
         Some(prepared) => prepared?,
         None => return Ok(()),
     }
-    engine.health.started();
-    let heartbeat = Heartbeat::start(&engine)?;
-    let share = || Arc::clone(&engine);
-    engine.spawn(engine::dispatch(share()));
-    engine.spawn(finish::finish(share()));
-    engine.spawn(listen::listen(share(), Arc::clone(&plan.listener)));
-    engine.spawn(poll::poll(share()));
-    engine.spawn(watch_schema(share()));
-    engine.spawn(upkeep::rescue(share()));
-    if engine.upkeep {
-        engine.spawn(upkeep::upkeep(share()));
-        engine.spawn(upkeep::schedules(share()));
+    source.health.started();
+    let heartbeat = Heartbeat::start(&source)?;
+    let share = || Arc::clone(&source);
+    source.shared.spawn(dispatch(plan.sources, plan.executor));
+    source.shared.spawn(finish::finish(share()));
+    source.shared.spawn(listen::listen(share(), plan.listener));
+    source.shared.spawn(poll::poll(share(), plan.poll));
+    source.shared.spawn(watch_schema(share()));
+    source.shared.spawn(upkeep::rescue(share()));
+    if source.shared.profile().offers_upkeep {
+        source.shared.spawn(upkeep::upkeep(share()));
+        source.shared.spawn(upkeep::schedules(share()));
     }
-    let queues = engine.desk().queue_names();
-    tracing::info!(worker = engine.id, ?queues, "the worker has started");
+    let mut queues = source.shared.core().queue_names(source.id);
+    queues.sort_unstable();
+    tracing::info!(worker = source.shared.id, ?queues, "the worker has started");
 
     tokio::select! {
-        () = engine.shutdown.cancelled() => {}
-        () = poll::until_empty(&engine), if plan.until_empty => {}
+        () = source.shared.shutdown.cancelled() => {}
+        () = poll::until_empty(&source), if plan.until_empty => {}
     }
-    drain(&engine, plan.shutdown_grace).await;
+    drain(&source, plan.shutdown_grace).await;
     heartbeat.leave().await;
-    tracing::info!(worker = engine.id, "the worker has stopped");
+    tracing::info!(worker = source.shared.id, "the worker has stopped");
     Ok(())
 }
 
 /// Waits for a schema that it can use, and saves the schedules. Only a bad one makes it give up.
-async fn prepare(engine: &Engine, plan: &Plan) -> Result<()> {
+async fn prepare(source: &Source, plan: &Plan) -> Result<()> {
     let mut tries = Tries::default();
     loop {
-        let prepared = in_time(tries.stretch(engine.patience()), async {
-            engine.client.check_schema().await?;
+        let prepared = in_time(tries.stretch(source.patience()), async {
+            source.client.check_schema().await?;
             for schedule in &plan.schedules {
-                engine.client.set_schedule(schedule).await?;
+                source.client.set_schedule(schedule).await?;
             }
             Ok(())
         });
         match prepared.await {
             Ok(()) => {
-                engine.health.succeeded(Part::Schema);
+                source.health.succeeded(Part::Schema);
                 return Ok(());
             }
             Err(error) if is_mistake(&error) => return Err(error),
             Err(error) => {
-                engine.health.failed(Part::Schema, &error);
-                engine.suspect(&error);
+                source.health.failed(Part::Schema, &error);
+                source.suspect(&error);
             }
         }
         tries.pause().await;
@@ -111,62 +116,67 @@ fn is_mistake(error: &Error) -> bool {
 }
 
 /// Stops claims once a migration has left this version behind.
-async fn watch_schema(engine: Arc<Engine>) {
+async fn watch_schema(source: Arc<Source>) {
     use ErrorKind::{SchemaMissing, SchemaTooNew, SchemaTooOld};
     loop {
-        let is_wrong = engine.desk().schema_is_wrong;
+        let is_wrong = source.shared.core().source(source.id).schema_is_wrong;
         sleep(if is_wrong {
             Duration::from_secs(1)
         } else {
             SCHEMA_CHECK_INTERVAL
         })
         .await;
-        let checked = in_time(engine.patience(), engine.client.check_schema()).await;
+        let checked = in_time(source.patience(), source.client.check_schema()).await;
         let kind = checked.as_ref().err().map(Error::kind);
         if matches!(
             kind,
             None | Some(SchemaMissing | SchemaTooOld | SchemaTooNew)
         ) {
-            engine.update(|desk, _| desk.schema_is_wrong = kind.is_some());
-            engine.health.note(Part::Schema, checked);
+            source
+                .shared
+                .update(|core, _| core.source(source.id).schema_is_wrong = kind.is_some());
+            source.health.note(Part::Schema, checked);
         }
     }
 }
 
-async fn drain(engine: &Engine, grace: Duration) {
-    (engine.health).set(Part::Lifecycle, Some(Stop::Shutdown.to_string()));
-    let running = engine.update(|desk, now| {
-        desk.drain(now);
-        desk.running_count()
+async fn drain(source: &Source, grace: Duration) {
+    (source.health).set(Part::Lifecycle, Some(Stop::Shutdown.to_string()));
+    let running = source.shared.update(|core, now| {
+        core.drain(now);
+        core.running_count()
     });
-    // The fleet should learn that these queues, and the upkeep turn, need another worker.
-    engine.beat_soon.notify_one();
+    // The fleet should learn that these queues, and the upkeep, need another worker.
+    source.beat_soon.notify_one();
     if running > 0 {
         tracing::info!("shutting down: waiting for {running} running jobs");
     }
-    let ended = || engine.until(|desk| desk.running_count() == 0);
-    for wait in [grace, engine.rules.stop_grace] {
-        let _ = engine
+    let ended = || source.shared.until(|core| core.running_count() == 0);
+    for wait in [grace, source.shared.rules().stop_grace] {
+        let _ = source
+            .shared
             .stop_now
             .run_until_cancelled(timeout(wait, ended()))
             .await;
-        let stop_grace = engine.rules.stop_grace;
-        engine.update(|desk, now| desk.stop_all(Stop::Shutdown, now + stop_grace, now));
+        let stop_grace = source.shared.rules().stop_grace;
+        source
+            .shared
+            .update(|core, now| core.stop_all(Stop::Shutdown, now + stop_grace, now));
     }
-    engine.update(|desk, now| desk.stop_all(Stop::Shutdown, now, now));
-    if engine.rules.raw {
+    source
+        .shared
+        .update(|core, now| core.stop_all(Stop::Shutdown, now, now));
+    if !source.shared.rules().in_process {
         ended().await;
     } else if timeout(STUCK_PATIENCE, ended()).await.is_err() {
         tracing::warn!("a handler blocks its thread, and its job is released while it still runs");
     }
 
-    let landed = || {
-        let is_settled = |lane: &super::lane::Lane| lane.asked.is_none();
-        engine.until(move |desk| desk.done_bytes == 0 && desk.lanes.iter().all(is_settled))
-    };
+    let landed = || (source.shared).until(|core| core.unsent_bytes() == 0 && !core.is_claiming());
     // Outcomes are worth a wait for as long as the lease may last, but less to someone in a hurry.
-    let patience = engine.rules.lease.max(engine.patience());
-    let _ = engine
+    let patience = source.shared.rules().lease.max(source.patience());
+    let _ = source
+        .shared
         .stop_now
         .run_until_cancelled(timeout(patience, landed()))
         .await;

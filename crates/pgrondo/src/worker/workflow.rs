@@ -2,36 +2,17 @@
 //!
 //! A job that sleeps or waits leaves its handler, and later runs it again from the top.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use tokio::sync::OnceCell;
 
-use super::call::JsonText;
 use super::context::Context;
+use super::core::{Outcome, Stop, clean_json};
 use super::failure::Failure;
-use super::outcome::{Outcome, clean_json};
-use super::raw::Signal;
-use super::run::Stop;
+use super::source::{JsonText, Parent, Signal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::target::{self, Param, Target};
-
-/// One run's knowledge of the runs before it.
-#[derive(Debug, Default)]
-pub(super) struct Replay {
-    loaded: OnceCell<()>,
-    steps: Mutex<HashMap<String, Box<RawValue>>>,
-    /// How often this run has waited for each signal.
-    waits: Mutex<HashMap<String, i32>>,
-}
-
-fn locked<T, R>(value: &Mutex<T>, use_it: impl FnOnce(&mut T) -> R) -> R {
-    use_it(&mut value.lock().unwrap_or_else(PoisonError::into_inner))
-}
 
 fn encode(value: &(impl Serialize + ?Sized), what: &str) -> Result<String> {
     serde_json::to_string(value).map_err(|cause| {
@@ -42,34 +23,7 @@ fn encode(value: &(impl Serialize + ?Sized), what: &str) -> Result<String> {
     })
 }
 
-/// A job that this one waited for.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Parent {
-    /// Its id.
-    pub id: i64,
-    /// Its kind.
-    pub kind: String,
-    /// `completed`, unless the child runs whatever becomes of its parents.
-    pub state: String,
-    /// What its handler returned.
-    pub result: Option<Box<RawValue>>,
-    /// Its last error, if it did not complete.
-    pub error: Option<String>,
-}
-
-impl Parent {
-    /// Decodes its result, which is `null` if it has none.
-    pub fn result<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        JsonText(self.result.as_deref().map_or("null", RawValue::get)).parse("a parent's result")
-    }
-}
-
 impl Context {
-    fn replay(&self) -> &Replay {
-        self.run.replay.get_or_init(Box::default)
-    }
-
     /// Runs `work` and stores its result, unless an earlier run did: then that result is returned.
     /// A name stands for one step of the job, so in a loop give each its own.
     ///
@@ -86,24 +40,12 @@ impl Context {
         name: &str,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        super::queue::check_name(name, "a step's name")?;
-        let replay = self.replay();
-        let load = || async {
-            let stored = self.raw().steps().await?;
-            locked(&replay.steps, |steps| steps.extend(stored));
-            Ok::<_, Error>(())
-        };
-        replay.loaded.get_or_try_init(load).await?;
         let what = format!("the result of the step {name:?}");
-        let stored = match locked(&replay.steps, |steps| steps.get(name).cloned()) {
+        let stored = match self.job.step(name).await? {
             Some(stored) => stored,
             None => {
                 let result = encode(&work.await?, &what)?;
-                let stored = self.raw().save_step(name, &result).await?;
-                locked(&replay.steps, |steps| {
-                    steps.insert(name.to_owned(), stored.clone())
-                });
-                stored
+                self.job.save_step(name, &result).await?
             }
         };
         // Decoded on the first run too, so that every run sees the same.
@@ -113,7 +55,7 @@ impl Context {
     /// Sleeps without holding a slot or spending an attempt. Pass the error on with `?`: the
     /// handler runs again once `duration` has passed since the first call, and this then returns `Ok`.
     pub async fn sleep(&self, name: &str, duration: Duration) -> Result<(), Failure> {
-        match self.raw().sleep_step(name, duration).await? {
+        match self.job.sleep_step(name, duration).await? {
             Duration::ZERO => Ok(()),
             left => Err(Failure::snooze(left)),
         }
@@ -129,12 +71,8 @@ impl Context {
         name: &str,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Option<T>, Failure> {
-        let nth = locked(&self.replay().waits, |waits| {
-            let count = waits.entry(name.to_owned()).or_default();
-            *count += 1;
-            *count
-        });
-        match self.raw().await_signal(name, nth, timeout.into()).await? {
+        let nth = self.job.next_wait(name);
+        match self.job.await_signal(name, nth, timeout.into()).await? {
             Signal::Received(payload) => {
                 Ok(Some(JsonText(payload.get()).parse("the signal's payload")?))
             }
@@ -152,12 +90,12 @@ impl Context {
             r#"{{"checkpoint":{}}}"#,
             encode(checkpoint, "the checkpoint")?
         );
-        self.raw().save_progress(&progress).await
+        self.job.save_progress(&progress).await
     }
 
     /// The checkpoint that was stored last.
     pub async fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let stored = self.raw().checkpoint().await?;
+        let stored = self.job.checkpoint().await?;
         stored
             .map(|json| JsonText(json.get()).parse("the checkpoint"))
             .transpose()
@@ -165,7 +103,7 @@ impl Context {
 
     /// The jobs that this one waited for, by id, with their results.
     pub async fn parents(&self) -> Result<Vec<Parent>> {
-        self.raw().parents().await
+        self.job.parents().await
     }
 
     /// Prepares to complete the job inside your own transaction, so that its effects on this
@@ -181,7 +119,7 @@ impl Context {
     /// # Ok(()) }
     /// ```
     pub async fn isolate(&self) -> Result<Completion, Failure> {
-        match self.raw().isolate().await? {
+        match self.job.isolate().await? {
             true => Ok(Completion(self.clone())),
             false => Err(Stop::LeaseLost.into()),
         }
@@ -207,11 +145,11 @@ impl Completion {
         let result = encode(result, "the job's result")?;
         let result = clean_json(&result);
         let params = [
-            Param::Int(context.raw().lease()),
+            Param::Int(context.job.lease()),
             Param::Int(context.id()),
             Param::Text(&result),
         ];
-        context.raw().keep_running();
+        context.job.keep_running();
         let target = transaction.in_schema(context.client().schema());
         target::call(target, SQL, &params).await.map(drop)
     }

@@ -55,7 +55,7 @@ struct Worker {
     // On their way back, in any order.
     bell: bool,
     will_ring: Option<bool>,
-    claimed: Option<Answer>,
+    claimed: Option<Event>,
 }
 
 impl Worker {
@@ -99,6 +99,8 @@ enum Action {
 enum Step {
     RunCall,
     RunClaim,
+    /// One call for many queues stands in for the claim, and takes no job.
+    RunLook,
     HearBell,
     HearWillRing,
     HearClaim,
@@ -198,7 +200,14 @@ impl Doorbell {
             },
             Step::RunClaim => {
                 std::mem::take(&mut worker.claiming).then_some(())?;
-                worker.claimed = Some(found(std::mem::take(&mut state.ready).into()));
+                worker.claimed = Some(Event::Claimed(found(
+                    std::mem::take(&mut state.ready).into(),
+                )));
+            }
+            // One that sees nothing is an empty claim.
+            Step::RunLook => {
+                (std::mem::take(&mut worker.claiming) && state.ready > 0).then_some(())?;
+                worker.claimed = Some(Event::Sighted);
             }
             Step::HearBell => {
                 std::mem::take(&mut worker.bell).then_some(())?;
@@ -210,7 +219,7 @@ impl Doorbell {
             }
             Step::HearClaim => {
                 let answer = worker.claimed.take()?;
-                self.tell(worker, Event::Claimed(answer));
+                self.tell(worker, answer);
             }
             Step::EndWait => {
                 worker.sleeper.deadline()?;
@@ -300,6 +309,7 @@ impl Model for Doorbell {
             let steps = [
                 (RunCall, !worker.calls.is_empty()),
                 (RunClaim, worker.claiming),
+                (RunLook, worker.claiming),
                 (HearBell, worker.bell),
                 (HearWillRing, worker.will_ring.is_some()),
                 (HearClaim, worker.claimed.is_some()),

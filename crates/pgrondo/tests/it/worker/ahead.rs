@@ -1,4 +1,4 @@
-//! Claiming ahead. A long horizon keeps these from depending on the machine's speed; the desk's
+//! Claiming ahead. A long horizon keeps these from depending on the machine's speed; the core's
 //! own tests cover the timing, in virtual time.
 
 use pgrondo::admin::JobState::*;

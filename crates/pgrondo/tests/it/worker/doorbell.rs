@@ -224,3 +224,49 @@ async fn behind_a_transaction_pooler_it_polls_and_takes_no_lock_unless_it_may_li
     rig.reaches(rig.enqueue(job()).await, Completed).await;
     assert!(!worker.status().polling);
 }
+
+#[tokio::test]
+async fn a_bell_that_brings_no_job_costs_one_claim() {
+    let rig = Rig::new().await;
+    let worker = start(rig.worker().upkeep(false).handle_any(succeed));
+    worker.asleep().await;
+    let claims = worker.metric("claims_total");
+
+    rig.pg
+        .execute("SELECT pgrondo.wake('default')", &[])
+        .await
+        .unwrap();
+    wait_until("the bell", async || worker.metric("bells_total") > 0.0).await;
+    worker.asleep().await;
+    assert_eq!(worker.metric("claims_total"), claims + 1.0);
+}
+
+#[tokio::test]
+async fn a_worker_on_many_queues_claims_only_where_there_is_work_and_misses_no_timer_or_pause() {
+    let rig = Rig::new().await;
+    let name = |n: usize| format!("tenant-{n}");
+    let waiting = rig.enqueue(job().queue(name(1100))).await;
+    rig.db.pause(&name(7), None, None).await.unwrap();
+    let worker = (0..1200).map(name).fold(rig.worker(), Worker::queue);
+    let (worker, mut starts) = start_holding(worker.upkeep(false));
+    assert_eq!(starts.next().await.id(), waiting);
+    wait_until("all but the paused queue to sleep", async || {
+        let mut queues = worker.status().queues.into_iter().enumerate();
+        queues.all(|(n, queue)| if n == 7 { queue.paused } else { queue.asleep })
+    })
+    .await;
+
+    // Its bell wakes enough queues for a look, which must tell when the job is due.
+    let crowded = "SELECT min(q) FROM generate_series(100, 1199) n, concat('tenant-', n) q \
+                   GROUP BY pgrondo.doorbell(q) ORDER BY count(*) DESC LIMIT 1";
+    let crowded: String = rig.pg.query_one(crowded, &[]).await.unwrap().get(0);
+    for job in [
+        job().queue(&crowded).delay(300 * MS),
+        job().queue(name(600)),
+    ] {
+        let id = rig.enqueue(job).await;
+        assert_eq!(starts.next().await.id(), id);
+    }
+    let claims = worker.metric("claims_total");
+    assert!(claims < 100.0, "{claims} claims");
+}

@@ -1,6 +1,7 @@
 //! The Rust worker. The safety poll is off, so a lost wake-up fails a test.
 
 mod ahead;
+mod bytes;
 mod doorbell;
 mod handlers;
 mod leases;
@@ -8,6 +9,7 @@ mod outages;
 mod process;
 mod queues;
 mod rig;
+mod steps;
 mod stopping;
 mod telemetry;
 mod users_tests;

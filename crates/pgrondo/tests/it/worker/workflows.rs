@@ -48,7 +48,7 @@ async fn a_retry_skips_the_steps_that_succeeded() {
 async fn a_step_is_stored_though_the_connection_drops() {
     let rig = Rig::new().await;
     let proxy = Proxy::to(&rig.url);
-    let trap = proxy.drop_answer_to("save_step(");
+    let trap = proxy.drop_answer_to("save_steps(");
     let id = rig.enqueue(job()).await;
     let worker = worker_at(proxy.url());
     let _worker =

@@ -1,0 +1,170 @@
+//! Jobs that come with a claim's answer, and the news that takes them away again.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use super::job::{Claim, Handle, Job, SourceId};
+use super::queue::Asked;
+use super::sleeper::{Answer, Event, Hold};
+use super::source::Lease;
+use super::state::{Core, Solo};
+use super::stop::Stop;
+
+/// What a claim brought.
+#[derive(Debug)]
+pub struct Claimed<H> {
+    /// By priority, then id.
+    pub jobs: Vec<H>,
+    pub answer: Answer,
+    pub limited: bool,
+    pub hint: Option<Box<str>>,
+}
+
+impl<H: Handle> Core<H> {
+    /// Takes in a claim's answer.
+    pub fn claimed(&mut self, claim: &Claim, claimed: Claimed<H>, now: Instant) {
+        let (index, mut jobs) = (claim.queue_index, claimed.jobs);
+        self.tell(index, now, Event::Claimed(claimed.answer));
+        self.ramp.add_claim(jobs.len(), now);
+        let source = self.source(claim.source);
+        source.calls_under_way -= 1;
+        source.round_trip.add(now - claim.sent);
+        if jobs.is_empty() {
+            source.leases.remove(&claim.lease);
+        } else {
+            let (jobs, returned) = (jobs.len(), Some(now));
+            source.leases.insert(claim.lease, Lease { jobs, returned });
+        }
+        let refuses = !self.may_work(claim.source, now) || self.solo.is_some();
+        let queue = &mut self.queues[index];
+        let asked = queue.asked.take().unwrap_or_default();
+        let bytes = jobs.iter().map(|job| job.bytes()).sum();
+        queue.pace.add_claim(jobs.len(), bytes);
+        (queue.limited, queue.hint) = (claimed.limited, claimed.hint);
+        self.counts.queues[queue.counts].claims += 1;
+        if refuses || asked.void || !queue.served {
+            return self.release(index, jobs, now);
+        }
+        if !asked.cancelled.is_empty() {
+            let cancelled = jobs.extract_if(.., |job| asked.cancelled.contains(&job.id));
+            self.release(index, cancelled.collect(), now);
+        }
+        if self.rules.in_process
+            && let Some(solo) = jobs.iter().position(|job| job.is_solo())
+        {
+            // Rescue blames a job only if its worker held no other, so all the rest must go.
+            let solo = jobs.remove(solo);
+            self.release(index, jobs, now);
+            self.release_where(now, |_| true);
+            self.solo = Some(Solo::Waiting);
+            return self.queues[index].line_up(vec![solo], now);
+        }
+        let queue = &mut self.queues[index];
+        queue.line_up(jobs, now);
+        if claimed.answer.held == Some(Hold::Paused) {
+            self.release_ahead(index, 0, now);
+        } else if claimed.limited || asked.outdated {
+            let group = &self.groups[queue.group];
+            let keep = queue.room(group.slots).min(group.room());
+            self.release_ahead(index, keep, now);
+        }
+    }
+
+    /// Notes a failed claim. If it may have committed, its lease stays listed.
+    pub fn claim_failed(&mut self, claim: &Claim, may_have_committed: bool, now: Instant) {
+        self.queues[claim.queue_index].asked = None;
+        let source = self.source(claim.source);
+        source.calls_under_way -= 1;
+        source.leases.remove(&claim.lease);
+        (source.lost_claims).extend(may_have_committed.then_some(claim.lease));
+        self.tell(claim.queue_index, now, Event::ClaimFailed);
+    }
+
+    /// Takes in what a look said of each of its queues.
+    pub fn looked(&mut self, source: SourceId, news: Vec<(usize, Event)>, now: Instant) {
+        let source = self.source(source);
+        source.calls_under_way -= 1;
+        source.is_looking = false;
+        for (index, event) in news {
+            self.queues[index].is_looked_at = false;
+            self.tell(index, now, event);
+        }
+    }
+
+    /// Whether a claim that failed has a slot to be tried again for.
+    pub fn retries_a_claim(&self, source: SourceId) -> bool {
+        self.queues().any(|(queue, limit)| {
+            let has_room = queue.running < limit && self.groups[queue.group].room() > 0;
+            queue.source == source && queue.sleeper.has_failed() && has_room
+        })
+    }
+
+    /// Has later claims of this claim's queue bring their jobs' steps.
+    pub fn expect_steps(&mut self, claim: &Claim) {
+        self.queues[claim.queue_index].uses_steps = true;
+    }
+
+    fn release_where(&mut self, now: Instant, is: impl Fn(&Job) -> bool) {
+        for index in self.watched.clone() {
+            let ahead = &mut self.queues[index].ahead;
+            let jobs = ahead.iter().filter(|job| is(job)).cloned().collect();
+            ahead.retain(|job| !is(job));
+            self.release(index, jobs, now);
+        }
+    }
+
+    /// Stops the running jobs that match, and releases the unstarted ones.
+    fn stop_where(&mut self, reason: Stop, by: Instant, now: Instant, is: impl Fn(&Job) -> bool) {
+        let running = self.seats.iter().flatten().filter(|job| is(job));
+        (self.stops).extend(running.map(|job| (job.clone(), reason, by)));
+        self.release_where(now, is);
+    }
+
+    /// News travels on other connections than a claim, and can overtake its answer.
+    fn overtake_claims(&mut self, source: SourceId, note: impl Fn(&mut Asked)) {
+        for &index in &self.watched {
+            let queue = &mut self.queues[index];
+            if queue.source == source {
+                queue.asked.iter_mut().for_each(&note);
+            }
+        }
+    }
+
+    pub fn cancel(&mut self, source: SourceId, mut ids: Vec<i64>, now: Instant) {
+        ids.sort_unstable();
+        self.overtake_claims(source, |asked| asked.cancelled.extend(&ids));
+        self.stop_where(Stop::Cancel, now + self.rules.stop_grace, now, |job| {
+            job.claim.source == source && ids.binary_search(&job.id).is_ok()
+        });
+    }
+
+    /// Stops the jobs of leases that a heartbeat, sent at `sent`, found empty.
+    pub fn lose(&mut self, source: SourceId, mut leases: Vec<i64>, sent: Instant, now: Instant) {
+        // A claim that had not returned by then may not have committed either.
+        let held = &self.source(source).leases;
+        leases.retain(|lease| {
+            let returned = held.get(lease).and_then(|lease| lease.returned);
+            returned.is_some_and(|returned| returned < sent)
+        });
+        if !leases.is_empty() {
+            self.stop_where(Stop::LeaseLost, now + self.rules.stop_grace, now, |job| {
+                job.claim.source == source
+                    && leases.contains(&job.claim.lease)
+                    && !job.completes_itself.load(SeqCst)
+            });
+        }
+    }
+
+    /// Gives up every job of a source, since another worker may run it soon after `by`.
+    pub fn fence(&mut self, source: SourceId, by: Instant, now: Instant) {
+        self.source(source).may_work_until = None;
+        self.counts.fences += 1;
+        self.overtake_claims(source, |asked| asked.void = true);
+        let by = by.min(now + self.rules.stop_grace);
+        self.stop_where(Stop::LeaseLost, by, now, |job| job.claim.source == source);
+    }
+
+    pub fn stop_all(&mut self, reason: Stop, by: Instant, now: Instant) {
+        self.stop_where(reason, by, now, |_| true);
+    }
+}

@@ -1,0 +1,32 @@
+//! Decides which queue claims how many jobs, which job starts, and when to sleep.
+//!
+//! Nothing here does I/O, reads a clock or holds a channel. Events and the time come in as
+//! arguments, and what is to be done goes out as values, so the tests run in virtual time.
+
+mod counts;
+mod group;
+mod job;
+mod layout;
+mod leases;
+mod outcome;
+mod pace;
+mod pass;
+mod queue;
+mod running;
+pub mod sleeper;
+mod source;
+mod state;
+mod stop;
+#[cfg(test)]
+mod tests;
+
+pub use counts::{BOUNDS, Histogram};
+pub use job::{Claim, Job, Row, RunId, SourceId};
+pub use leases::Claimed;
+pub use outcome::{Encoded, Outcome, clean_json, clean_text};
+pub use pass::{Look, Order};
+pub use queue::Share;
+pub use running::Started;
+pub use source::{Done, Request, Subscription};
+pub use state::{Core, Rules};
+pub use stop::{Stop, StopState};

@@ -1,0 +1,94 @@
+//! What the worker gives an executor, and what it expects back.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::trace;
+use crate::worker::core::{Done, Outcome, Started};
+use crate::worker::source::{LeasedJob, Run, Sources};
+
+/// Runs the jobs that the core starts.
+pub trait Executor: Send + Sync + 'static {
+    /// Takes a job. They come in the order of their claims. This must not block.
+    fn start(self: Arc<Self>, slot: Slot);
+}
+
+/// A job that holds one of the worker's slots. Dropping this releases the job.
+#[derive(Debug)]
+pub struct Slot {
+    job: LeasedJob,
+    started: Option<Started<Run>>,
+}
+
+impl Deref for Slot {
+    type Target = LeasedJob;
+
+    fn deref(&self) -> &LeasedJob {
+        &self.job
+    }
+}
+
+impl Slot {
+    pub(crate) fn new(sources: &Arc<Sources>, started: Started<Run>) -> Self {
+        Self {
+            job: LeasedJob {
+                sources: Arc::clone(sources),
+                run: started.job.clone(),
+            },
+            started: Some(started),
+        }
+    }
+
+    /// The span that the job's attempt runs in.
+    pub fn span(&self) -> tracing::Span {
+        let span = tracing::info_span!(
+            parent: None,
+            "job",
+            id = self.id,
+            kind = self.kind(),
+            queue = &*self.claim.queue,
+            attempt = self.attempt,
+            traceparent = tracing::field::Empty,
+        );
+        if let Some(meta) = self.meta() {
+            trace::resume(&span, meta);
+        }
+        span
+    }
+
+    /// Frees the slot, and has the job finished.
+    pub fn end(mut self, outcome: Outcome) {
+        self.end_once(outcome);
+    }
+
+    fn end_once(&mut self, outcome: Outcome) {
+        if let Some(started) = self.started.take() {
+            let done = Done::new(&started.job, outcome);
+            (self.sources.shared).update(|core, now| core.ended(&started, done, now));
+        }
+    }
+
+    /// Like [`Self::end`], but keeps the slot for a job that waits ahead, if there is one. Also
+    /// says whether it woke the dispatcher.
+    pub(super) fn pass_on(mut self, outcome: Outcome, now: Instant) -> Option<(Self, bool)> {
+        let started = self.started.take()?;
+        let (shared, done) = (&self.job.sources.shared, Done::new(&started.job, outcome));
+        let (next, needs_pass) = {
+            let mut core = shared.core();
+            core.ended(&started, done, now);
+            core.start_after(&started.job, now)
+        };
+        if needs_pass {
+            shared.dispatch.notify_one();
+        }
+        self.job.run = self.started.insert(next?).job.clone();
+        Some((self, needs_pass))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.end_once(Outcome::Released);
+    }
+}

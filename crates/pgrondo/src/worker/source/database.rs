@@ -1,0 +1,162 @@
+//! One database, as the worker's tasks share it.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use tokio::sync::{Notify, oneshot, watch};
+use tokio_postgres::Row;
+use tokio_postgres::types::{FromSql, ToSql, Type};
+
+use super::call::{Tries, in_time, only};
+use super::health::Health;
+use super::shared::Shared;
+use crate::client::Client;
+use crate::db::{Params, Session};
+use crate::error::{Error, ErrorKind, Result};
+use crate::worker::core::SourceId;
+
+/// The driver's buffers never shrink, so a connection that has carried this much at once is closed.
+const LARGEST_BUFFER: usize = 8 << 20;
+
+/// A step's result on its way to the database.
+pub struct StepToSave {
+    pub lease: i64,
+    pub id: i64,
+    pub name: String,
+    pub result: Arc<str>,
+    pub tries: Tries,
+    /// Gets the stored result, or `None` if the job's ticket was locked.
+    pub reply: oneshot::Sender<Result<Option<Box<RawValue>>>>,
+}
+
+pub struct Source {
+    pub id: SourceId,
+    pub shared: Arc<Shared>,
+    pub client: Client,
+    pub health: Health,
+    /// `LISTEN` was found not to work.
+    pub polling: AtomicBool,
+    pub leads_upkeep: watch::Sender<bool>,
+    pub(super) steps: Mutex<Vec<StepToSave>>,
+    // Each of these wakes one task.
+    pub outcomes_wait: Notify,
+    pub requests_wait: Notify,
+    pub beat_soon: Notify,
+    pub(super) steps_wait: Notify,
+    pub(super) listen_again: Notify,
+    pub(super) poll_now: Notify,
+    pub(super) rescue_now: Notify,
+    pub(super) schedules_changed: Notify,
+}
+
+/// A worker's databases, and the core that they all report to.
+pub struct Sources {
+    pub shared: Arc<Shared>,
+    pub all: Vec<Arc<Source>>,
+}
+
+impl Sources {
+    pub fn new(clients: Vec<Client>) -> Self {
+        let shared = Arc::new(Shared::new(clients.len()));
+        let source = |(id, client)| Arc::new(Source::new(SourceId(id), &shared, client));
+        let all = clients.into_iter().enumerate().map(source).collect();
+        Self { shared, all }
+    }
+
+    pub fn get(&self, id: SourceId) -> &Arc<Source> {
+        &self.all[id.0]
+    }
+}
+
+impl Source {
+    fn new(id: SourceId, shared: &Arc<Shared>, client: Client) -> Self {
+        Self {
+            id,
+            shared: Arc::clone(shared),
+            client,
+            health: Health::new(),
+            polling: AtomicBool::new(false),
+            leads_upkeep: watch::Sender::new(false),
+            steps: Mutex::default(),
+            outcomes_wait: Notify::new(),
+            requests_wait: Notify::new(),
+            beat_soon: Notify::new(),
+            steps_wait: Notify::new(),
+            listen_again: Notify::new(),
+            poll_now: Notify::new(),
+            rescue_now: Notify::new(),
+            schedules_changed: Notify::new(),
+        }
+    }
+
+    pub fn lease_period(&self) -> Duration {
+        self.shared.rules().lease
+    }
+
+    /// How long a call on the pool may take at its first try.
+    pub fn patience(&self) -> Duration {
+        (self.lease_period() / 2).clamp(Duration::from_secs(5), Duration::from_secs(15))
+    }
+
+    pub(super) async fn query(
+        &self,
+        sql: &str,
+        params: &Params<'_>,
+        tries: Tries,
+    ) -> Result<Vec<Row>> {
+        self.send(sql, params, 0, tries).await
+    }
+
+    /// Like [`Self::query`], for parameters that may be large. `bytes` is their size.
+    pub(super) async fn send(
+        &self,
+        sql: &str,
+        params: &Params<'_>,
+        bytes: usize,
+        tries: Tries,
+    ) -> Result<Vec<Row>> {
+        let call = async {
+            let connection = self.client.connection().await?;
+            query_and_shrink(&connection, sql, params, bytes).await
+        };
+        let answer = in_time(tries.stretch(self.patience()), call).await;
+        answer.inspect_err(|error| self.suspect(error))
+    }
+
+    /// Runs a statement that returns one value.
+    pub(super) async fn value<T>(&self, sql: &str, params: &Params<'_>, tries: Tries) -> Result<T>
+    where
+        T: for<'a> FromSql<'a>,
+    {
+        Ok(only(&self.query(sql, params, tries).await?)?.try_get(0)?)
+    }
+
+    pub(super) fn worker_param(&self) -> (&(dyn ToSql + Sync), Type) {
+        (&self.shared.id, Type::TEXT)
+    }
+
+    /// The other connections most likely lead to the same dead end as the one that failed.
+    pub fn suspect(&self, error: &Error) {
+        if error.kind() == ErrorKind::Unavailable || error.sqlstate() == Some("25006") {
+            self.client.pool().discard_idle();
+            self.beat_soon.notify_one();
+        }
+    }
+}
+
+/// Runs a statement whose parameters have `bytes`, and leaves no large buffer behind.
+pub async fn query_and_shrink(
+    session: &Session,
+    sql: &str,
+    params: &Params<'_>,
+    bytes: usize,
+) -> Result<Vec<Row>> {
+    let answer = session.query_frequent(sql, params).await;
+    let rows = answer.iter().flatten().map(Row::raw_size_bytes);
+    if rows.fold(bytes, usize::max) > LARGEST_BUFFER {
+        session.retire();
+    }
+    answer
+}

@@ -1,0 +1,25 @@
+//! The worker's side of one database: every statement that it sends, and the tasks that send them.
+//!
+//! Each task reports to the core, and takes its work from there. None knows how jobs are run.
+
+mod call;
+pub mod claim;
+mod database;
+pub mod finish;
+mod health;
+mod heartbeat;
+mod leased;
+pub mod listen;
+pub mod poll;
+mod run;
+mod shared;
+mod steps;
+pub mod upkeep;
+
+pub use call::{JsonText, Tries, check_name, in_time};
+pub use database::{Source, Sources};
+pub use health::Part;
+pub use heartbeat::Heartbeat;
+pub use leased::{LeasedJob, Parent, Signal};
+pub use run::{LargeArgs, Run};
+pub use shared::random_lease;

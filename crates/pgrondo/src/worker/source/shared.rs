@@ -1,0 +1,104 @@
+//! The core behind its lock, and whatever else all of a worker's sources have in common.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
+
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::run::Run;
+use crate::worker::core::{Core, Rules};
+
+/// What the worker says of itself in its heartbeats.
+#[derive(Debug, Default)]
+pub struct Profile {
+    pub offers_upkeep: bool,
+    /// `None` stands for any.
+    pub kinds: Option<Vec<String>>,
+    pub info: serde_json::Map<String, serde_json::Value>,
+}
+
+pub struct Shared {
+    pub id: String,
+    core: Mutex<Core<Run>>,
+    rules: OnceLock<Rules>,
+    profile: Mutex<Profile>,
+    /// The size of the args that count against the byte budget.
+    pub large_args: Arc<AtomicUsize>,
+    /// Asks the dispatcher for a pass.
+    pub dispatch: Arc<Notify>,
+    pub passed: Notify,
+    pub shutdown: CancellationToken,
+    pub stop_now: CancellationToken,
+    pub ended: CancellationToken,
+}
+
+impl Shared {
+    pub fn new(sources: usize) -> Self {
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            core: Mutex::new(Core::new(sources, Instant::now())),
+            rules: OnceLock::new(),
+            profile: Mutex::default(),
+            large_args: Arc::default(),
+            dispatch: Arc::default(),
+            passed: Notify::new(),
+            shutdown: CancellationToken::new(),
+            stop_now: CancellationToken::new(),
+            ended: CancellationToken::new(),
+        }
+    }
+
+    /// Fixes the rules, as the worker starts.
+    pub fn set_rules(&self, rules: Rules) {
+        self.core().rules = self.rules.get_or_init(|| rules).clone();
+    }
+
+    pub fn rules(&self) -> &Rules {
+        self.rules.get().expect("the worker has started")
+    }
+
+    pub fn core(&self) -> MutexGuard<'_, Core<Run>> {
+        self.core.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn profile(&self) -> MutexGuard<'_, Profile> {
+        self.profile.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the core, and has the dispatcher look at it.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Core<Run>, Instant) -> T) -> T {
+        let mut core = self.core();
+        let value = change(&mut core, Instant::now());
+        // This is not left to the dispatcher, whose thread the handlers may be blocking.
+        for (run, reason, force_at) in core.stops.drain(..) {
+            run.stop(reason, force_at);
+        }
+        drop(core);
+        self.dispatch.notify_one();
+        value
+    }
+
+    /// Waits until a pass of the dispatcher leaves the core in some state.
+    pub async fn until(&self, holds: impl Fn(&mut Core<Run>) -> bool) {
+        loop {
+            let passed = self.passed.notified();
+            if holds(&mut self.core()) {
+                return;
+            }
+            passed.await;
+        }
+    }
+
+    /// Spawns a task that ends with the worker.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
+    }
+}
+
+/// From the operating system, so neither a seed of the application's nor twin containers can make
+/// two workers draw the same.
+pub fn random_lease() -> i64 {
+    getrandom::u64().expect("the system has random numbers") as i64
+}

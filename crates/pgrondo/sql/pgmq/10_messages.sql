@@ -1,6 +1,7 @@
 -- Finding a queue, and turning tickets into pgmq's records.
 
-CREATE OR REPLACE FUNCTION pgmq.format_table_name(queue_name text, prefix text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.format_table_name(queue_name text, prefix text) RETURNS text
+LANGUAGE plpgsql AS $$
 BEGIN
     IF queue_name ~ '[$;'']|--' THEN
         RAISE EXCEPTION '%', E'queue name contains invalid characters: $, ;, --, or \\''';
@@ -12,7 +13,9 @@ CREATE OR REPLACE FUNCTION pgmq._refuse_missing(queue_name text) RETURNS void LA
 BEGIN
     -- format raises pgmq's error for a null name.
     PERFORM format('%I', pgmq.format_table_name(queue_name, 'q'));
-    RAISE undefined_table USING MESSAGE = format('relation "pgmq.%s" does not exist', pgmq.format_table_name(queue_name, 'q')),
+    RAISE undefined_table
+        USING MESSAGE = format('relation "pgmq.%s" does not exist',
+                               pgmq.format_table_name(queue_name, 'q')),
         HINT = 'Create the queue with pgmq.create.';
 END $$;
 
@@ -27,9 +30,11 @@ BEGIN
     RETURN q;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._refuse_null(column_name text, relation text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._refuse_null(column_name text, relation text) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    RAISE not_null_violation USING MESSAGE = format('null value in column "%s" of relation "%s" violates not-null constraint', column_name, relation);
+    RAISE not_null_violation
+        USING MESSAGE = format('null value in column "%s" of relation "%s" violates not-null constraint', column_name, relation);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq._from_now(seconds int) RETURNS timestamptz LANGUAGE sql AS $$
@@ -37,61 +42,74 @@ CREATE OR REPLACE FUNCTION pgmq._from_now(seconds int) RETURNS timestamptz LANGU
 $$;
 
 -- A ticket's time is subtracted from others, which fails for -infinity before PostgreSQL 17.
-CREATE OR REPLACE FUNCTION pgmq._bounded(vt timestamptz) RETURNS timestamptz LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION pgmq._bounded(vt timestamptz) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE AS $$
     SELECT greatest(vt, 'epoch')
 $$;
 
 -- Headers that are an object are the job's meta, which a handler sees.
-CREATE OR REPLACE FUNCTION pgmq._options(message jsonb, headers jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgmq._options(message jsonb, headers jsonb) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
     SELECT pgrondo._with(
-        CASE WHEN headers IS NOT NULL THEN jsonb_build_object(CASE jsonb_typeof(headers) WHEN 'object' THEN 'meta' ELSE 'headers' END, headers) END,
+        CASE WHEN headers IS NOT NULL THEN jsonb_build_object(CASE jsonb_typeof(headers)
+            WHEN 'object' THEN 'meta' ELSE 'headers' END, headers) END,
         CASE WHEN message IS NULL THEN '{"no_message": true}'::jsonb END)
 $$;
 
 CALL pgrondo._define($define$
-CREATE OR REPLACE FUNCTION pgmq._records_in(source smallint, tickets pgrondo.ticket[]) RETURNS SETOF pgmq.message_record
+CREATE OR REPLACE FUNCTION pgmq._records_in(source smallint, tickets pgrondo.ticket[])
+RETURNS SETOF pgmq.message_record
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IN SEGMENT source:
         RETURN QUERY
         SELECT j.id, t.attempt, j.enqueued_at, (t.traits ->> 'read_at')::timestamptz, t.ready_at,
-               CASE WHEN j.options -> 'no_message' IS NULL THEN j.args END, coalesce(j.options -> 'meta', j.options -> 'headers')
+               CASE WHEN j.options -> 'no_message' IS NULL THEN j.args END,
+                   coalesce(j.options -> 'meta', j.options -> 'headers')
         FROM unnest(tickets) t, LATERAL (
-            SELECT * FROM pgrondo.job_N WHERE id BETWEEN pgrondo._first_id(t.block, t.mask) AND pgrondo._last_id(t.block, t.mask)
-                AND t.mask & pgrondo._bit(id) <> 0 OFFSET 0) j
+            SELECT * FROM pgrondo.job_N
+            WHERE id BETWEEN pgrondo._first_id(t.block, t.mask) AND pgrondo._last_id(t.block,
+                                                                                     t.mask)
+                AND pgrondo._has(t.mask, id) OFFSET 0) j
         WHERE t.segment = source ORDER BY j.id;
     END IN SEGMENT;
 END $$
 $define$);
 
 -- By id.
-CREATE OR REPLACE FUNCTION pgmq._records(tickets pgrondo.ticket[]) RETURNS SETOF pgmq.message_record LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgmq._records(tickets pgrondo.ticket[]) RETURNS SETOF pgmq.message_record
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF cardinality(tickets) = 1 THEN
         RETURN QUERY SELECT * FROM pgmq._records_in(tickets[1].segment, tickets);
     ELSIF cardinality(tickets) > 1 THEN
-        RETURN QUERY SELECT r.* FROM unnest(pgrondo._segments_of(tickets)) s, pgmq._records_in(s, tickets) r ORDER BY r.msg_id;
+        RETURN QUERY SELECT r.* FROM unnest(pgrondo._segments_of(tickets)) s,
+            pgmq._records_in(s, tickets) r ORDER BY r.msg_id;
     END IF;
 END $$;
 
 -- The queue's tickets. A message that a worker is running is hidden until further notice.
-CREATE OR REPLACE FUNCTION pgmq._tickets(q text) RETURNS TABLE (first_id bigint, vt timestamptz, ticket pgrondo.ticket) LANGUAGE sql STABLE AS $$
-    SELECT first_id, ready_at, pgrondo._ticket(block, mask, queue, lane, segment, attempt, traits, ready_at)
-    FROM pgrondo.ready WHERE queue = q AND lane BETWEEN 1 AND 5
+CREATE OR REPLACE FUNCTION pgmq._tickets(q text)
+RETURNS TABLE (first_id bigint, vt timestamptz, ticket pgrondo.ticket) LANGUAGE sql STABLE AS $$
+    SELECT first_id, ready_at, pgrondo._in_hand(r, NULL)
+    FROM pgrondo.ready r WHERE queue = q AND lane = ANY (pgrondo._job_lanes())
     UNION ALL
-    SELECT id, due, pgrondo._ticket(id >> 6, pgrondo._bit(id), queue, priority, segment, attempt, traits, due)
-    FROM pgrondo.timer WHERE queue = q AND due <= 'infinity'
+    SELECT id, due, pgrondo._in_hand(r, NULL)
+    FROM pgrondo.timer r WHERE queue = q AND due <= 'infinity'
     UNION ALL
-    SELECT pgrondo._first_id(block, mask), 'infinity', pgrondo._ticket(block, mask, queue, priority, segment, attempt + 1, traits, 'infinity')
+    SELECT pgrondo._first_id(block, mask), 'infinity', pgrondo._ticket(
+        block, mask, queue, priority, segment, attempt + 1, traits, ready_at => 'infinity')
     FROM pgrondo.running WHERE queue = q
 $$;
 
 -- Behind the views q_<name>. The rollback gives up the locks on the segments.
-CREATE OR REPLACE FUNCTION pgmq._messages(q text) RETURNS SETOF pgmq.message_record LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgmq._messages(q text) RETURNS SETOF pgmq.message_record
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tickets pgrondo.ticket[];
 BEGIN
-    FOR tickets IN SELECT array_agg(ticket) FROM pgmq._tickets(q) GROUP BY first_id >> 14 ORDER BY first_id >> 14 LOOP
+    FOR tickets IN SELECT array_agg(ticket) FROM pgmq._tickets(q) GROUP BY first_id / 16384
+        ORDER BY first_id / 16384 LOOP
         RETURN QUERY SELECT * FROM pgmq._records(tickets);
     END LOOP;
     RAISE SQLSTATE 'PR000';

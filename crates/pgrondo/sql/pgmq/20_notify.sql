@@ -1,28 +1,34 @@
 -- The notifications that pgmq's clients LISTEN for.
 --
--- A sender rings unless the queue's throttle window is open. Then it leaves a row in _owed_bell, and a
--- worker rings once the window has closed. Whoever opens a window tells the workers to look. With no worker
--- alive to do that, every sender rings: a throttle is a saving, never a reason to lose a bell.
+-- A sender rings unless the queue's throttle window is open. Then it leaves a row in _owed_bell,
+-- and a worker rings once the window has closed. Whoever opens a window tells the workers to look.
+-- With no worker alive to do that, every sender rings: a throttle is a saving, never a reason to
+-- lose a bell.
 
 CREATE OR REPLACE FUNCTION pgmq._channel(q text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT 'pgmq.q_' || q || '.INSERT'
 $$;
 
-CREATE OR REPLACE FUNCTION pgmq._window_end(t pgmq._throttle) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgmq._window_end(t pgmq._throttle) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
     SELECT t.last_notified_at + t.throttle_interval_ms * interval '1 millisecond'
 $$;
 
 CREATE OR REPLACE FUNCTION pgmq._notify(t pgmq._throttle) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- An older snapshot could neither trust the window nor move it without a serialization failure.
-    IF t.throttle_interval_ms > 0 AND current_setting('transaction_isolation') = 'read committed' THEN
+    IF t.throttle_interval_ms > 0
+        AND current_setting('transaction_isolation') = 'read committed' THEN
         IF clock_timestamp() >= pgmq._window_end(t) THEN
             UPDATE pgmq._throttle SET last_notified_at = clock_timestamp()
-            WHERE name = (SELECT name FROM pgmq._throttle WHERE name = t.name FOR UPDATE SKIP LOCKED);
+            WHERE name = (SELECT name FROM pgmq._throttle WHERE name = t.name
+                          FOR UPDATE SKIP LOCKED);
             PERFORM pgrondo._announce('{"schedules": true}') WHERE FOUND;
-        ELSIF EXISTS (SELECT FROM pgrondo.worker WHERE upkeep AND beat_at + lease > clock_timestamp()) THEN
+        ELSIF EXISTS (SELECT FROM pgrondo.worker
+                      WHERE upkeep AND beat_at + lease > clock_timestamp()) THEN
             INSERT INTO pgmq._owed_bell VALUES (t.name);
-            -- Again, now that the insert holds the table: a worker that looks after the window sees that lock.
+            -- Again, now that the insert holds the table: a worker that looks after the window sees
+            -- that lock.
             IF clock_timestamp() < pgmq._window_end(t) THEN
                 RETURN;
             END IF;
@@ -42,33 +48,42 @@ BEGIN
         RETURN NULL;
     END IF;
     -- Writers before rows: a sender that commits in between is seen as one or the other.
-    writing := CASE WHEN EXISTS (SELECT FROM pgmq._throttle) THEN cardinality(pgrondo._writers('pgmq._owed_bell')) > 0 END;
-    due := ARRAY(SELECT name FROM pgmq._throttle t WHERE pgmq._window_end(t) <= at AND name IN (SELECT name FROM pgmq._owed_bell)
+    writing := CASE WHEN EXISTS (SELECT FROM pgmq._throttle)
+        THEN cardinality(pgrondo._writers('pgmq._owed_bell')) > 0 END;
+    due := ARRAY(SELECT name FROM pgmq._throttle t
+                 WHERE pgmq._window_end(t) <= at AND name IN (SELECT name FROM pgmq._owed_bell)
                  FOR UPDATE SKIP LOCKED);
     IF cardinality(due) > 0 THEN
         DELETE FROM pgmq._owed_bell WHERE name = ANY (due);
         UPDATE pgmq._throttle SET last_notified_at = at WHERE name = ANY (due);
         PERFORM pg_notify(pgmq._channel(name), '') FROM unnest(due) name;
     END IF;
-    RETURN (SELECT min(CASE WHEN pgmq._window_end(t) > at THEN date_part('epoch', pgmq._window_end(t) - at)
+    RETURN (SELECT min(CASE WHEN pgmq._window_end(t) > at
+                       THEN date_part('epoch', pgmq._window_end(t) - at)
                             WHEN writing OR name IN (SELECT name FROM pgmq._owed_bell) THEN 0.1 END)
             FROM pgmq._throttle t);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._set_throttle(q text, interval_ms int) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._set_throttle(q text, interval_ms int) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     IF interval_ms IS NULL THEN
         PERFORM pgmq._refuse_null('throttle_interval_ms', 'notify_insert_throttle');
     END IF;
-    -- Every consumer calls this as it starts. Writing nothing, they wait for no sender and for no other consumer.
-    IF NOT EXISTS (SELECT FROM pgmq._throttle WHERE name = q AND throttle_interval_ms = interval_ms) THEN
+    -- Every consumer calls this as it starts. Writing nothing, they wait for no sender and for no
+    -- other consumer.
+    IF NOT EXISTS (SELECT FROM pgmq._throttle
+                   WHERE name = q AND throttle_interval_ms = interval_ms) THEN
         INSERT INTO pgmq._throttle VALUES (q, interval_ms)
-        ON CONFLICT (name) DO UPDATE SET throttle_interval_ms = interval_ms, last_notified_at = 'epoch';
+        ON CONFLICT (name) DO UPDATE SET throttle_interval_ms = interval_ms,
+            last_notified_at = 'epoch';
         PERFORM pgrondo._announce('{"schedules": true}');
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.enable_notify_insert(queue_name text, throttle_interval_ms int DEFAULT 250) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.enable_notify_insert(
+    queue_name text, throttle_interval_ms int DEFAULT 250
+) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF throttle_interval_ms < 0 THEN
         RAISE EXCEPTION 'throttle_interval_ms must be non-negative';
@@ -78,7 +93,8 @@ BEGIN
     PERFORM pgmq._set_throttle(lower(queue_name), throttle_interval_ms);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.update_notify_insert(queue_name text, throttle_interval_ms int) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.update_notify_insert(queue_name text, throttle_interval_ms int)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF throttle_interval_ms < 0 THEN
         RAISE EXCEPTION 'throttle_interval_ms must be non-negative, got: %', throttle_interval_ms;
@@ -90,13 +106,15 @@ BEGIN
     PERFORM pgmq._set_throttle(lower(queue_name), throttle_interval_ms);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.disable_notify_insert(queue_name text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.disable_notify_insert(queue_name text) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM pgmq._throttle WHERE name = lower(queue_name);
     DELETE FROM pgmq._owed_bell WHERE name = lower(queue_name);
 END $$;
 
-CALL pgmq._forward('list_notify_insert_throttles()', 'TABLE (queue_name text, throttle_interval_ms int, last_notified_at timestamptz)',
+CALL pgmq._forward('list_notify_insert_throttles()',
+                   'TABLE (queue_name text, throttle_interval_ms int, last_notified_at timestamptz)',
     '(SELECT t.queue_name::text, t.throttle_interval_ms, t.last_notified_at FROM pgmq.notify_insert_throttle t ORDER BY 1) listed');
 
 INSERT INTO pgrondo.timed_routine VALUES ('_ring_pgmq_bells') ON CONFLICT DO NOTHING;

@@ -1,12 +1,15 @@
 -- Sending.
 
 CREATE OR REPLACE FUNCTION pgmq._traits(message jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN pg_column_size(message) > 2048 THEN '{"alone": true}' || pgrondo._size_trait(pg_column_size(message))
+    SELECT CASE WHEN NOT pgrondo._is_small(pg_column_size(message)) THEN '{"alone": true}'
+           || pgrondo._size_trait(pg_column_size(message))
                 ELSE '{"alone": true}' END
 $$;
 
--- Keeps the queue from being dropped before this transaction ends, and returns its throttle, if it has one.
-CREATE OR REPLACE FUNCTION pgmq._open_for_sending(queue_name text, vt timestamptz) RETURNS pgmq._throttle LANGUAGE plpgsql AS $$
+-- Keeps the queue from being dropped before this transaction ends, and returns its throttle, if it
+-- has one.
+CREATE OR REPLACE FUNCTION pgmq._open_for_sending(queue_name text, vt timestamptz)
+RETURNS pgmq._throttle LANGUAGE plpgsql AS $$
 DECLARE
     q CONSTANT text COLLATE "C" := lower(queue_name COLLATE "default");
     throttle pgmq._throttle;
@@ -24,23 +27,26 @@ BEGIN
     RETURN throttle;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._send(queue_name text, msg jsonb, headers jsonb, vt timestamptz) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._send(queue_name text, msg jsonb, headers jsonb, vt timestamptz)
+RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     throttle CONSTANT pgmq._throttle := pgmq._open_for_sending(queue_name, vt);
     segment CONSTANT smallint := pgrondo._open_segment();
     id bigint;
     rang boolean;
 BEGIN
-    IF pg_column_size(msg) > 65536 THEN
+    IF pgrondo._is_large(pg_column_size(msg)) THEN
         PERFORM pgrondo._check_size(msg, 'a message');
     END IF;
-    id := pgrondo._insert_job(segment, now(), throttle.name, throttle.name, coalesce(msg, 'null'), pgmq._options(msg, headers));
+    id := pgrondo._insert_job(segment, now(), throttle.name, throttle.name, coalesce(msg, 'null'),
+                              pgmq._options(msg, headers));
     IF vt > clock_timestamp() THEN
         INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
         VALUES (id, vt, 0, 3, segment, 'scheduled', throttle.name, pgmq._traits(msg));
     ELSE
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        VALUES (id, id >> 6, pgrondo._bit(id), pgmq._bounded(vt), 3, segment, throttle.name, pgmq._traits(msg));
+        VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), pgmq._bounded(vt), 3, segment,
+                throttle.name, pgmq._traits(msg));
     END IF;
     rang := pgrondo._ring(throttle.name);
     IF throttle.throttle_interval_ms IS NOT NULL THEN
@@ -49,16 +55,20 @@ BEGIN
     RETURN id;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._check_batch(msgs jsonb[], headers jsonb[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._check_batch(msgs jsonb[], headers jsonb[]) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     IF coalesce(cardinality(msgs), 0) = 0 THEN
         RAISE EXCEPTION 'msgs cannot be NULL or empty';
     ELSIF cardinality(headers) <> cardinality(msgs) THEN
-        RAISE EXCEPTION 'headers array length (%) must match msgs array length (%)', cardinality(headers), cardinality(msgs);
+        RAISE EXCEPTION 'headers array length (%) must match msgs array length (%)',
+            cardinality(headers), cardinality(msgs);
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._send_many(queue_name text, msgs jsonb[], headers jsonb[], vt timestamptz) RETURNS bigint[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._send_many(
+    queue_name text, msgs jsonb[], headers jsonb[], vt timestamptz
+) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     segment CONSTANT smallint := pgrondo._open_segment();
     throttle pgmq._throttle;
@@ -69,7 +79,8 @@ BEGIN
     PERFORM pgmq._check_batch(msgs, headers);
     throttle := pgmq._open_for_sending(queue_name, vt);
     q := throttle.name;
-    plain := NOT EXISTS (SELECT FROM (SELECT unnest(msgs) AS m) given WHERE (pg_column_size(m) <= 2048) IS NOT TRUE);
+    plain := NOT EXISTS (SELECT FROM (SELECT unnest(msgs) AS m) given
+                         WHERE (pgrondo._is_small(pg_column_size(m))) IS NOT TRUE);
     IF NOT plain THEN
         PERFORM pgrondo._check_size(m, 'a message') FROM unnest(msgs) m;
     END IF;
@@ -77,15 +88,18 @@ BEGIN
         ids := pgrondo._insert_alike(segment, now(), q, q, msgs, NULL);
     ELSE
         ids := pgrondo._insert_each(segment, ARRAY(
-            SELECT ROW(NULL, now(), q, q, coalesce(m, 'null'), pgmq._options(m, h))::pgrondo.job_0 FROM unnest(msgs, headers) given (m, h)));
+            SELECT pgrondo._new_row(now(), q, q, coalesce(m, 'null'), pgmq._options(m, h))
+            FROM unnest(msgs, headers) given (m, h)));
     END IF;
 
     IF vt > clock_timestamp() THEN
         INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
-        SELECT id, vt, 0, 3, segment, 'scheduled', q, pgmq._traits(m) FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
+        SELECT id, vt, 0, 3, segment, 'scheduled', q, pgmq._traits(m)
+        FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
     ELSE
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        SELECT id, id >> 6, pgrondo._bit(id), pgmq._bounded(vt), 3, segment, q, pgmq._traits(m) FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
+        SELECT id, pgrondo._block_of(id), pgrondo._bit(id), pgmq._bounded(vt), 3, segment, q,
+               pgmq._traits(m) FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
     END IF;
     PERFORM pgrondo._ring(q);
     IF throttle.throttle_interval_ms IS NOT NULL THEN
@@ -94,7 +108,8 @@ BEGIN
     RETURN ids;
 END $$;
 
--- Each of the three ways to send comes with and without headers, and with no delay, one in seconds, or a time.
+-- Each of the three ways to send comes with and without headers, and with no delay, one in seconds,
+-- or a time.
 DO $$
 DECLARE
     with_headers boolean;
@@ -105,14 +120,19 @@ DECLARE
 BEGIN
     FOREACH with_headers IN ARRAY ARRAY[false, true] LOOP
         FOREACH delay_type IN ARRAY ARRAY[NULL, 'int', 'timestamptz'] LOOP
-            vt := CASE delay_type WHEN 'int' THEN 'pgmq._from_now(delay)' WHEN 'timestamptz' THEN 'delay' ELSE 'clock_timestamp()' END;
-            rest := concat(CASE WHEN with_headers THEN ', headers jsonb[]' END, ', delay ' || delay_type);
+            vt := CASE delay_type WHEN 'int' THEN 'pgmq._from_now(delay)'
+                WHEN 'timestamptz' THEN 'delay' ELSE 'clock_timestamp()' END;
+            rest := concat(CASE WHEN with_headers THEN ', headers jsonb[]' END,
+                           ', delay ' || delay_type);
             headers := CASE WHEN with_headers THEN 'headers' ELSE 'NULL' END;
-            CALL pgmq._forward(format('send(queue_name text, msg jsonb%s)', replace(rest, '[]', '')), 'SETOF bigint',
+            CALL pgmq._forward(format('send(queue_name text, msg jsonb%s)',
+                                      replace(rest, '[]', '')), 'SETOF bigint',
                 format('pgmq._send(queue_name, msg, %s, %s)', headers, vt));
-            CALL pgmq._forward(format('send_batch(queue_name text, msgs jsonb[]%s)', rest), 'SETOF bigint',
+            CALL pgmq._forward(format('send_batch(queue_name text, msgs jsonb[]%s)', rest),
+                               'SETOF bigint',
                 format('unnest(pgmq._send_many(queue_name, msgs, %s, %s))', headers, vt));
-            CALL pgmq._forward(format('send_batch_topic(routing_key text, msgs jsonb[]%s)', rest), 'TABLE (queue_name text, msg_id bigint)',
+            CALL pgmq._forward(format('send_batch_topic(routing_key text, msgs jsonb[]%s)', rest),
+                               'TABLE (queue_name text, msg_id bigint)',
                 format('pgmq._send_many_topic(routing_key, msgs, %s, %s)', headers, vt));
         END LOOP;
     END LOOP;

@@ -1,7 +1,9 @@
 -- Reading: take visible messages by id, and hide them until their vt.
 
 -- How many messages may be taken: qty, within the queue's pause and rate limits.
-CREATE OR REPLACE FUNCTION pgmq._allowed(q text, qty int, OUT allowed int, OUT settings pgrondo.queue) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._allowed(
+    q text, qty int, OUT allowed int, OUT settings pgrondo.queue
+) LANGUAGE plpgsql AS $$
 BEGIN
     IF qty < 0 THEN
         RAISE invalid_row_count_in_limit_clause USING MESSAGE = 'LIMIT must not be negative';
@@ -17,14 +19,17 @@ BEGIN
     END IF;
 END $$;
 
--- Removes the due timers that are among the qty lowest visible ids: a lapsed message goes before newer
--- ones. It weighs the 256 that have been due longest, beyond qty.
-CREATE OR REPLACE FUNCTION pgmq._take_lapsed(q text, mark pgrondo.timer_bookmark, spans pgrondo.span[], qty int)
+-- Removes the due timers that are among the qty lowest visible ids: a lapsed message goes before
+-- newer ones. It weighs the 256 that have been due longest, beyond qty.
+CREATE OR REPLACE FUNCTION pgmq._take_lapsed(
+    q text, mark pgrondo.timer_bookmark, spans pgrondo.span[], qty int
+)
 RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
     lapsed CONSTANT bigint[] := mark.skipped || ARRAY(
-        SELECT t.id FROM pgrondo.timer t WHERE t.queue = q AND (t.due, t.id) >= (mark.due, mark.id) AND t.due <= at
+        SELECT t.id FROM pgrondo.timer t
+        WHERE t.queue = q AND (t.due, t.id) >= (mark.due, mark.id) AND t.due <= at
         ORDER BY t.due, t.id LIMIT qty + 256);
     share CONSTANT int := (
         SELECT count(*) FILTER (WHERE is_lapsed) FROM (
@@ -32,17 +37,20 @@ DECLARE
             UNION ALL
             SELECT r.first_id, false FROM unnest(spans) s, LATERAL (
                 SELECT first_id FROM pgrondo.ready r WHERE r.queue = q AND r.lane = s.lane
-                  AND (r.stamp, r.first_id) >= (s.stamp, s.first_id) AND (r.stamp, r.first_id) <= (s.last_stamp, s.last_id)
+                  AND (r.stamp, r.first_id) >= (s.stamp, s.first_id)
+                      AND (r.stamp, r.first_id) <= (s.last_stamp, s.last_id)
                 ORDER BY r.stamp, r.first_id LIMIT qty) r
-            WHERE s.occupied AND s.lane BETWEEN 1 AND 5
+            WHERE s.occupied AND s.lane = ANY (pgrondo._job_lanes())
             ORDER BY 1 LIMIT qty) lowest);
     ids CONSTANT bigint[] := ARRAY(
-        SELECT id FROM pgrondo.timer WHERE id = ANY (lapsed) AND due + interval '0' <= at ORDER BY id LIMIT share FOR UPDATE SKIP LOCKED);
+        SELECT id FROM pgrondo.timer WHERE id = ANY (lapsed) AND due + interval '0' <= at
+        ORDER BY id LIMIT share FOR UPDATE SKIP LOCKED);
 BEGIN
     RETURN pgrondo._remove_timers(ids);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._take_visible(q text, qty int) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._take_visible(q text, qty int) RETURNS pgrondo.ticket[]
+LANGUAGE plpgsql AS $$
 DECLARE
     bookmarks CONSTANT record := pgrondo._open_bookmarks(q);
     timers CONSTANT record := pgrondo._take_timers(q, room => 0, bookmark => bookmarks.timers);
@@ -74,7 +82,8 @@ BEGIN
 END $$;
 
 -- Removes those of these messages that are visible and not locked.
-CREATE OR REPLACE FUNCTION pgmq._try_take(ids bigint[]) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._try_take(ids bigint[]) RETURNS pgrondo.ticket[]
+LANGUAGE plpgsql AS $$
 DECLARE
     wanted CONSTANT jsonb := pgrondo._mask_index(ids);
     taken pgrondo.ticket[] := '{}';
@@ -88,14 +97,16 @@ BEGIN
 END $$;
 
 -- Reads the queue from its start, a part at a time, until it has enough.
-CREATE OR REPLACE FUNCTION pgmq._take_matching(q text, qty int, conditional jsonb) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._take_matching(q text, qty int, conditional jsonb)
+RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
     part pgrondo.ticket[];
     matches bigint[];
     room int;
     taken pgrondo.ticket[] := '{}';
 BEGIN
-    FOR part IN SELECT array_agg(ticket) FROM pgmq._tickets(q) WHERE vt <= clock_timestamp() GROUP BY first_id >> 8 ORDER BY first_id >> 8 LOOP
+    FOR part IN SELECT array_agg(ticket) FROM pgmq._tickets(q) WHERE vt <= clock_timestamp()
+        GROUP BY first_id / 256 ORDER BY first_id / 256 LOOP
         matches := ARRAY(SELECT msg_id FROM pgmq._records(part) WHERE message @> conditional);
         LOOP
             room := qty - (SELECT coalesce(sum(pgrondo._count(mask)), 0) FROM unnest(taken));
@@ -110,9 +121,12 @@ BEGIN
     RETURN taken;
 END $$;
 
--- A group is open while its oldest message is visible, and whoever takes that one has the group. how is
--- 'fill' (one group after another), 'rr' (one of each in turn) or 'head' (only the oldest of each).
-CREATE OR REPLACE FUNCTION pgmq._take_grouped(q text, qty int, how text, OUT taken pgrondo.ticket[], OUT in_order bigint[])
+-- A group is open while its oldest message is visible, and whoever takes that one has the group.
+-- how is 'fill' (one group after another), 'rr' (one of each in turn) or 'head' (only the oldest of
+-- each).
+CREATE OR REPLACE FUNCTION pgmq._take_grouped(
+    q text, qty int, how text, OUT taken pgrondo.ticket[], OUT in_order bigint[]
+)
 LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[];
@@ -124,41 +138,50 @@ BEGIN
     taken := '{}';
     FOR ids IN
         SELECT visible FROM (
-            SELECT min(msg_id) AS first_id, array_agg(msg_id ORDER BY msg_id) FILTER (WHERE vt <= clock_timestamp()) AS visible
+            SELECT min(msg_id) AS first_id, array_agg(msg_id
+                ORDER BY msg_id) FILTER (WHERE vt <= clock_timestamp()) AS visible
             FROM pgmq._messages(q) GROUP BY headers ->> 'x-pgmq-group'
         ) groups WHERE visible[1] = first_id ORDER BY first_id
     LOOP
-        EXIT WHEN cardinality(heads) + CASE how WHEN 'fill' THEN cardinality(followers) ELSE 0 END >= qty;
+        EXIT WHEN cardinality(heads) + CASE how WHEN 'fill' THEN cardinality(followers)
+            ELSE 0 END >= qty;
         head := pgmq._try_take(ids[:1]);
         CONTINUE WHEN cardinality(head) = 0;
         taken := taken || head;
         heads := heads || ids[1];
         CONTINUE WHEN how = 'head';
-        ids := ids[2:qty - CASE how WHEN 'fill' THEN cardinality(heads) - 1 + cardinality(followers) ELSE 0 END];
+        ids := ids[2:qty - CASE how WHEN 'fill' THEN cardinality(heads) - 1 + cardinality(followers)
+                   ELSE 0 END];
         followers := followers || ids;
         layers := layers || ARRAY(SELECT generate_series(1, cardinality(ids)));
     END LOOP;
-    followers := ARRAY(SELECT id FROM unnest(followers, layers) WITH ORDINALITY f (id, layer, n) ORDER BY layer, n LIMIT qty - cardinality(heads));
+    followers := ARRAY(SELECT id FROM unnest(followers, layers) WITH ORDINALITY f (id, layer, n)
+                       ORDER BY layer, n LIMIT qty - cardinality(heads));
     taken := taken || pgmq._try_take(followers);
     in_order := CASE how WHEN 'rr' THEN heads || followers END;
 END $$;
 
 -- Puts tickets in hand under a timer, and returns them as they now are. A read also counts.
-CREATE OR REPLACE FUNCTION pgmq._hide(q text, tickets pgrondo.ticket[], vt timestamptz, is_read boolean)
+CREATE OR REPLACE FUNCTION pgmq._hide(
+    q text, tickets pgrondo.ticket[], vt timestamptz, is_read boolean
+)
 RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
-    mark CONSTANT jsonb := CASE WHEN is_read THEN jsonb_build_object('read_at', clock_timestamp()) END;
+    read_at CONSTANT jsonb := CASE
+        WHEN is_read THEN jsonb_build_object('read_at', clock_timestamp()) END;
     rang boolean;
 BEGIN
     IF vt IS NULL THEN
         PERFORM pgmq._refuse_null('vt', 'q_' || q);
     END IF;
     WITH hidden AS (
-        INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
-        SELECT j.id, pgmq._bounded(vt), t.attempt + is_read::int, t.priority, t.segment, 'scheduled', q, pgrondo._with(t.traits, mark)
-        FROM unnest(tickets) t, pgrondo._ids(t.block, t.mask) j RETURNING *
+        INSERT INTO pgrondo.timer AS r (id, due, attempt, priority, segment, why, queue, traits)
+        SELECT j.id, pgmq._bounded(vt), t.attempt + is_read::int, t.priority, t.segment,
+               'scheduled', q, pgrondo._with(t.traits, read_at)
+        FROM unnest(tickets) t, pgrondo._ids(t.block, t.mask) j
+        RETURNING pgrondo._in_hand(r, NULL) AS ticket
     )
-    SELECT array_agg(pgrondo._ticket(id >> 6, pgrondo._bit(id), queue, priority, segment, attempt, traits, due)) INTO tickets FROM hidden;
+    SELECT array_agg(ticket) INTO tickets FROM hidden;
     rang := pgrondo._ring(q);
     RETURN tickets;
 END $$;
@@ -186,7 +209,8 @@ BEGIN
         RETURN;
     END IF;
     IF (room.settings).name IS NOT NULL THEN
-        PERFORM pgrondo._debit(room.settings, NULL, (SELECT sum(pgrondo._count(mask))::int FROM unnest(taken)));
+        PERFORM pgrondo._debit(room.settings, NULL,
+                               (SELECT sum(pgrondo._count(mask))::int FROM unnest(taken)));
     END IF;
 
     IF how = 'pop' THEN
@@ -197,11 +221,14 @@ BEGIN
     IF in_order IS NULL THEN
         RETURN QUERY SELECT * FROM pgmq._records(taken);
     ELSE
-        RETURN QUERY SELECT r.* FROM pgmq._records(taken) r ORDER BY array_position(in_order, r.msg_id);
+        RETURN QUERY SELECT r.* FROM pgmq._records(taken) r
+            ORDER BY array_position(in_order, r.msg_id);
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._poll(queue_name text, vt int, qty int, conditional jsonb, how text, max_seconds int, interval_ms int)
+CREATE OR REPLACE FUNCTION pgmq._poll(
+    queue_name text, vt int, qty int, conditional jsonb, how text, max_seconds int, interval_ms int
+)
 RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
 DECLARE
     deadline CONSTANT timestamptz := pgmq._from_now(max_seconds);
@@ -210,7 +237,8 @@ DECLARE
 BEGIN
     LOOP
         is_last := (clock_timestamp() < deadline) IS NOT TRUE;
-        IF is_last OR NOT EXISTS (SELECT FROM pgrondo.queue WHERE name = q AND (rate IS NOT NULL OR rate_limits IS NOT NULL)) THEN
+        IF is_last OR NOT EXISTS (SELECT FROM pgrondo.queue
+            WHERE name = q AND (rate IS NOT NULL OR rate_limits IS NOT NULL)) THEN
             RETURN QUERY SELECT * FROM pgmq._read(queue_name, vt, qty, conditional, how);
             EXIT WHEN FOUND OR is_last;
         ELSE
@@ -234,13 +262,19 @@ DECLARE
     filter CONSTANT text := 'conditional jsonb DEFAULT ''{}''';
     way record;
 BEGIN
-    CALL pgmq._forward(format('read(%s, %s)', common, filter), result, 'pgmq._read(queue_name, vt, qty, conditional, ''plain'')');
+    CALL pgmq._forward(format('read(%s, %s)', common, filter), result,
+                       'pgmq._read(queue_name, vt, qty, conditional, ''plain'')');
     CALL pgmq._forward(format('read_with_poll(%s, %s, %s)', common, polling, filter), result,
         'pgmq._poll(queue_name, vt, qty, conditional, ''plain'', max_poll_seconds, poll_interval_ms)');
-    CALL pgmq._forward('pop(queue_name text, qty int DEFAULT 1)', result, 'pgmq._read(queue_name, NULL, qty, NULL, ''pop'')');
-    FOR way IN SELECT * FROM (VALUES ('read_grouped', 'fill'), ('read_grouped_rr', 'rr'), ('read_grouped_head', 'head')) w (name, how) LOOP
-        CALL pgmq._forward(format('%s(%s)', way.name, common), result, format('pgmq._read(queue_name, vt, qty, NULL, %L)', way.how));
+    CALL pgmq._forward('pop(queue_name text, qty int DEFAULT 1)', result,
+                       'pgmq._read(queue_name, NULL, qty, NULL, ''pop'')');
+    FOR way IN SELECT *
+        FROM (VALUES ('read_grouped', 'fill'), ('read_grouped_rr', 'rr'),
+              ('read_grouped_head', 'head')) w (name, how) LOOP
+        CALL pgmq._forward(format('%s(%s)', way.name, common), result,
+                           format('pgmq._read(queue_name, vt, qty, NULL, %L)', way.how));
         CALL pgmq._forward(format('%s_with_poll(%s, %s)', way.name, common, polling), result,
-            format('pgmq._poll(queue_name, vt, qty, NULL, %L, max_poll_seconds, poll_interval_ms)', way.how));
+            format('pgmq._poll(queue_name, vt, qty, NULL, %L, max_poll_seconds, poll_interval_ms)',
+                   way.how));
     END LOOP;
 END $$;

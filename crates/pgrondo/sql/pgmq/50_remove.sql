@@ -1,7 +1,8 @@
 -- Deleting, archiving and rescheduling messages by id. None of it needs a lease.
 
 -- Takes these messages of the queue off their tickets, waiting for locks as pgmq does.
-CREATE OR REPLACE FUNCTION pgmq._grab(q text, ids bigint[], places text[]) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._grab(q text, ids bigint[], places text[]) RETURNS pgrondo.ticket[]
+LANGUAGE plpgsql AS $$
 DECLARE
     taken pgrondo.ticket[];
     stored text;
@@ -12,16 +13,19 @@ BEGIN
     IF cardinality(taken) = cardinality(ids) THEN
         RETURN taken;
     END IF;
-    -- A message that another reader moves meanwhile is in no table, so this looks until none is left.
+    -- A message that another reader moves meanwhile is in no table, so this looks until none is
+    -- left.
     LOOP
-        ids := ARRAY(SELECT id FROM unnest(ids) id, pgrondo._ticket_of(id) t WHERE t.queue = q AND t.place = ANY (places));
+        ids := ARRAY(SELECT id FROM unnest(ids) id, pgrondo._ticket_of(id) t
+                     WHERE t.queue = q AND t.place = ANY (places));
         EXIT WHEN cardinality(ids) = 0;
         taken := taken || pgrondo._seize(ids, places);
     END LOOP;
     RETURN taken;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._end(tickets pgrondo.ticket[], outcome text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._end(tickets pgrondo.ticket[], outcome text) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     t pgrondo.ticket;
     ended pgrondo.ticket[] := '{}';
@@ -29,9 +33,12 @@ BEGIN
     -- Ended, they can share their rows like any plain jobs.
     IF cardinality(tickets) > 1 THEN
         tickets := ARRAY(
-            SELECT pgrondo._ticket(block, bit_or(mask), queue, priority, segment, attempt, rest, min(ready_at), NULL, place)
-            FROM (SELECT *, nullif(traits - '{alone, read_at, bytes}'::text[], '{}') AS rest FROM unnest(tickets)) x
-            GROUP BY block, CASE WHEN pgrondo._needs_own_ticket(rest) THEN mask END, priority, segment, attempt, queue, place, rest);
+            SELECT pgrondo._ticket(block, bit_or(mask), queue, priority, segment, attempt,
+                                   traits => rest, ready_at => min(ready_at), place => place)
+            FROM (SELECT *, nullif(traits - '{alone, read_at, bytes}'::text[], '{}') AS rest
+                  FROM unnest(tickets)) x
+            GROUP BY block, CASE WHEN pgrondo._needs_own_ticket(rest) THEN mask END, priority,
+                segment, attempt, queue, place, rest);
     END IF;
     FOREACH t IN ARRAY tickets LOOP
         t.traits := nullif(t.traits - '{alone, read_at, bytes}'::text[], '{}');
@@ -42,17 +49,20 @@ BEGIN
 END $$;
 
 -- The ids that pgmq gave out before an import stand for the jobs that those messages became.
-CREATE OR REPLACE FUNCTION pgmq._current_ids(q pgmq._queue, ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._current_ids(q pgmq._queue, ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
 BEGIN
     IF (q.imported_through >= ANY (ids)) IS NOT TRUE THEN
         RETURN ids;
     END IF;
-    RETURN ARRAY(SELECT CASE WHEN given > q.imported_through THEN given ELSE (SELECT id FROM pgmq._imported WHERE name = q.name AND old_id = given) END
+    RETURN ARRAY(SELECT CASE WHEN given > q.imported_through THEN given
+                 ELSE (SELECT id FROM pgmq._imported WHERE name = q.name AND old_id = given) END
                  FROM unnest(ids) given);
 END $$;
 
 -- Returns the ids that it removed, as they were given.
-CREATE OR REPLACE FUNCTION pgmq._remove(queue_name text, given bigint[], archive boolean) RETURNS bigint[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._remove(queue_name text, given bigint[], archive boolean)
+RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     q CONSTANT pgmq._queue := pgmq._find(queue_name);
     ids CONSTANT bigint[] := pgmq._current_ids(q, given);
@@ -70,10 +80,12 @@ BEGIN
         RETURN given;
     END IF;
     RETURN ARRAY(SELECT DISTINCT asked FROM unnest(given, ids) g (asked, id)
-                 WHERE id IN (SELECT j.id FROM unnest(taken) t, pgrondo._ids(t.block, t.mask) j) ORDER BY 1);
+                 WHERE id IN (SELECT j.id FROM unnest(taken) t, pgrondo._ids(t.block, t.mask) j)
+                 ORDER BY 1);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._set_vt(queue_name text, ids bigint[], vt timestamptz) RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._set_vt(queue_name text, ids bigint[], vt timestamptz)
+RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
 DECLARE
     q CONSTANT pgmq._queue := pgmq._find(queue_name);
     taken pgrondo.ticket[] := pgmq._grab(q.name, pgmq._current_ids(q, ids), '{ready, timer}');
@@ -91,7 +103,9 @@ DECLARE
     taken pgrondo.ticket[];
     purged bigint := 0;
 BEGIN
-    FOR ids IN SELECT array_agg(j.id) FROM pgmq._tickets(q) t, pgrondo._ids((t.ticket).block, (t.ticket).mask) j GROUP BY j.id >> 12 ORDER BY j.id >> 12 LOOP
+    FOR ids IN SELECT array_agg(j.id)
+        FROM pgmq._tickets(q) t, pgrondo._ids((t.ticket).block, (t.ticket).mask) j
+        GROUP BY j.id / 4096 ORDER BY j.id / 4096 LOOP
         taken := pgmq._grab(q, ids, '{ready, timer, running}');
         purged := purged + (SELECT coalesce(sum(pgrondo._count(mask)), 0) FROM unnest(taken));
         PERFORM pgmq._end(taken, 'cancelled');
@@ -100,13 +114,19 @@ BEGIN
     RETURN purged;
 END $$;
 
-CALL pgmq._forward('delete(queue_name text, msg_id bigint)', 'boolean', 'pgmq._remove(queue_name, ARRAY[msg_id], false) <> ''{}''');
-CALL pgmq._forward('delete(queue_name text, msg_ids bigint[])', 'SETOF bigint', 'unnest(pgmq._remove(queue_name, msg_ids, false))');
-CALL pgmq._forward('archive(queue_name text, msg_id bigint)', 'boolean', 'pgmq._remove(queue_name, ARRAY[msg_id], true) <> ''{}''');
-CALL pgmq._forward('archive(queue_name text, msg_ids bigint[])', 'SETOF bigint', 'unnest(pgmq._remove(queue_name, msg_ids, true))');
+CALL pgmq._forward('delete(queue_name text, msg_id bigint)', 'boolean',
+                   'pgmq._remove(queue_name, ARRAY[msg_id], false) <> ''{}''');
+CALL pgmq._forward('delete(queue_name text, msg_ids bigint[])', 'SETOF bigint',
+                   'unnest(pgmq._remove(queue_name, msg_ids, false))');
+CALL pgmq._forward('archive(queue_name text, msg_id bigint)', 'boolean',
+                   'pgmq._remove(queue_name, ARRAY[msg_id], true) <> ''{}''');
+CALL pgmq._forward('archive(queue_name text, msg_ids bigint[])', 'SETOF bigint',
+                   'unnest(pgmq._remove(queue_name, msg_ids, true))');
 CALL pgmq._forward('set_vt(queue_name text, msg_id bigint, vt int)', 'SETOF pgmq.message_record',
     'pgmq._set_vt(queue_name, ARRAY[msg_id], pgmq._from_now(vt))');
-CALL pgmq._forward('set_vt(queue_name text, msg_id bigint, vt timestamptz)', 'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, ARRAY[msg_id], vt)');
+CALL pgmq._forward('set_vt(queue_name text, msg_id bigint, vt timestamptz)',
+                   'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, ARRAY[msg_id], vt)');
 CALL pgmq._forward('set_vt(queue_name text, msg_ids bigint[], vt int)', 'SETOF pgmq.message_record',
     'pgmq._set_vt(queue_name, msg_ids, pgmq._from_now(vt))');
-CALL pgmq._forward('set_vt(queue_name text, msg_ids bigint[], vt timestamptz)', 'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, msg_ids, vt)');
+CALL pgmq._forward('set_vt(queue_name text, msg_ids bigint[], vt timestamptz)',
+                   'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, msg_ids, vt)');

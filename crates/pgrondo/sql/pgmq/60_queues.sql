@@ -7,11 +7,13 @@ $$;
 CREATE OR REPLACE FUNCTION pgmq._require(queue_name text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT pgmq._exists(queue_name) THEN
-        RAISE EXCEPTION 'Queue "%" does not exist. Create the queue first using pgmq.create()', queue_name;
+        RAISE EXCEPTION 'Queue "%" does not exist. Create the queue first using pgmq.create()',
+            queue_name;
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.validate_queue_name(queue_name text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.validate_queue_name(queue_name text) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     IF length(queue_name) > 47 THEN
         RAISE EXCEPTION 'queue name is too long, maximum length is 47 characters';
@@ -19,13 +21,15 @@ BEGIN
 END $$;
 
 -- Creating and dropping one queue take turns under this lock. Senders use another.
-CALL pgmq._forward('acquire_queue_lock(queue_name text)', 'void', 'pg_advisory_xact_lock(''pgmq._throttle''::regclass::int, hashtext(lower(queue_name)))');
+CALL pgmq._forward('acquire_queue_lock(queue_name text)', 'void',
+                   'pg_advisory_xact_lock(''pgmq._throttle''::regclass::int, hashtext(lower(queue_name)))');
 
 CREATE OR REPLACE FUNCTION pgmq._enqueued(q text) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT coalesce((SELECT enqueued FROM pgrondo.tally WHERE queue = q), 0)
 $$;
 
-CREATE OR REPLACE FUNCTION pgmq._create(queue_name text, partitioned boolean, unlogged boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._create(queue_name text, partitioned boolean, unlogged boolean)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     view CONSTANT text := format('pgmq.%I', pgmq.format_table_name(queue_name, 'q'));
     q CONSTANT text := lower(queue_name COLLATE "default");
@@ -39,7 +43,8 @@ BEGIN
         RETURN;
     END IF;
     PERFORM pgmq.acquire_queue_lock(q);
-    INSERT INTO pgmq._queue VALUES (q, queue_name, partitioned, unlogged, now(), -pgmq._enqueued(q)) ON CONFLICT DO NOTHING;
+    INSERT INTO pgmq._queue VALUES (q, queue_name, partitioned, unlogged, now(), -pgmq._enqueued(q))
+    ON CONFLICT DO NOTHING;
     IF FOUND THEN
         EXECUTE format('CREATE VIEW %s AS SELECT * FROM pgmq._messages(%L)', view, q);
         EXECUTE format('CREATE TABLE pgmq.%I (msg_id bigint PRIMARY KEY, read_ct int NOT NULL DEFAULT 0,'
@@ -50,10 +55,13 @@ BEGIN
 END $$;
 
 CALL pgmq._forward('create(queue_name text)', 'void', 'pgmq._create(queue_name, false, false)');
-CALL pgmq._forward('create_non_partitioned(queue_name text)', 'void', 'pgmq._create(queue_name, false, false)');
-CALL pgmq._forward('create_unlogged(queue_name text)', 'void', 'pgmq._create(queue_name, false, true)');
+CALL pgmq._forward('create_non_partitioned(queue_name text)', 'void',
+                   'pgmq._create(queue_name, false, false)');
+CALL pgmq._forward('create_unlogged(queue_name text)', 'void',
+                   'pgmq._create(queue_name, false, true)');
 CALL pgmq._forward('create_partitioned(queue_name text, partition_interval text DEFAULT ''10000'','
-    ' retention_interval text DEFAULT ''100000'', premake int DEFAULT 4)', 'void', 'pgmq._create(queue_name, true, false)');
+    ' retention_interval text DEFAULT ''100000'', premake int DEFAULT 4)', 'void',
+        'pgmq._create(queue_name, true, false)');
 
 CREATE OR REPLACE FUNCTION pgmq.drop_queue(queue_name text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -75,31 +83,41 @@ BEGIN
     RETURN true;
 END $$;
 
-CALL pgmq._forward('drop_queue(queue_name text, partitioned boolean)', 'boolean', 'pgmq.drop_queue(queue_name) IS NOT NULL');
-CALL pgmq._forward('list_queues()', 'SETOF pgmq.queue_record', 'pgmq.meta ORDER BY created_at, queue_name');
+CALL pgmq._forward('drop_queue(queue_name text, partitioned boolean)', 'boolean',
+                   'pgmq.drop_queue(queue_name) IS NOT NULL');
+CALL pgmq._forward('list_queues()', 'SETOF pgmq.queue_record',
+                   'pgmq.meta ORDER BY created_at, queue_name');
 
 -- There are no partitions, no index to add and nothing to detach.
 CALL pgmq._forward('create_fifo_index(queue_name text)', 'void', 'pgmq._find(queue_name)');
 CALL pgmq._forward('create_fifo_indexes_all()', 'void', 'NULL');
 CALL pgmq._forward('detach_archive(queue_name text)', 'void', 'NULL');
 CALL pgmq._forward('convert_archive_partitioned(table_name text, partition_interval text DEFAULT ''10000'','
-    ' retention_interval text DEFAULT ''100000'', leading_partition int DEFAULT 10)', 'void', 'NULL');
+    ' retention_interval text DEFAULT ''100000'', leading_partition int DEFAULT 10)', 'void',
+        'NULL');
 
-CREATE OR REPLACE FUNCTION pgmq.metrics(queue_name text) RETURNS pgmq.metrics_result LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.metrics(queue_name text) RETURNS pgmq.metrics_result
+LANGUAGE plpgsql AS $$
 DECLARE
     q CONSTANT pgmq._queue := pgmq._find(queue_name);
     result pgmq.metrics_result;
 BEGIN
     -- Ids rise with time, so the two ends are the only messages whose rows need reading.
     WITH counted AS (
-        SELECT coalesce(sum(jobs), 0) AS length, coalesce(sum(jobs) FILTER (WHERE vt <= clock_timestamp()), 0) AS visible,
+        SELECT coalesce(sum(jobs), 0) AS length,
+               coalesce(sum(jobs) FILTER (WHERE vt <= clock_timestamp()), 0) AS visible,
                ARRAY[min(id), max(id)] AS ends
-        FROM (SELECT vt, pgrondo._count((ticket).mask) AS jobs, pgrondo._first_id((ticket).block, (ticket).mask) AS id FROM pgmq._tickets(q.name)) t
+        FROM (SELECT vt, pgrondo._count((ticket).mask) AS jobs,
+              pgrondo._first_id((ticket).block, (ticket).mask) AS id FROM pgmq._tickets(q.name)) t
     )
-    SELECT metrics.queue_name, c.length, date_part('epoch', now() - e.newest)::int, date_part('epoch', now() - e.oldest)::int,
+    SELECT metrics.queue_name, c.length, date_part('epoch', now() - e.newest)::int,
+           date_part('epoch', now() - e.oldest)::int,
            pgmq._enqueued(q.name) + q.sent_offset, now(), c.visible, NULL
-    INTO result FROM counted c, LATERAL (SELECT max(enqueued_at) AS newest, min(enqueued_at) AS oldest FROM pgrondo._look_up(c.ends)) e;
+    INTO result FROM counted c,
+        LATERAL (SELECT max(enqueued_at) AS newest, min(enqueued_at) AS oldest
+                 FROM pgrondo._look_up(c.ends)) e;
     RETURN result;
 END $$;
 
-CALL pgmq._forward('metrics_all()', 'SETOF pgmq.metrics_result', '(SELECT m.* FROM pgmq.list_queues() q, pgmq.metrics(q.queue_name) m) listed');
+CALL pgmq._forward('metrics_all()', 'SETOF pgmq.metrics_result',
+                   '(SELECT m.* FROM pgmq.list_queues() q, pgmq.metrics(q.queue_name) m) listed');

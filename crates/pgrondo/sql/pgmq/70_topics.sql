@@ -1,13 +1,15 @@
 -- Topics: patterns bound to queues. * stands for one segment of a routing key, and # for any text.
 
-CREATE OR REPLACE FUNCTION pgmq._check_given(value text, what text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._check_given(value text, what text) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     IF coalesce(value, '') = '' THEN
         RAISE EXCEPTION '% cannot be NULL or empty', what;
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq._check_dotted(value text, what text, wildcards boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._check_dotted(value text, what text, wildcards boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     fault CONSTANT text := CASE
         WHEN wildcards AND value COLLATE "C" ~ '[^a-zA-Z0-9._*#-]'
@@ -17,59 +19,75 @@ DECLARE
         WHEN left(value, 1) = '.' THEN 'cannot start with a dot'
         WHEN right(value, 1) = '.' THEN 'cannot end with a dot'
         WHEN strpos(value, '..') > 0 THEN 'cannot contain consecutive dots'
-        WHEN strpos(value, '**') > 0 THEN 'cannot contain consecutive stars (**). Use # for multi-segment matching'
-        WHEN strpos(value, '##') > 0 THEN 'cannot contain consecutive hashes (##). A single # already matches zero or more segments'
-        WHEN value ~ '[*#]{2}' THEN 'cannot contain adjacent wildcards (*# or #*). Separate wildcards with dots' END;
+        WHEN strpos(value, '**') > 0
+            THEN 'cannot contain consecutive stars (**). Use # for multi-segment matching'
+        WHEN strpos(value, '##') > 0
+            THEN 'cannot contain consecutive hashes (##). A single # already matches zero or more segments'
+        WHEN value ~ '[*#]{2}'
+            THEN 'cannot contain adjacent wildcards (*# or #*). Separate wildcards with dots' END;
 BEGIN
     PERFORM pgmq._check_given(value, what);
     IF length(value) > 255 THEN
-        RAISE EXCEPTION '% length cannot exceed 255 characters, got % characters', what, length(value);
+        RAISE EXCEPTION '% length cannot exceed 255 characters, got % characters', what,
+            length(value);
     ELSIF fault IS NOT NULL THEN
         RAISE EXCEPTION '% %. Got: %', what, fault, value;
     END IF;
     RETURN true;
 END $$;
 
-CALL pgmq._forward('validate_routing_key(routing_key text)', 'boolean', 'pgmq._check_dotted(routing_key, ''routing_key'', false)');
-CALL pgmq._forward('validate_topic_pattern(pattern text)', 'boolean', 'pgmq._check_dotted(pattern, ''pattern'', true)');
+CALL pgmq._forward('validate_routing_key(routing_key text)', 'boolean',
+                   'pgmq._check_dotted(routing_key, ''routing_key'', false)');
+CALL pgmq._forward('validate_topic_pattern(pattern text)', 'boolean',
+                   'pgmq._check_dotted(pattern, ''pattern'', true)');
 
-CREATE OR REPLACE FUNCTION pgmq.bind_topic(pattern text, queue_name text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.bind_topic(pattern text, queue_name text) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pgmq.validate_topic_pattern(pattern), pgmq._check_given(queue_name, 'queue_name'), pgmq._require(queue_name);
+    PERFORM pgmq.validate_topic_pattern(pattern), pgmq._check_given(queue_name, 'queue_name'),
+        pgmq._require(queue_name);
     INSERT INTO pgmq.topic_bindings
-    VALUES (pattern, (pgmq._find(queue_name)).queue_name, now(), '^' || replace(replace(replace(pattern, '.', E'\\.'), '*', '[^.]+'), '#', '.*') || '$')
+    VALUES (pattern, (pgmq._find(queue_name)).queue_name, now(),
+            '^' || replace(replace(replace(pattern, '.', E'\\.'), '*', '[^.]+'), '#', '.*') || '$')
     ON CONFLICT DO NOTHING;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.unbind_topic(pattern text, queue_name text) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.unbind_topic(pattern text, queue_name text) RETURNS boolean
+LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq._check_given(pattern, 'pattern'), pgmq._check_given(queue_name, 'queue_name');
-    DELETE FROM pgmq.topic_bindings b WHERE b.pattern = unbind_topic.pattern AND lower(b.queue_name) = lower(unbind_topic.queue_name);
+    DELETE FROM pgmq.topic_bindings b
+    WHERE b.pattern = unbind_topic.pattern AND lower(b.queue_name) = lower(unbind_topic.queue_name);
     RETURN FOUND;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq.list_topic_bindings()
-RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text) LANGUAGE sql AS $$
+RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
+    LANGUAGE sql AS $$
     SELECT * FROM pgmq.topic_bindings ORDER BY bound_at DESC, pattern, queue_name
 $$;
 
 CREATE OR REPLACE FUNCTION pgmq.list_topic_bindings(queue_name text)
-RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text) LANGUAGE sql AS $$
+RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
+    LANGUAGE sql AS $$
     SELECT * FROM pgmq.list_topic_bindings() b WHERE lower(b.queue_name) = lower($1)
 $$;
 
-CREATE OR REPLACE FUNCTION pgmq.test_routing(routing_key text) RETURNS TABLE (pattern text, queue_name text, compiled_regex text)
+CREATE OR REPLACE FUNCTION pgmq.test_routing(routing_key text)
+RETURNS TABLE (pattern text, queue_name text, compiled_regex text)
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq.validate_routing_key(routing_key);
-    RETURN QUERY SELECT b.pattern, b.queue_name, b.compiled_regex FROM pgmq.topic_bindings b WHERE routing_key ~ b.compiled_regex ORDER BY 1, 2;
+    RETURN QUERY SELECT b.pattern, b.queue_name, b.compiled_regex FROM pgmq.topic_bindings b
+        WHERE routing_key ~ b.compiled_regex ORDER BY 1, 2;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq._routes(routing_key text) RETURNS text[] LANGUAGE sql AS $$
     SELECT ARRAY(SELECT DISTINCT queue_name FROM pgmq.test_routing(routing_key) ORDER BY 1)
 $$;
 
-CREATE OR REPLACE FUNCTION pgmq.send_topic(routing_key text, msg jsonb, headers jsonb, delay int) RETURNS int LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq.send_topic(routing_key text, msg jsonb, headers jsonb, delay int)
+RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
     queues CONSTANT text[] := pgmq._routes(routing_key);
 BEGIN
@@ -82,10 +100,14 @@ BEGIN
     RETURN cardinality(queues);
 END $$;
 
-CALL pgmq._forward('send_topic(routing_key text, msg jsonb)', 'int', 'pgmq.send_topic(routing_key, msg, NULL, 0)');
-CALL pgmq._forward('send_topic(routing_key text, msg jsonb, delay int)', 'int', 'pgmq.send_topic(routing_key, msg, NULL, delay)');
+CALL pgmq._forward('send_topic(routing_key text, msg jsonb)', 'int',
+                   'pgmq.send_topic(routing_key, msg, NULL, 0)');
+CALL pgmq._forward('send_topic(routing_key text, msg jsonb, delay int)', 'int',
+                   'pgmq.send_topic(routing_key, msg, NULL, delay)');
 
-CREATE OR REPLACE FUNCTION pgmq._send_many_topic(routing_key text, msgs jsonb[], headers jsonb[], vt timestamptz)
+CREATE OR REPLACE FUNCTION pgmq._send_many_topic(
+    routing_key text, msgs jsonb[], headers jsonb[], vt timestamptz
+)
 RETURNS TABLE (queue_name text, msg_id bigint) LANGUAGE plpgsql AS $$
 DECLARE
     queues CONSTANT text[] := pgmq._routes(routing_key);

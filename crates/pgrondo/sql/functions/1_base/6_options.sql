@@ -43,7 +43,8 @@ BEGIN
            array_agg(name) FILTER (WHERE kept <> 'ticket') AS not_traits,
            jsonb_object_agg(name, jsonb_strip_nulls(to_jsonb(o))) AS rules,
            -- meta comes first, as every traced job has it.
-           string_agg(format('(@.key == "%s" && %s)', name, settled), ' || ' ORDER BY name <> 'meta')
+           string_agg(format('(@.key == "%s" && %s)', name, settled), ' || '
+                      ORDER BY name <> 'meta')
                FILTER (WHERE settled IS NOT NULL) AS settled
     INTO made
     FROM pgrondo._option_table() o, LATERAL (SELECT CASE
@@ -68,7 +69,8 @@ DECLARE
 BEGIN
     CASE rule ->> 'type'
     WHEN 'duration' THEN
-        value := to_jsonb(coalesce(pgrondo._duration(value), pgrondo._refuse_duration(value, name)));
+        value := to_jsonb(coalesce(pgrondo._duration(value),
+                                   pgrondo._refuse_duration(value, name)));
         IF value < rule -> 'low' THEN
             PERFORM pgrondo._refuse(format('%1$s must be above 0: leave it out for no %1$s', name));
         END IF;

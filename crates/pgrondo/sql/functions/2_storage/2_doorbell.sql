@@ -1,4 +1,5 @@
--- The doorbell: NOTIFY only when a worker sleeps, since a notifying commit holds a cluster-wide lock.
+-- The doorbell: NOTIFY only when a worker sleeps, since a notifying commit holds a cluster-wide
+-- lock.
 --
 -- Each queue hashes to a key with two advisory locks. Sleepers hold ASLEEP, shared. A producer that
 -- does not ring holds SILENT, shared, until it commits. Each side takes its own lock and then tests
@@ -10,8 +11,10 @@ CREATE OR REPLACE FUNCTION pgrondo._bell_key(queue text) RETURNS int LANGUAGE sq
 $$;
 
 -- One expression: as two statements, a query cancel between them would leak the lock.
-CREATE OR REPLACE FUNCTION pgrondo._is_free(class regclass, key int) RETURNS boolean LANGUAGE sql AS $$
-    SELECT CASE WHEN pg_try_advisory_lock(class::int, key) THEN pg_advisory_unlock(class::int, key) ELSE false END
+CREATE OR REPLACE FUNCTION pgrondo._is_free(class regclass, key int) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT CASE WHEN pg_try_advisory_lock(class::int, key) THEN pg_advisory_unlock(class::int, key)
+           ELSE false END
 $$;
 
 -- Named after the key, not the queue: whoever keeps a key ringing also hears it, wakes and lets go.
@@ -50,14 +53,16 @@ BEGIN
     PERFORM pgrondo._ring(queue);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.will_ring(queue text) RETURNS boolean LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION pgrondo.will_ring(queue text) RETURNS boolean
+LANGUAGE plpgsql STRICT AS $$
 DECLARE
     key int := pgrondo._bell_key(queue);
 BEGIN
     RETURN pgrondo._is_free('pgrondo.ready', key);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.fall_asleep(queue text) RETURNS boolean LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION pgrondo.fall_asleep(queue text) RETURNS boolean
+LANGUAGE plpgsql STRICT AS $$
 DECLARE
     key int := pgrondo._bell_key(queue);
 BEGIN

@@ -38,7 +38,8 @@ DECLARE
     lines CONSTANT text COLLATE "C" := current_setting(setting, true);
 BEGIN
     RETURN set_config(setting, line_start || value || CASE WHEN octet_length(lines) < 128 * 1024
-        THEN replace(lines, line_start || pgrondo._after(lines, line_start), '') ELSE '' END, false);
+        THEN replace(lines, line_start || pgrondo._after(lines, line_start), '')
+            ELSE '' END, false);
 END $$;
 
 -- What a transaction sees after it has removed tickets is not yet a fact: PREPARE TRANSACTION would

@@ -132,7 +132,8 @@ DECLARE
             UNION ALL
             SELECT t FROM (
                 SELECT pgrondo._in_hand(r, ctid) AS t FROM pgrondo.blocked r
-                WHERE id = ANY (ids) AND 'blocked' = ANY (places) ORDER BY id FOR UPDATE %2$s) locked
+                WHERE id = ANY (ids) AND 'blocked' = ANY (places) ORDER BY id
+                FOR UPDATE %2$s) locked
             UNION ALL
             SELECT t FROM (
                 SELECT pgrondo._in_hand(r, ctid) AS t FROM pgrondo.dead r

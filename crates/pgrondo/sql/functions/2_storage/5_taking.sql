@@ -55,7 +55,8 @@ BEGIN
                                traits => traits, ready_at => min(ready_at))
         FROM removed
         GROUP BY coalesce(block, first_id),
-                 CASE WHEN pgrondo._needs_own_ticket(traits) THEN mask END, segment, attempt, traits)
+                 CASE WHEN pgrondo._needs_own_ticket(traits) THEN mask END, segment, attempt,
+                     traits)
     INTO taken;
 END $$;
 

@@ -88,7 +88,8 @@ BEGIN
        AND pgrondo._is_name(kind) AND pgrondo._is_name(queue) THEN
         id := pgrondo._insert_job(segment, at, queue, kind, args, nullif(options, '{}'));
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), at, pgrondo._priority(options), segment,
+        VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), at, pgrondo._priority(options),
+                segment,
                 queue, nullif(options - 'meta' - 'priority', '{}'));
         rang := pgrondo._ring(queue);
         RETURN id;

@@ -63,7 +63,8 @@ BEGIN
                   AND NOT EXISTS (SELECT FROM pgrondo.timer WHERE queue = q AND stamp >= horizon)
                   AND NOT EXISTS (
                       SELECT FROM pgrondo.queue
-                      WHERE name = q AND num_nonnulls(paused_at, max_running, rate, rate_limits) > 0)
+                      WHERE name = q AND num_nonnulls(paused_at, max_running, rate,
+                                                      rate_limits) > 0)
                   AND (holes = '{}' OR pgrondo._left_nothing(q, holes))
                 FOR UPDATE SKIP LOCKED)
             RETURNING first_id, block, mask, ready_at, attempt, lane, traits
@@ -93,7 +94,8 @@ DECLARE
 BEGIN
     IF (wait <= 0) IS NOT TRUE THEN
         job := pgrondo._claim_only_job(q, worker, lease, pgrondo._open_segment(),
-                                       horizon => (mark ->> 0)::xid8, holes => (mark ->> 1)::xid8[]);
+                                       horizon => (mark ->> 0)::xid8,
+                                           holes => (mark ->> 1)::xid8[]);
     END IF;
     IF job.id IS NOT NULL THEN
         frozen := pgrondo._freeze_bookmarks(q);

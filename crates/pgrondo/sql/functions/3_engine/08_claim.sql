@@ -1,6 +1,7 @@
 -- Claiming: leasing what a pass over the queue took, and handing the jobs to the worker.
 
--- Returns max_bytes. Every claim of a fast queue comes here, so what is plainly right runs no query.
+-- Returns max_bytes. Every claim of a fast queue comes here, so what is plainly right runs no
+-- query.
 CREATE OR REPLACE FUNCTION pgrondo._check_claim_options(options jsonb) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -31,7 +32,8 @@ CREATE OR REPLACE FUNCTION pgrondo._claimed_steps(steps jsonb, job bigint) RETUR
 LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
     RETURN CASE WHEN NOT steps ? job::text THEN '{"steps": {}}'
-                WHEN steps -> job::text <> 'null' THEN jsonb_build_object('steps', steps -> job::text)
+                WHEN steps -> job::text <> 'null'
+                    THEN jsonb_build_object('steps', steps -> job::text)
            END;
 END $$;
 

@@ -1,7 +1,8 @@
 -- Looking at many queues in one call, without taking or locking anything.
 --
 -- Most queues are idle, and three probes say so. Under an old snapshot, the probes of a queue that
--- has been busy read its dead rows. So where they were slow, the session uses bookmarks for a while.
+-- has been busy read its dead rows. So where they were slow, the session uses bookmarks for a
+-- while.
 
 CREATE OR REPLACE FUNCTION pgrondo._look_by_bookmarks(
     q text, OUT has_tickets boolean, OUT next_due timestamptz
@@ -29,7 +30,8 @@ DECLARE
     wait float8;
 BEGIN
     PERFORM pgrondo._require_read_committed('look');
-    paused := ARRAY(SELECT name FROM pgrondo.queue WHERE name = ANY (queues) AND paused_at IS NOT NULL);
+    paused := ARRAY(SELECT name FROM pgrondo.queue
+                    WHERE name = ANY (queues) AND paused_at IS NOT NULL);
     nth := 0;
     FOREACH q IN ARRAY coalesce(queues, '{}') LOOP
         nth := nth + 1;

@@ -4,7 +4,8 @@
 CREATE OR REPLACE FUNCTION pgrondo._is_unusual(report jsonb) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT report IS NOT NULL AND report <> 'null' AND (
-        report ->> 'outcome' = 'completed' AND pgrondo._is_small(pg_column_size(report))) IS NOT TRUE
+        report ->> 'outcome' = 'completed'
+            AND pgrondo._is_small(pg_column_size(report))) IS NOT TRUE
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._result_of(results jsonb, job bigint) RETURNS jsonb
@@ -51,7 +52,8 @@ BEGIN
                     ELSE pgrondo._result_of(asked.results, pgrondo._first_id(asked.block, r.mask))
                END AS results,
                CASE WHEN pgrondo._overlap(r.mask, asked.unusual) THEN asked.ids END AS ids,
-               CASE WHEN pgrondo._overlap(r.mask, asked.unusual) THEN asked.positions END AS positions
+               CASE WHEN pgrondo._overlap(r.mask, asked.unusual) THEN asked.positions END AS
+                   positions
         FROM (
             SELECT lease, pgrondo._block_of(id) AS block, bit_or(pgrondo._bit(id)) AS mask,
                    jsonb_object_agg(id, report -> 'result')

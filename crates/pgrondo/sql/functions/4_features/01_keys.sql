@@ -160,7 +160,8 @@ BEGIN
                CASE WHEN old.holders IS NULL OR old.holders <@ c.stopped THEN '{}'
                     ELSE pgrondo._without(old.holders, c.stopped) END AS holders,
                CASE WHEN c.parked IS NULL AND (cardinality(old.parked) > 0) IS NOT TRUE THEN '{}'
-                    ELSE pgrondo._without(pgrondo._without(old.parked, c.parked) || c.parked, c.ended)
+                    ELSE pgrondo._without(pgrondo._without(old.parked, c.parked) || c.parked,
+                                          c.ended)
                END AS parked,
                CASE WHEN c.arrivals IS NULL THEN coalesce(old.floors, '{}')
                     ELSE pgrondo._floors_after(coalesce(old.floors, '{}'), c.arrivals) END AS floors

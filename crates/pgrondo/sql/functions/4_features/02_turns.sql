@@ -6,7 +6,8 @@ CREATE OR REPLACE FUNCTION pgrondo._candidate(
     b pgrondo.blocked, default_limit int, seen pg_snapshot, unavailable bigint[]
 ) RETURNS pgrondo.key_candidate LANGUAGE sql STABLE AS $$
     SELECT ROW(b.id, b.priority, coalesce((b.traits -> 'key_limit')::int, default_limit),
-               b.id <> ALL (unavailable) AND pgrondo._was_seen(b.stamp, seen))::pgrondo.key_candidate
+               b.id <> ALL (unavailable)
+                   AND pgrondo._was_seen(b.stamp, seen))::pgrondo.key_candidate
 $$;
 
 -- Decides what one key starts on its turn. candidates are its first jobs, by priority and id, with
@@ -85,7 +86,8 @@ DECLARE
           AND (b.queue, b.key) IS NOT DISTINCT FROM (state.queue, state.key)
           AND (b.id >= unlisted[b.priority]) IS NOT TRUE);
     played CONSTANT record := pgrondo._play_turn(
-        state, ARRAY(SELECT c FROM unnest(listed || candidates) c ORDER BY c.priority, c.id), share);
+        state, ARRAY(SELECT c FROM unnest(listed || candidates) c ORDER BY c.priority, c.id),
+            share);
     still_listed CONSTANT bigint[] :=
         ARRAY(SELECT c.id FROM unnest(listed) c WHERE c.id <> ALL (played.started));
 BEGIN
@@ -196,9 +198,11 @@ BEGIN
         spans := turns.spans;
         EXIT WHEN cardinality(turns.taken) = 0;
         started := pgrondo._play_turns(q, turns.taken, share => wanted / cardinality(turns.taken),
-                                       default_limit => default_limit, seen => seen, bytes => bytes);
+                                       default_limit => default_limit, seen => seen,
+                                           bytes => bytes);
         taken := taken || started;
-        bytes := bytes - (SELECT coalesce(sum((traits -> 'bytes')::bigint), 0) FROM unnest(started));
+        bytes := bytes - (SELECT coalesce(sum((traits -> 'bytes')::bigint), 0)
+                          FROM unnest(started));
         -- Every key had its turn, and none could start: the rest are locked.
         EXIT WHEN cardinality(started) = 0 AND turns.wanted > 0;
         wanted := wanted - cardinality(started);

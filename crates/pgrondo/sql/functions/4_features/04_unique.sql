@@ -6,7 +6,8 @@
 
 CREATE OR REPLACE FUNCTION pgrondo._unique_digest(queue text, kind text, unique_key text)
 RETURNS bytea LANGUAGE sql STABLE AS $$
-    SELECT substr(sha256(convert_to(jsonb_build_array(queue, kind, unique_key)::text, 'UTF8')), 1, 20)
+    SELECT substr(sha256(convert_to(jsonb_build_array(queue, kind, unique_key)::text, 'UTF8')), 1,
+                  20)
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._unique_trait(queue text, kind text, unique_key text)

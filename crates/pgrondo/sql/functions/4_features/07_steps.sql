@@ -1,15 +1,20 @@
 -- Steps and sleeps: what a handler saves under its lease, so that a later run does not repeat it.
 
 -- Stores a value unless one is there, and returns the stored one.
-CREATE OR REPLACE FUNCTION pgrondo._remember(job bigint, of_topic text, of_name text, of_nth int, value jsonb)
+CREATE OR REPLACE FUNCTION pgrondo._remember(
+    job bigint, of_topic text, of_name text, of_nth int, value jsonb
+)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgrondo._check_name(of_name, of_topic || '''s name');
-    INSERT INTO pgrondo.step VALUES (job, of_topic, of_name, of_nth, clock_timestamp(), value) ON CONFLICT DO NOTHING;
-    RETURN (SELECT result FROM pgrondo.step WHERE id = job AND topic = of_topic AND name = of_name AND nth = of_nth);
+    INSERT INTO pgrondo.step VALUES (job, of_topic, of_name, of_nth, clock_timestamp(), value)
+    ON CONFLICT DO NOTHING;
+    RETURN (SELECT result FROM pgrondo.step
+            WHERE id = job AND topic = of_topic AND name = of_name AND nth = of_nth);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.save_step(lease bigint, id bigint, name text, result jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgrondo.save_step(lease bigint, id bigint, name text, result jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgrondo._check_size(result, 'a step''s result'), pgrondo._require_lease(lease, id);
     RETURN pgrondo._remember(id, 'step', name, 1, coalesce(result, 'null'));
@@ -26,7 +31,8 @@ EXCEPTION WHEN invalid_parameter_value THEN
     RETURN SQLERRM;
 END $$;
 
--- The lock on a job's ticket keeps a rescue from handing the job to another run before this commits.
+-- The lock on a job's ticket keeps a rescue from handing the job to another run before this
+-- commits.
 CREATE OR REPLACE FUNCTION pgrondo.save_steps(
     leases bigint[], ids bigint[], names text[], results jsonb[]
 ) RETURNS TABLE (nth int, status text, result jsonb) LANGUAGE plpgsql AS $$
@@ -34,12 +40,14 @@ DECLARE
     unsaved int[];
     entry record;
 BEGIN
-    IF (cardinality(ids) = ALL (ARRAY[cardinality(leases), cardinality(names), cardinality(results)]))
+    IF (cardinality(ids) = ALL (ARRAY[cardinality(leases), cardinality(names),
+                                      cardinality(results)]))
        IS NOT TRUE THEN
         PERFORM pgrondo._refuse('save_steps needs leases, ids, names and results of the same length');
     END IF;
     WITH asked AS MATERIALIZED (
-        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
+        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value,
+                                                                             n)
     ), allowed AS MATERIALIZED (
         SELECT DISTINCT ON (a.id, a.name COLLATE "C") a.* FROM asked a, LATERAL (
             SELECT FROM pgrondo.running r
@@ -63,7 +71,8 @@ BEGIN
 
     -- A new snapshot: a cancel may have moved a job to a ticket that the first one could not see.
     FOR entry IN
-        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
+        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value,
+                                                                             n)
         WHERE n = ANY (unsaved)
     LOOP
         nth := entry.n;
@@ -101,15 +110,19 @@ BEGIN
             GROUP BY s.id) sized);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.steps(id bigint) RETURNS TABLE (name text, result jsonb, saved_at timestamptz) LANGUAGE sql STABLE AS $$
-    SELECT s.name, s.result, s.saved_at FROM pgrondo.step s WHERE s.id = steps.id AND s.topic = 'step' ORDER BY s.saved_at
+CREATE OR REPLACE FUNCTION pgrondo.steps(id bigint)
+RETURNS TABLE (name text, result jsonb, saved_at timestamptz) LANGUAGE sql STABLE AS $$
+    SELECT s.name, s.result, s.saved_at FROM pgrondo.step s
+    WHERE s.id = steps.id AND s.topic = 'step' ORDER BY s.saved_at
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.sleep_step(lease bigint, id bigint, name text, duration jsonb) RETURNS float8 LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgrondo.sleep_step(lease bigint, id bigint, name text, duration jsonb)
+RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
     -- Read once, so that the first call returns the whole duration however slow the server is.
     now CONSTANT float8 := pgrondo._epoch();
-    ends jsonb := to_jsonb((now + pgrondo._seconds(coalesce(duration, 'null'), 'a sleep'))::numeric);
+    ends jsonb := to_jsonb((now + pgrondo._seconds(coalesce(duration, 'null'),
+                                                   'a sleep'))::numeric);
 BEGIN
     PERFORM pgrondo._require_lease(lease, id);
     ends := pgrondo._remember(id, 'sleep', name, 1, ends);

@@ -4,7 +4,8 @@
 -- inlined. The engine calls most hooks only for jobs whose options or traits call for it, so that a
 -- plain job pays nothing.
 
--- Enqueueing ---------------------------------------------------------------------------------------
+-- Enqueueing
+-- ---------------------------------------------------------------------------------------
 
 -- The trait by which a new job with a unique_key is known.
 CREATE OR REPLACE FUNCTION pgrondo._identity_trait(kind text, queue text, options jsonb)
@@ -38,7 +39,8 @@ BEGIN
     END IF;
 END $$;
 
--- Placing ------------------------------------------------------------------------------------------
+-- Placing
+-- ------------------------------------------------------------------------------------------
 
 -- These jobs now wait in blocked for their keys.
 CREATE OR REPLACE FUNCTION pgrondo._after_blocking(tickets pgrondo.ticket[]) RETURNS void
@@ -65,7 +67,8 @@ BEGIN
             PERFORM pgrondo._recheck(t.queue, jsonb_build_object('signal', id), 5, ring => false)
             FROM pgrondo._ids(t.block, t.mask);
         END IF;
-        -- One that comes from running has told its key. Any other may be new to it, as after a move.
+        -- One that comes from running has told its key. Any other may be new to it, as after a
+        -- move.
         IF pgrondo._keeps_its_place(t.traits) AND t.place IS DISTINCT FROM 'running' THEN
             parked := parked || t;
         END IF;
@@ -75,7 +78,8 @@ BEGIN
     END IF;
 END $$;
 
--- Claiming -----------------------------------------------------------------------------------------
+-- Claiming
+-- -----------------------------------------------------------------------------------------
 
 -- Returns false if the keys must start nothing until the next claim.
 CREATE OR REPLACE FUNCTION pgrondo._recheck_keys(settings pgrondo.queue, notes jsonb[])
@@ -130,7 +134,8 @@ CREATE OR REPLACE FUNCTION pgrondo._take_turns(
 ) LANGUAGE plpgsql AS $$
 BEGIN
     SELECT * INTO spans, wanted, bytes, taken
-    FROM pgrondo._take_keyed(settings.name, priority, settings.key_limit, seen, spans, wanted, bytes);
+    FROM pgrondo._take_keyed(settings.name, priority, settings.key_limit, seen, spans, wanted,
+                             bytes);
 END $$;
 
 -- How many jobs a queue with limits may start, or else what holds it and for how long.
@@ -154,12 +159,14 @@ LANGUAGE sql STABLE AS $$
     SELECT pgrondo._stored_steps(tickets)
 $$;
 
--- Running and ending -------------------------------------------------------------------------------
+-- Running and ending
+-- -------------------------------------------------------------------------------
 
 CREATE OR REPLACE FUNCTION pgrondo._after_heartbeat(info jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF jsonb_typeof(info -> 'progress') = 'array' THEN
-        PERFORM pgrondo._report_progress(report) FROM jsonb_array_elements(info -> 'progress') report;
+        PERFORM pgrondo._report_progress(report)
+        FROM jsonb_array_elements(info -> 'progress') report;
     END IF;
 END $$;
 
@@ -167,7 +174,8 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._after_runs_stop(tickets pgrondo.ticket[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    keyed CONSTANT pgrondo.ticket[] := ARRAY(SELECT t FROM unnest(tickets) t WHERE t.traits ? 'key');
+    keyed CONSTANT pgrondo.ticket[] :=
+        ARRAY(SELECT t FROM unnest(tickets) t WHERE t.traits ? 'key');
 BEGIN
     IF cardinality(keyed) > 0 THEN
         PERFORM pgrondo._tell_keys(keyed, 'park');

@@ -9,6 +9,10 @@ DO $$ BEGIN
                        ARRAY(SELECT ctid FROM pg_rewrite WHERE age(xmin) <= 0)::text, true);
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._namespace() RETURNS regnamespace LANGUAGE sql STABLE AS $$
+    SELECT relnamespace::regnamespace FROM pg_class WHERE oid = 'pgrondo.ready'::regclass
+$$;
+
 -- Whether this migration wrote a row of pg_proc.
 CREATE OR REPLACE FUNCTION pgrondo._is_just_written(writer xid, address tid) RETURNS boolean
 LANGUAGE sql STABLE AS $$

@@ -62,8 +62,53 @@ BEGIN
     SELECT coalesce(array_agg(t), '{}') INTO taken FROM removed;
 END $$;
 
--- Removes up to room due timers, earliest first. next_due is no later than the next timer, and in
--- the past if some are due but locked.
+-- Locks up to room due timers that are more urgent than the worst of those in hand, which filled
+-- the pass. Otherwise an urgent job would wait until a whole backlog before it had been promoted.
+--
+-- An index on priority would cost every delayed job a write. Reading ahead costs a fortieth of
+-- promoting, so a session reads through a backlog once, a window for each pass, and remembers how
+-- far it has come. It starts again only if it had to leave some behind.
+CREATE OR REPLACE FUNCTION pgrondo._lock_urgent_timers(
+    q text, in_hand bigint[], room int, at timestamptz
+) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    window_size CONSTANT int := 60000;
+    reached CONSTANT jsonb := pgrondo._recall('read_ahead', q);
+    start record;
+    read record;
+    left_some boolean;
+BEGIN
+    SELECT due, id, max(priority) OVER () AS worst INTO start FROM pgrondo.timer
+    WHERE id = ANY (in_hand) ORDER BY due + interval '0' DESC, id DESC LIMIT 1;
+    IF ((reached ->> 'due')::timestamptz, (reached -> 'id')::bigint) > (start.due, start.id) THEN
+        start.due := reached ->> 'due';
+        start.id := reached -> 'id';
+    END IF;
+    SELECT array_agg(id ORDER BY priority, due, id) FILTER (WHERE priority < start.worst) AS ids,
+           max(n) = window_size AS is_full,
+           max(due) FILTER (WHERE n = window_size) AS due,
+               max(id) FILTER (WHERE n = window_size) AS id
+    INTO read FROM (
+        SELECT id, due, priority, row_number() OVER (ORDER BY due, id ROWS UNBOUNDED PRECEDING) AS n
+        FROM pgrondo.timer t
+        WHERE t.queue = q AND (t.due, t.id) > (start.due, start.id) AND t.due <= at
+        ORDER BY t.due, t.id LIMIT window_size) ahead;
+
+    left_some := coalesce(cardinality(read.ids) > room OR reached @> '{"left_some": true}', false);
+    PERFORM pgrondo._memorize('read_ahead', q, CASE
+        WHEN read.is_full THEN jsonb_build_object(
+            'due', pgrondo._utc_json(read.due), 'id', read.id, 'left_some', left_some)
+        WHEN left_some THEN '{}'
+        ELSE jsonb_build_object('due', pgrondo._utc_json(at), 'id', 0) END::text);
+    RETURN ARRAY(
+        SELECT t.id FROM (
+            SELECT id, due, queue FROM pgrondo.timer WHERE id = ANY (read.ids[:room])
+            FOR UPDATE SKIP LOCKED) t
+        WHERE t.queue = q AND t.due <= at);
+END $$;
+
+-- Removes up to room due timers, earliest first, and as many more urgent ones. next_due is no later
+-- than the next timer, and in the past if some are due but locked.
 CREATE OR REPLACE FUNCTION pgrondo._take_timers(
     q text, room int,
     INOUT bookmark pgrondo.timer_bookmark, OUT taken pgrondo.ticket[], OUT next_due timestamptz
@@ -99,6 +144,9 @@ BEGIN
             SELECT t.id FROM pgrondo.timer t
             WHERE t.queue = q AND (t.due, t.id) >= (bookmark.due, bookmark.id) AND t.due <= at
             ORDER BY t.due, t.id LIMIT room - cardinality(ids) FOR UPDATE SKIP LOCKED);
+        IF cardinality(ids) = room AND room > 0 THEN
+            ids := ids || pgrondo._lock_urgent_timers(q, ids, room, at);
+        END IF;
         -- A head that stays locked must not hold the bookmark back.
         IF bookmark.id <> ALL (ids) AND cardinality(bookmark.skipped) < 64 THEN
             bookmark.skipped := bookmark.skipped || bookmark.id;

@@ -43,10 +43,6 @@ LANGUAGE sql IMMUTABLE AS $$
              schedules}'::text[]
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._namespace() RETURNS regnamespace LANGUAGE sql STABLE AS $$
-    SELECT relnamespace::regnamespace FROM pg_class WHERE oid = 'pgrondo.ready'::regclass
-$$;
-
 -- Only the owner can call this, and it runs as the caller.
 CREATE OR REPLACE FUNCTION pgrondo.grant_access(role name, access text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -177,3 +177,11 @@ def test_a_bad_claim_is_refused(db):
     db.run("SET default_transaction_isolation = 'repeatable read'")
     with pytest.raises(psycopg.errors.InvalidTransactionState, match="needs READ COMMITTED"):
         db.claim()
+
+
+def test_a_recheck_of_an_unknown_kind_is_kept_and_holds_nothing_up(db):
+    db.run("SELECT pgrondo._recheck('default', %s)", {"from_a_later_version": 1})
+    job = db.enqueue(key="a")
+    assert db.claim().ids == [job]
+    (note,) = db.column("SELECT traits FROM pgrondo.ready")
+    assert note["from_a_later_version"] == 1 and "does not know" in note["error"]

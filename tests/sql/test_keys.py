@@ -3,7 +3,8 @@
 from collections import Counter
 
 import pytest
-from interleaving import impatient, stopped
+from interleaving import entries_read, hold_old_snapshot, impatient, stopped
+from psycopg.types.json import Jsonb
 from shortcuts import changed, end, kill, lapse, make_due, serve, start
 
 
@@ -234,3 +235,62 @@ def test_a_job_that_is_woken_just_as_it_parks_keeps_its_slot(db, connect):
     db.enqueue_many(3, key="a")
     start(db)
     assert db.value("SELECT running FROM pgrondo.queues") == 3
+
+
+def test_a_key_whose_limit_is_raised_while_a_job_backs_off_runs_all_its_jobs(db):
+    db.call("configure_queue", "default", {"key_limit": 1})
+    first = db.enqueue(key="a")
+    end(db, first, outcome="failed", delay="1h")
+    urgent = db.enqueue(key="a", key_limit=1, priority=1)
+    serve(db)
+    db.call("configure_queue", "default", {"key_limit": 5})
+    later = db.enqueue(key="a")
+    assert start(db).ids == []
+    make_due(db, first)
+    assert db.drain(max_jobs=1) == [first, urgent, later]
+
+
+@pytest.mark.parametrize("outcome", ["failed", "snoozed", "unknown_kind"])
+@pytest.mark.parametrize("change", ["move", "lower the limit"])
+def test_a_key_that_becomes_strict_waits_for_a_job_that_was_backing_off(db, outcome, change):
+    first, second = db.enqueue_many(2, key="a")
+    end(db, first, outcome=outcome, delay="1h")
+    queue = "new" if change == "move" else "default"
+    # More timers before it than one step reads.
+    db.enqueue_many(1500, queue=queue, delay="30m")
+    db.call("configure_queue", queue, {"key_limit": 1})
+    if change == "move":
+        assert changed(db, "move", {"ids": [first, second]}, to="new") == 2
+    assert db.drain(queue) == []
+    make_due(db, first)
+    assert db.drain(queue) == [first, second]
+
+
+def test_a_new_limit_reaches_more_keys_than_one_step_reads(db):
+    db.call("configure_queue", "default", {"key_limit": 1})
+    jobs = [{"kind": "k", "options": {"key": n % 1100}} for n in range(2200)]
+    db.run("SELECT count(*) FROM pgrondo.enqueue_jobs(%s)", Jsonb(jobs))
+    assert sum(len(start(db, 500).ids) for _ in range(4)) == 1100
+    db.call("configure_queue", "default", {"key_limit": 2})
+    assert sum(len(start(db, 500).ids) for _ in range(4)) == 1100
+
+
+def test_jobs_that_come_back_read_none_of_their_key_s_dead_rows(db, connect):
+    hold_old_snapshot(connect())
+    sleepers = db.enqueue_many(2, key="a")
+    held = start(db)
+    db.enqueue_many(1500, key="a")
+    db.drain()
+    waiting = db.enqueue(key="a")
+    db.finish(held, outcome="snoozed")
+    claims = []
+    for _ in range(3):
+        assert entries_read(db, "blocked_key", lambda: claims.append(db.claim())) < 10
+    assert [claim.ids for claim in claims] == [[job] for job in [*sleepers, waiting]]
+
+
+def test_more_jobs_than_a_key_lists_come_back_in_order(db):
+    ids = db.enqueue_many(50, key="a") + db.enqueue_many(5, key="a", priority=4)
+    db.finish(start(db, 53), outcome="released")
+    db.call("cancel", ids.pop(3))
+    assert db.drain(max_jobs=7) == ids

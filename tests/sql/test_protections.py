@@ -11,6 +11,7 @@ import test_changes as changes
 import test_claim as claim
 import test_dependencies as dependencies
 import test_doorbell as doorbell
+import test_everyday as everyday
 import test_finish as finish
 import test_keys as keys
 import test_leases as leases
@@ -94,6 +95,10 @@ guards(timers.test_a_locked_timer_is_skipped_and_found_later,
        "skipped timers are kept", "_take_timers", " || bookmark.id")
 guards(timers.test_promotion_reads_no_more_under_an_old_snapshot_behind_a_locked_timer,
        "a locked timer is passed", "_take_timers", "bookmark.id <> ALL (ids)", "false")
+guards(timers.test_urgent_timers_start_before_a_backlog_of_earlier_ones,
+       "a full pass reads ahead", "_take_timers", "cardinality(ids) = room AND", "false AND")
+guards(everyday.test_a_claim_of_many_singles_leaves_those_that_commit_during_it,
+       "singles keep to one snapshot", "_take_singles", "AND pgrondo._was_seen(r.stamp, seen)")
 
 # The claim of an only job.
 guards(only_job.test_a_mark_changes_no_order,
@@ -151,6 +156,11 @@ guards(keys.test_a_job_that_is_woken_just_as_it_parks_keeps_its_slot,
        "a holder does not start again", "_play_turn", "c.id = ANY (state.holders)", "false")
 guards(keys.test_a_limit_that_is_raised_during_a_claim_leaves_no_key_idle,
        "settings are read under the lock", "_open_lanes", "IF keys_may_start THEN", "IF false THEN")
+guards(unique.test_a_job_that_runs_and_comes_back_during_a_duplicate_does_not_swallow_it,
+       "a pinned job is judged again", "_find_duplicate",
+       "WHERE pgrondo._stands_in(place, attempt, traits, ready_at)", on_duplicate="keep")
+guards(keys.test_jobs_that_come_back_read_none_of_their_key_s_dead_rows,
+       "a job that comes back is listed", "_floors_after", "< 32", "< 0")
 guards(limits.test_two_claims_at_once_do_not_spend_one_token,
        "a bucket has a lock", "_try_lock_bucket", "pg_try_advisory_xact_lock", "0 < num_nonnulls")
 guards(limits.test_a_cap_counts_a_claim_that_was_under_way_when_it_was_set,

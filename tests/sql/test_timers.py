@@ -2,7 +2,7 @@
 
 import pytest
 from engine import wait_until
-from interleaving import entries_read, hold_old_snapshot, impatient, prepared
+from interleaving import entries_read, hold_old_snapshot, impatient, patch, prepared
 from shortcuts import make_due
 
 
@@ -92,3 +92,21 @@ def test_a_session_s_date_style_and_zone_change_nothing(db):
     make_due(db, db.enqueue(delay=99))
     assert db.value("SELECT count(id) FROM pgrondo.claim('default', %s, 1)", db.worker) == 1
     assert 0 < db.claim().status["wait"] <= 3600
+
+
+def test_urgent_timers_start_before_a_backlog_of_earlier_ones(db):
+    patch(db, "_lock_urgent_timers", lambda text: text.replace("60000", "3000"))
+    backlog = db.enqueue_many(12_000, delay=99, priority=5)
+    usual = db.enqueue_many(1500, delay=99)
+    urgent = db.enqueue(delay=99, priority=1)
+    make_due(db, *backlog, *usual, urgent)
+    assert [job for _ in range(4) for job in db.claim().ids][-1] == urgent
+    # More of them than one pass takes: it reads ahead again for the rest.
+    started = [job for _ in range(5) for job in db.claim(300).ids]
+    assert sorted(started) == usual
+
+
+def test_a_backlog_of_timers_is_read_ahead_only_once(db):
+    make_due(db, *db.enqueue_many(8000, delay=99))
+    db.claim()
+    assert entries_read(db, "timer_due", db.claim) < 2100

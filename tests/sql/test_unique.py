@@ -1,11 +1,13 @@
 """Unique jobs: when a job counts, what a duplicate does, and producers that meet."""
 
 import threading
+from datetime import timedelta
 
 import psycopg
 import pytest
 from interleaving import entries_read, hold_old_snapshot, impatient, stopped, waiting
 from shortcuts import end, kill, make_due, serve, start
+from test_no_decay import buffers
 
 
 def unique(db, args=None, **options):
@@ -191,3 +193,99 @@ def test_a_run_sees_the_data_of_every_call_that_asked_for_it(db, connect, backgr
         finished.set()
     worker.result()
     assert seen == dict.fromkeys(range(10), 20)
+
+
+@pytest.mark.parametrize("on_duplicate", ["keep", "replace"])
+@pytest.mark.parametrize(
+    "options",
+    [{"expires_at": "2020-01-01"}, {"expires_at": "2100-01-01", "run_at": "2101-01-01"}],
+    ids=["has expired", "will expire first"],
+)
+def test_a_job_that_can_never_start_swallows_no_enqueue(db, options, on_duplicate):
+    unique(db, 1, **options)
+    unique(db, 2, on_duplicate=on_duplicate)
+    assert [job.args for job in start(db).jobs] == [2]
+
+
+def test_a_replace_that_moves_a_job_past_its_deadline_brings_its_own(db):
+    job = unique(db, expires_at="2100-01-01")
+    assert unique(db, on_duplicate="replace", expires_at="2103-01-01") == job
+    assert db.job(job).options["expires_at"].startswith("2100")
+    unique(db, on_duplicate="replace", run_at="2101-01-01", expires_at="2102-01-01")
+    assert (db.job(job).run_at.year, db.job(job).options["expires_at"][:4]) == (2101, "2102")
+    unique(db, on_duplicate="replace", run_at="2104-01-01")
+    assert (db.job(job).run_at.year, "expires_at" in db.job(job).options) == (2104, False)
+
+
+def test_a_job_that_is_being_cancelled_swallows_no_enqueue(db):
+    old = unique(db)
+    claim = db.claim()
+    assert db.call("cancel_unique", "k", "u")
+    new = unique(db)
+    db.finish(claim, outcome="cancelled")
+    assert old < new == unique(db)
+    assert db.drain() == [new]
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        {"outcome": "snoozed", "delay": "1h"},
+        {"outcome": "waiting", "signal": "go"},
+        {"outcome": "released"},
+        {"outcome": "crashed"},
+    ],
+    ids=lambda outcome: outcome["outcome"],
+)
+def test_a_job_that_is_unique_while_waiting_stays_free_once_it_has_started(db, outcome):
+    first = unique(db, unique_while="waiting")
+    end(db, first, **outcome)
+    assert unique(db, unique_while="waiting") > first
+
+
+@pytest.mark.parametrize("on_duplicate", ["keep", "replace"])
+def test_a_job_that_runs_and_comes_back_during_a_duplicate_does_not_swallow_it(
+    db, connect, on_duplicate
+):
+    options = {"unique_while": "waiting", "on_duplicate": on_duplicate}
+    first, producer = unique(db, **options), connect()
+    function = "_pin" if on_duplicate == "keep" else "_find_duplicate"
+    before = None if on_duplicate == "keep" else "IF pgrondo._replace("
+    with stopped(db, producer, lambda: unique(producer, **options), function, before) as second:
+        end(db, first, outcome="snoozed")
+    assert second.result() > first
+
+
+def test_a_debounce_that_is_repeated_in_one_transaction_costs_the_same_each_time(db):
+    def cost(calls):
+        sql = """SELECT count(pgrondo.enqueue('k', '{}', 'default', %s))
+                 FROM generate_series(1, %s::int)"""
+        options = {"unique_key": calls, "on_duplicate": "replace", "delay": "1h"}
+        return buffers(db, sql, options, calls)
+
+    cost(5)
+    assert cost(1000) < 15 * cost(100)
+
+
+def test_a_repeated_debounce_is_never_early_and_at_most_a_second_late(db):
+    db.run("BEGIN")
+    for _ in range(3):
+        job = unique(db, on_duplicate="replace", delay="1h")
+    for shift in (0.1, 0.5, 1.5, 60):
+        wanted = db.job(job).run_at + timedelta(seconds=shift)
+        unique(db, on_duplicate="replace", run_at=wanted.isoformat())
+        assert wanted <= db.job(job).run_at <= wanted + timedelta(seconds=1)
+    db.run("COMMIT")
+    wanted += timedelta(seconds=0.1)
+    unique(db, on_duplicate="replace", run_at=wanted.isoformat())
+    assert db.job(job).run_at == wanted
+
+
+def test_serializable_producers_of_different_new_keys_all_commit(connect):
+    sessions = [connect() for _ in range(3)]
+    for session in sessions:
+        session.run("BEGIN ISOLATION LEVEL SERIALIZABLE")
+    jobs = {session.enqueue(unique_key=session.pid) for session in sessions}
+    for session in sessions:
+        session.run("COMMIT")
+    assert set(sessions[0].drain()) == jobs

@@ -82,7 +82,7 @@ BEGIN
         t, wanted => greatest((options ->> 'run_at')::timestamptz, clock_timestamp()));
     t.traits := pgrondo._with(t.traits - 'bytes', pgrondo._size_trait(size));
     -- The old deadline may come before the new time, and the job would then never start.
-    IF options ? 'expires_at' OR (t.traits ->> 'expires_at')::timestamptz <= t.ready_at THEN
+    IF (t.traits ->> 'expires_at')::timestamptz <= t.ready_at THEN
         t.traits := pgrondo._with(t.traits - 'expires_at',
             jsonb_strip_nulls(jsonb_build_object('expires_at', options -> 'expires_at')));
     END IF;

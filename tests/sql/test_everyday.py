@@ -147,7 +147,7 @@ def test_a_look_that_was_slow_reads_no_dead_rows_again(db, connect):
 
 def test_a_session_keeps_few_settings_however_many_queues_it_serves(db):
     sql = """SELECT count(DISTINCT pgrondo._queue_setting('bookmarks', 'q' || n)),
-                    count(pgrondo._memorize('bookmarks', 'q' || n, n::text))
+                    count(pgrondo._memorize('bookmarks', 'q' || n, n::text)) AS written
              FROM generate_series(1, 3000) n"""
     assert db.value(sql) <= 256
     db.run("SELECT pgrondo._memorize('bookmarks', 'q' || n, '') FROM generate_series(1, 3000, 2) n")

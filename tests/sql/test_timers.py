@@ -95,12 +95,12 @@ def test_a_session_s_date_style_and_zone_change_nothing(db):
 
 
 def test_urgent_timers_start_before_a_backlog_of_earlier_ones(db):
-    patch(db, "_lock_urgent_timers", lambda text: text.replace("60000", "3000"))
+    patch(db, "_lock_urgent_timers", lambda text: text.replace("60000", "5000"))
     backlog = db.enqueue_many(12_000, delay=99, priority=5)
     usual = db.enqueue_many(1500, delay=99)
     urgent = db.enqueue(delay=99, priority=1)
     make_due(db, *backlog, *usual, urgent)
-    assert [job for _ in range(4) for job in db.claim().ids][-1] == urgent
+    assert [job for _ in range(3) for job in db.claim().ids][-1] == urgent
     # More of them than one pass takes: it reads ahead again for the rest.
     started = [job for _ in range(5) for job in db.claim(300).ids]
     assert sorted(started) == usual

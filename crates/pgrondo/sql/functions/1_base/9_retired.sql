@@ -50,7 +50,3 @@ BEGIN
                        'Retired from the job queue in ' || pgrondo._namespace()::oid);
     END LOOP;
 END $$;
-
--- These two are defined after all others have been secured.
-CALL pgrondo._secure('pgrondo._drop_retired'::regproc, is_public => false, is_pinned => false);
-CALL pgrondo._secure('pgrondo._retire_the_rest'::regproc, is_public => false, is_pinned => false);

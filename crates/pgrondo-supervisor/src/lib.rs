@@ -67,6 +67,8 @@ impl Supervisor {
         let _guard = StopOnDrop(inbox.clone());
         let to_engine = inbox.clone();
         let mut worker = (self.worker).handle_raw(move |job| engine::handle(&to_engine, job));
+        worker = worker.byte_budget(engine::BYTE_BUDGET);
+        os::return_large_buffers();
         if let Some(longest) = plan.pools.iter().map(|pool| pool.policy.kill_after).max() {
             worker = worker.stop_grace(longest);
         }

@@ -46,7 +46,7 @@ pub struct Child {
     pub started_at: Timestamp,
     pub memory: Option<u64>,
     unflushed: bool,
-    asked: bool,
+    pub asked: bool,
     killed: bool,
     exit: Option<(ExitStatus, Duration)>,
 }
@@ -69,11 +69,20 @@ impl Death {
 
 impl Child {
     pub fn outbox(&mut self, id: ChildId, unflushed: &mut Vec<ChildId>) -> Option<&mut Vec<u8>> {
+        self.link_to_write(id, unflushed).map(Link::outbox)
+    }
+
+    /// Notes that the link has to be flushed at the end of the turn.
+    pub fn link_to_write(
+        &mut self,
+        id: ChildId,
+        unflushed: &mut Vec<ChildId>,
+    ) -> Option<&mut Link> {
         if !std::mem::replace(&mut self.unflushed, true) {
             unflushed.push(id);
         }
         self.last_sent = None;
-        self.link.as_mut().map(Link::outbox)
+        self.link.as_mut()
     }
 
     pub fn retag(&mut self, job: Option<JobId>) {

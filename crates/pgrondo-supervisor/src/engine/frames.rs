@@ -19,6 +19,9 @@ impl Engine {
         if let Some(child) = self.children.get_mut(&id) {
             child.link.iter_mut().for_each(|link| link.flush());
         }
+        if !self.may_read(id) {
+            return;
+        }
         match self.read_socket(id) {
             // One read a turn, so that a talkative child starves no other.
             Some(Reading::More) => drop(self.around.inbox.send(Input::Socket(id))),

@@ -8,7 +8,7 @@ use pgrondo::{Context, duration};
 use tokio::sync::oneshot;
 
 use super::{Engine, Inbox, Input, RunId};
-use crate::protocol::encode;
+use crate::protocol::encode::{self, Terms};
 use crate::state::{Answer, ChildId, Event, Job, JobId, Place, PoolId, Reason, Verdict};
 
 /// A job with more than this never waits inside a child, which bounds the memory of those that do.
@@ -34,7 +34,8 @@ impl Run {
 
     fn is_small(&self) -> bool {
         let meta = self.context.raw_meta().unwrap_or_default();
-        self.context.raw_args().len() + meta.len() <= SMALL_JOB
+        let raw = self.context.raw();
+        raw.args_len() + meta.len() + raw.stored_steps().map_or(0, str::len) <= SMALL_JOB
     }
 }
 
@@ -147,8 +148,20 @@ impl Engine {
         }
         child.held += 1;
         child.retag((child.held == 1).then_some(job));
-        if let Some(outbox) = child.outbox(id, &mut self.unflushed) {
-            encode::job(outbox, &run.context, run.timeout, start_by);
+        let (context, raw) = (&run.context, run.context.raw());
+        let terms = Terms {
+            timeout: run.timeout,
+            start_by,
+            steps: raw.stored_steps().filter(|_| child.wants_steps),
+        };
+        if let Some(link) = child.link_to_write(id, &mut self.unflushed) {
+            encode::job_start(link.outbox(), context, terms);
+            // Large args can be taken once. Such a job is never sent ahead, and so never sent again.
+            match raw.take_args() {
+                Some(large) => link.append(large),
+                None => link.outbox().extend(context.raw_args().as_bytes()),
+            }
+            link.outbox().extend(encode::JOB_END);
         }
         child.last_sent = run.is_small().then_some(job);
     }

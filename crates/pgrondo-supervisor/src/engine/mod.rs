@@ -3,6 +3,7 @@
 //! It has a thread of its own. Each turn takes every input that has come, lets the state machine
 //! start at most one child, and then writes to each child once.
 
+mod budget;
 mod children;
 mod frames;
 mod jobs;
@@ -26,6 +27,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+pub use self::budget::BYTE_BUDGET;
+use self::budget::LargeFrames;
 use self::children::{Child, Death};
 use self::jobs::Run;
 pub use self::jobs::handle;
@@ -37,8 +40,8 @@ use super::protocol::encode::Refusal;
 use super::state::{ChildId, Command, Event, JobId, Reason, State};
 
 const TICK: Duration = Duration::from_millis(250);
-/// How often to look whether a dead child's process group is gone too.
-const WAKE_FOR_THE_DYING: Duration = Duration::from_millis(5);
+/// How often to look whether a dead child's process group is gone too, or a large frame may be read.
+const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
 pub type Inbox = UnboundedSender<Input>;
 
@@ -95,6 +98,7 @@ pub struct Engine {
     failure: Option<anyhow::Error>,
     ticks: u64,
     buffer: Vec<u8>,
+    large_frames: LargeFrames,
 
     /// Reaped children whose process groups are not yet gone.
     dying: Vec<ChildId>,
@@ -121,6 +125,7 @@ impl Engine {
             failure: None,
             ticks: 0,
             buffer: vec![0; 64 << 10],
+            large_frames: LargeFrames::default(),
             dying: Vec::new(),
             unflushed: Vec::new(),
             to_signal: Vec::new(),
@@ -159,12 +164,9 @@ impl Engine {
     }
 
     fn next_turn(&self) -> Option<Duration> {
-        let for_the_dying = (!self.dying.is_empty()).then(|| self.now + WAKE_FOR_THE_DYING);
-        self.state
-            .next_turn()
-            .into_iter()
-            .chain(for_the_dying)
-            .min()
+        let is_waiting = !self.dying.is_empty() || !self.large_frames.waiting.is_empty();
+        let next_look = is_waiting.then(|| self.now + LOOK_AGAIN);
+        self.state.next_turn().into_iter().chain(next_look).min()
     }
 
     fn turn(&mut self, inputs: &mut Vec<Input>, has_exits: bool) {
@@ -172,6 +174,7 @@ impl Engine {
         for input in inputs.drain(..) {
             self.take(input);
         }
+        self.serve_waiting_sockets();
         if has_exits || !self.dying.is_empty() {
             self.reap();
             self.settle_exits();

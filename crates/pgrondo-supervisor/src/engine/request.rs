@@ -4,15 +4,11 @@ use pgrondo::worker::raw::Signal;
 use pgrondo::{Client, Context, Error, ErrorKind};
 use serde_json::json;
 use serde_json::value::RawValue;
-use tokio_postgres::types::Type;
 
 use crate::protocol::Call;
 use crate::protocol::encode::Refusal;
 
 const STALE_LEASE: &str = "55000";
-const ENQUEUE: &str = "\
-    SELECT coalesce(jsonb_agg(jsonb_build_object('id', id, 'duplicate', duplicate) ORDER BY n), '[]')::text \
-    FROM pgrondo.enqueue_jobs($1::jsonb) WITH ORDINALITY AS job (id, duplicate, n)";
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
@@ -72,12 +68,7 @@ pub async fn serve(client: &Client, job: &Context, call: Call) -> Result<String,
             });
             format!("[{}]", parents.collect::<Vec<_>>().join(","))
         }
-        // Never repeated: an answer may be lost after the commit.
-        Call::Enqueue(jobs) => {
-            let (session, jobs) = (client.connection().await?, jobs.get());
-            let row = session.query_one(ENQUEUE, &[(&jobs, Type::TEXT)]).await?;
-            row.try_get(0).map_err(Error::from)?
-        }
+        Call::Enqueue(jobs) => raw.enqueue(jobs.get()).await?,
         Call::Isolate => {
             if !raw.isolate().await? {
                 let error = format!("job {} is no longer held by this lease", job.id());

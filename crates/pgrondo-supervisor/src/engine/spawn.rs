@@ -99,7 +99,9 @@ pub fn for_job(config: &PoolConfig, schema: &Schema, job: &Context) -> io::Resul
     job.raw().keep_running();
     let job = job.clone();
     running.feeder.spawn(async move {
-        if args.write_all(job.raw_args().as_bytes()).await.is_ok() {
+        let large = job.raw().take_args();
+        let text = large.as_deref().unwrap_or(job.raw_args());
+        if args.write_all(text.as_bytes()).await.is_ok() {
             let _ = args.write_all(b"\n").await;
         }
     });

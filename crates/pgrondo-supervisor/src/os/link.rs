@@ -1,5 +1,6 @@
 //! The socket to a lasting child. Nothing here waits: `wake` is called when it is worth trying again.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -17,7 +18,10 @@ const KEPT_CAPACITY: usize = 128 << 10;
 pub struct Link {
     socket: Arc<AsyncFd<UnixStream>>,
     decoder: Decoder,
+    /// What goes out before the outbox. Each piece is freed as soon as it is written.
+    pieces: VecDeque<Box<dyn AsRef<[u8]>>>,
     outbox: Vec<u8>,
+    /// How much of the first piece, or else of the outbox, has been written.
     written: usize,
     full: Arc<Notify>,
     watcher: AbortHandle,
@@ -42,6 +46,7 @@ impl Link {
         Ok(Self {
             socket,
             decoder: Decoder::new(FRAME_LIMIT),
+            pieces: VecDeque::new(),
             outbox: Vec::new(),
             written: 0,
             full,
@@ -55,22 +60,40 @@ impl Link {
         &mut self.outbox
     }
 
+    /// Sends these bytes after those in the outbox, without a copy.
+    pub fn append(&mut self, piece: impl AsRef<[u8]> + 'static) {
+        let before = std::mem::take(&mut self.outbox);
+        self.pieces.push_back(Box::new(before));
+        self.pieces.push_back(Box::new(piece));
+    }
+
     pub fn flush(&mut self) {
-        while self.written < self.outbox.len() {
-            match self.socket.get_ref().write(&self.outbox[self.written..]) {
+        loop {
+            let bytes = (self.pieces.front()).map_or(&self.outbox[..], |piece| (**piece).as_ref());
+            if self.written == bytes.len() {
+                self.written = 0;
+                match self.pieces.pop_front() {
+                    Some(_) => continue,
+                    None => break,
+                }
+            }
+            match self.socket.get_ref().write(&bytes[self.written..]) {
                 Ok(count) => self.written += count,
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
                     return self.full.notify_one();
                 }
                 Err(_) => {
                     self.left_unread = true;
-                    break;
+                    self.written = bytes.len();
                 }
             }
         }
-        self.written = 0;
         self.outbox.clear();
         self.outbox.shrink_to(KEPT_CAPACITY);
+    }
+
+    pub fn partial_frame_bytes(&self) -> usize {
+        self.decoder.partial_bytes()
     }
 
     /// Reads once.

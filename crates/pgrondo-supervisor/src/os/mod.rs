@@ -2,6 +2,7 @@
 
 mod clock;
 mod link;
+mod memory;
 mod output;
 mod process;
 mod table;
@@ -9,6 +10,7 @@ pub mod terminal;
 
 pub use clock::monotonic;
 pub use link::{Link, Reading};
+pub use memory::return_large_buffers;
 pub use output::{Keep, Output, Tag};
 pub use process::{Process, Reaper, describe};
 pub use table::ProcessTable;

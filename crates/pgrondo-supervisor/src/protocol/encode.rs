@@ -57,13 +57,24 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// `start_by` is a reading of the monotonic clock. It is rounded down, which is the safe side.
-pub fn job(
-    out: &mut Vec<u8>,
-    job: &Context,
-    timeout: Option<Duration>,
-    start_by: Option<Duration>,
-) {
+/// What a job's frame says that depends on the pool or on the child.
+pub struct Terms<'a> {
+    pub timeout: Option<Duration>,
+    /// A reading of the monotonic clock. It is rounded down, which is the safe side.
+    pub start_by: Option<Duration>,
+    pub steps: Option<&'a str>,
+}
+
+/// What follows a job's args.
+pub const JOB_END: &[u8] = b"}\n";
+
+/// A job's frame up to its args, which may be too large to copy.
+pub fn job_start(out: &mut Vec<u8>, job: &Context, terms: Terms<'_>) {
+    let Terms {
+        timeout,
+        start_by,
+        steps,
+    } = terms;
     Writer::new(out, "job")
         .put("id", job.id())
         .put("kind", job.kind())
@@ -75,8 +86,8 @@ pub fn job(
         .put_if("timeout", timeout.map(|limit| limit.as_secs_f64()))
         .put_if("start_by", start_by.map(|time| time.as_millis() as u64))
         .raw("meta", job.raw_meta())
-        .raw("args", Some(job.raw_args()))
-        .end();
+        .raw("steps", steps)
+        .key("args");
 }
 
 pub fn stop(out: &mut Vec<u8>, id: JobId, reason: Reason) {

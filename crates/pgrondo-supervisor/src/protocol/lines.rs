@@ -22,6 +22,11 @@ impl Decoder {
         }
     }
 
+    /// How much of an unfinished frame it holds.
+    pub fn partial_bytes(&self) -> usize {
+        self.line.len()
+    }
+
     pub fn feed(&mut self, mut bytes: &[u8], frames: &mut Vec<Frame>) {
         while !bytes.is_empty() {
             let _ = bytes.read_until(b'\n', &mut self.line);

@@ -97,6 +97,20 @@ def run(job, line):
         return write("this is no frame")
     elif kind == "oversize":
         return '"' + "x" * (64 << 20) + '"'
+    elif kind == "pause":
+        with writing:
+            channel.sendall(f'{{"type":"completed","id":{id},"result":"{"x" * 2_000_000}'.encode())
+            note("paused", id)
+            wait_for_file("go")
+            return channel.sendall(b'"}\n')
+    elif kind == "step":
+        write(f'{{"type":"save_step","id":{id},"ref":{id},"name":"a","result":[1]}}')
+        with changed:
+            changed.wait_for(lambda: id in replies)
+            del replies[id]
+        if job["attempt"] > 1:
+            return line.strip()
+        return write(f'{{"type":"failed","id":{id},"delay":0}}')
     elif kind == "bloat":
         stops["ballast"] = b"x" * 150_000_000
     return json.dumps({"pid": os.getpid(), "version": os.environ.get("VERSION")})

@@ -159,6 +159,20 @@ async fn requests_are_answered_with_the_supervisors_connections() {
 }
 
 #[tokio::test]
+async fn stored_steps_come_with_a_retry_only_to_a_child_that_asked_for_them() {
+    let site = Site::new().await;
+    for (hello, steps) in [
+        (r#"{"steps": true}"#, json!({"a": [1]})),
+        ("{}", Value::Null),
+    ] {
+        let id = site.enqueue("step", "{}", "{}").await;
+        let supervisor = site.start("-c 1", &["python3", "child.py", hello]);
+        assert_eq!(site.ends(id, "completed", 2).await.json()["steps"], steps);
+        stop(supervisor).await;
+    }
+}
+
+#[tokio::test]
 async fn a_kind_that_the_child_does_not_know_waits_for_a_new_worker_at_no_cost() {
     let site = Site::new().await;
     let new = site.enqueue("new", "{}", ONCE).await;

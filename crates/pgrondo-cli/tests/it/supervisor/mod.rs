@@ -3,6 +3,7 @@
 mod ahead;
 mod bad_input;
 mod exec;
+mod large;
 mod lasting;
 mod pools;
 mod stopping;

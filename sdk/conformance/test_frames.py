@@ -85,6 +85,14 @@ def test_steps_that_come_with_the_job_are_not_asked_for(language):
             assert child.next()[1] == id
 
 
+@each_sdk
+def test_a_sleep_with_time_left_snoozes_the_job_for_that_time(language):
+    with Script(language) as child:
+        child.send(job(1, "flow") | {"steps": {"first": 1}})
+        child.send({"type": "reply", "id": 1, "ref": child.read()["ref"], "value": 30})
+        assert child.read() == {"type": "snoozed", "id": 1, "delay": 30}
+
+
 @pytest.mark.parametrize("language", ["python", "python-async"])
 def test_a_trace_goes_on_through_a_program_that_records_no_spans(language):
     meta = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01", "tracestate": "shop=1"}

@@ -1,4 +1,4 @@
-"""A quick child with one thread, which stalls once, at a moment when jobs wait behind its job.
+"""A quick child with one thread, which stalls at a moment when jobs wait behind its job.
 
 Its arguments are how it stalls, and how many milliseconds its clock is off.
 """
@@ -26,13 +26,20 @@ def write(**frame):
     channel.sendall(json.dumps(frame).encode() + b"\n")
 
 
-def is_first_to_stall():
+def may_stall():
     try:
-        with open("stalled", "x") as file:
-            file.write(json.dumps(waiting[0]) + "\n")
+        Path("stalling").touch(exist_ok=False)
     except FileExistsError:
         return False
     return True
+
+
+def freeze_supervisor():
+    os.kill(os.getppid(), signal.SIGSTOP)
+    # Its other threads run on until one of them has taken the signal.
+    threads = Path(f"/proc/{os.getppid()}/task")
+    while not all(") T " in stat.read_text() for stat in threads.glob("*/stat")):
+        time.sleep(0.001)
 
 
 def work():
@@ -47,14 +54,21 @@ def work():
             time.sleep(max(0, frozen_until - now()) / 1000)
             os.kill(os.getppid(), signal.SIGCONT)
             frozen_until = None
-        elif waiting and not is_late and is_first_to_stall():
+            if is_late:
+                # A busy machine spoilt the race, so it is run again.
+                Path("stalling").unlink()
+            else:
+                Path("stalled").write_text(json.dumps(job))
+        elif waiting and not is_late and may_stall():
             if how == "freeze":
-                os.kill(os.getppid(), signal.SIGSTOP)
+                freeze_supervisor()
                 frozen_until = now() + 400
                 # More than one read takes, and less than the socket holds.
                 channel.sendall(b" " * 140_000 + b"\n")
-            while how == "block" and not Path("go").exists():
-                time.sleep(0.005)
+            else:
+                Path("stalled").write_text(json.dumps(waiting[0]))
+                while not Path("go").exists():
+                    time.sleep(0.005)
         write(type="released" if is_late else "completed", id=job["id"])
 
 

@@ -26,11 +26,30 @@ def age_ring(db, seconds):
         f"retired_at = retired_at - {shift}, held_since = held_since - {shift}, "
         "next_try_at = '-infinity'"
     )
+    if seconds:
+        db.run(
+            f"UPDATE pgrondo.upkeep_round SET safe_until = safe_until - {shift}, "
+            f"writers_seen_at = writers_seen_at - {shift}"
+        )
 
 
 def maintain(db):
     age_ring(db, 0)
     db.run("CALL pgrondo.maintain()")
+
+
+def steps(db, most=500, hurry=True):
+    """Does upkeep until it asks for a rest. Yields before each step commits."""
+    if hurry:
+        db.call("_hurry_upkeep")
+    for _ in range(most):
+        db.run("BEGIN")
+        try:
+            if db.call("upkeep_step") > 0:
+                return
+            yield
+        finally:
+            db.run("COMMIT")
 
 
 def segment(db, n=1):

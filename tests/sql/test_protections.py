@@ -17,15 +17,20 @@ import test_keys as keys
 import test_leases as leases
 import test_limits as limits
 import test_only_job as only_job
+import test_restored_order as restored_order
+import test_retention as retention
+import test_schedules as schedules
 import test_steps as steps
 import test_timers as timers
 import test_unique as unique
+import test_upkeep as upkeep
 from interleaving import patch
 from mutation import assert_a_plain_job_runs, assert_fails_rightly
 from psycopg import errors
 
 # The fixtures that those tests define for themselves.
 batch, listener, run, worker = batches.batch, doorbell.listener, steps.run, leases.worker
+two_phase = upkeep.two_phase
 
 PROTECTIONS = {}
 
@@ -184,6 +189,40 @@ guards(batches.test_a_batch_that_closes_as_its_last_job_ends_still_ends,
 guards(steps.test_a_signal_that_commits_as_its_job_parks_wakes_it,
        "parking leaves a recheck", "_after_postponing", "t.why = 'signal'", "false",
        last_to_commit="worker")
+
+# Upkeep and schedules.
+guards(upkeep.test_a_cancel_runs_down_a_chain_without_a_pause_while_its_worker_is_full,
+       "upkeep follows the rechecks that it makes", "_note_rechecked", "listed || queue", "listed",
+       queues=("a", "b", "c"))
+guards(upkeep.test_upkeep_leaves_a_chain_to_a_worker_that_serves_it_again,
+       "upkeep gives way to a worker", "_tend_queue", "pgrondo._is_unserved(chore) AND")
+guards(upkeep.test_upkeep_does_not_spin_on_a_recheck_that_meets_a_lock,
+       "a recheck that was put back waits", "_tend_queue", "AND NOT traits ? 'again'")
+guards(upkeep.test_a_long_carry_does_not_starve_the_chores,
+       "the ring gives way to the chores", "_upkeep", "in_a_row >= most_in_a_row", "false")
+guards(upkeep.test_the_unique_keys_that_upkeep_holds_are_few_and_it_commits_them_first,
+       "a sweep commits by itself", "_do_chores", "AND following = '[]' AND NOT wrote")
+guards(upkeep.test_history_goes_after_the_retention_however_many_jobs_stay_beside_it,
+       "overdue history ends the wait", "_act_on_count", "walk.expired > 0", "false",
+       history=2500, staying=17_000, how="scheduled")
+guards(upkeep.test_a_job_that_runs_again_behind_a_walk_keeps_its_history,
+       "a retry tells the walk", "_tickets_of_ended", "staying + 1", "staying")
+guards(upkeep.test_short_prepared_transactions_that_always_overlap_stop_no_pruning,
+       "prepared transactions are told apart", "_writing", "min(own.transactionid::text)", "NULL",
+       carried=False)
+guards(upkeep.test_nothing_expires_under_a_child_whose_transaction_is_prepared_after_upkeep_saw_it,
+       "expiry waits for a new child", "_expiry_clock", "pgrondo._writing('pgrondo.edge')",
+       "'{}'::text[]")
+guards(retention.test_the_tally_counts_a_prepared_producer,
+       "a writer is followed through its preparing", "_still_writing", "vanished <> ALL (present)",
+       "false")
+guards(restored_order.test_copied_jobs_are_claimed_before_a_new_one,
+       "new tickets are sent back", "_send_back", "ready_at > newer_than", "false")
+guards(schedules.test_catching_up_commits_in_bounded_parts_and_misses_no_instant,
+       "a catch-up is bounded", "_fire_schedules", "/ cardinality(due.names)")
+guards(schedules.test_a_punctual_schedule_does_not_wait_behind_late_ones,
+       "punctual schedules go first", "_lock_due_schedules", "BETWEEN late_before AND moment",
+       "<= moment", missed="once")
 # fmt: on
 
 # Without these, the test meets this very error. Without any other, one of its assertions fails.

@@ -23,3 +23,28 @@ UPDATE pgrondo.timer SET traits = traits || '{"started": true}' WHERE id IN (
 INSERT INTO pgrondo.ready (first_id, mask, ready_at, lane, queue, traits)
 SELECT nextval('pgrondo.note_id'), 0, now(), 0, name, '{"all_keys": true}'
 FROM pgrondo.queue WHERE keyed;
+
+-- One row: where upkeep stopped. chores are what its present round has still to do. Every
+-- transaction that was adding a child at safe_until has ended, and upkeep.edge_writers are those
+-- that were doing so at writers_seen_at.
+CREATE TABLE pgrondo.upkeep_round (
+    singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    chores jsonb NOT NULL DEFAULT '[]',
+    safe_until timestamptz NOT NULL DEFAULT '-infinity',
+    writers_seen_at timestamptz NOT NULL DEFAULT '-infinity'
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
+INSERT INTO pgrondo.upkeep_round DEFAULT VALUES;
+
+-- A walk through a segment that takes several steps, and what it has found so far. It either counts
+-- the segment's jobs or, if thinning, deletes those that have expired.
+CREATE TABLE pgrondo.segment_walk (
+    segment smallint PRIMARY KEY,
+    thinning boolean NOT NULL,
+    from_block bigint,
+    last_id bigint,
+    had_writers boolean NOT NULL,
+    staying bigint NOT NULL,
+    expired bigint NOT NULL,
+    oldest_ending timestamptz,
+    seconds float8 NOT NULL
+) WITH (vacuum_truncate = off);

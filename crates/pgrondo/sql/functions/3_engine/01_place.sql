@@ -9,6 +9,9 @@ BEGIN
     INSERT INTO pgrondo.ready (first_id, mask, ready_at, lane, queue, traits)
     VALUES (nextval('pgrondo.note_id'), 0, clock_timestamp(), pgrondo._recheck_lane(note), queue,
             note || jsonb_build_object('weight', weight));
+    IF current_setting(pgrondo._rechecked_setting(), true) <> '' THEN
+        PERFORM pgrondo._note_rechecked(queue);
+    END IF;
     IF ring THEN
         ring := pgrondo._ring(queue);
     END IF;

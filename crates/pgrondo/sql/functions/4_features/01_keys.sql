@@ -249,18 +249,3 @@ BEGIN
     END LOOP;
     RETURN cardinality(new_limits) = 0 OR settings.key_limit IS DISTINCT FROM 1;
 END $$;
-
-CREATE OR REPLACE FUNCTION pgrondo._sweep_keys(cutoff timestamptz) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    swept bigint;
-BEGIN
-    DELETE FROM pgrondo.key_state WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM (
-            SELECT ctid, queue FROM pgrondo.key_state
-            WHERE idle AND version < (date_part('epoch', cutoff) * 1e6)::bigint
-            ORDER BY version LIMIT 5000) old
-        WHERE pgrondo._try_lock_queue(queue)));
-    GET DIAGNOSTICS swept = ROW_COUNT;
-    RETURN swept >= 2500;
-END $$;

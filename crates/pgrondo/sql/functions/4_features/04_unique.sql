@@ -202,29 +202,3 @@ BEGIN
     RETURN pgrondo._cancel(ARRAY(
         SELECT id FROM pgrondo.unique_key WHERE digest = of_digest ORDER BY id DESC LIMIT 1)) > 0;
 END $$;
-
--- Forgets keys whose job stopped counting before the cutoff. A key in use is locked, and skipped.
-CREATE OR REPLACE FUNCTION pgrondo._sweep_unique(cutoff timestamptz) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    ended record;
-    swept int := 0;
-BEGIN
-    FOR ended IN
-        SELECT id, digest FROM pgrondo.unique_end WHERE until < cutoff
-        ORDER BY until LIMIT 2000 FOR UPDATE SKIP LOCKED
-    LOOP
-        PERFORM FROM pgrondo.unique_key WHERE digest = ended.digest AND id = ended.id
-        FOR UPDATE SKIP LOCKED;
-        IF FOUND THEN
-            DELETE FROM pgrondo.unique_key WHERE digest = ended.digest AND id = ended.id;
-            DELETE FROM pgrondo.unique_anchor WHERE digest = ended.digest;
-        ELSE
-            CONTINUE WHEN EXISTS (
-                SELECT FROM pgrondo.unique_key WHERE digest = ended.digest AND id = ended.id);
-        END IF;
-        DELETE FROM pgrondo.unique_end WHERE id = ended.id;
-        swept := swept + 1;
-    END LOOP;
-    RETURN swept >= 1000;
-END $$;

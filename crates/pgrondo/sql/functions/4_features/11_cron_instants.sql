@@ -132,7 +132,8 @@ CREATE OR REPLACE FUNCTION pgrondo._is_repeated(instant timestamptz, zone text)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
     put_back CONSTANT interval :=
-        pgrondo._utc_offset(instant - interval '24 hours', zone) - pgrondo._utc_offset(instant, zone);
+        pgrondo._utc_offset(instant - interval '24 hours', zone)
+        - pgrondo._utc_offset(instant, zone);
 BEGIN
     RETURN put_back > interval '0'
         AND (instant - put_back) AT TIME ZONE zone = instant AT TIME ZONE zone;

@@ -25,9 +25,8 @@ DECLARE
     one_off CONSTANT text[] := '{run_at,expires_at,after,on_parent_failure,batch,notify}';
     name text;
 BEGIN
-    options := pgrondo._given(options, own || one_off || '{priority, delay, max_attempts, backoff,
-        timeout, unique_key, on_duplicate, unique_while, unique_for, key, key_limit, meta}'::text[],
-        'option') - own;
+    options := pgrondo._given(
+        options, own || ARRAY(SELECT o.name FROM pgrondo._option_table() o), 'option') - own;
     FOREACH name IN ARRAY one_off LOOP
         IF options ? name THEN
             PERFORM pgrondo._refuse(

@@ -22,6 +22,9 @@ BEGIN
         END IF;
         tickets := tickets || t;
     END LOOP;
+    -- Upkeep may have counted these as expired, in a walk that has not ended.
+    UPDATE pgrondo.segment_walk w SET staying = staying + 1
+    WHERE w.segment = ANY (pgrondo._segments_of(tickets));
     RETURN tickets;
 END $$;
 

@@ -39,7 +39,7 @@ def steps() -> Iterable[Side]:
     yield Side(system, system, partial(supervised.drain_of_singles, system, "steps", 6_000, flags))
     for name, processes in (("dbos", 1), ("dbos-2-processes", 2)):
         setup = Setup("dbos", "steps", slots=64 // processes, poll_ms=QUICK_POLL_MS)
-        yield Side(name, "dbos", partial(drain.fixed, setup, 600, processes))
+        yield Side(name, "dbos", partial(drain.fixed, setup, 1_000, processes))
 
 
 def on_schedule(

@@ -1,5 +1,6 @@
 """Looks figures up, and writes them down."""
 
+import math
 from collections.abc import Iterable
 
 from ..cell import BASELINE
@@ -42,6 +43,11 @@ def figure(results: Results, cell: str, side: str, name: str = "per_s") -> float
     if "watched_seconds" in figures and figures["seconds"] >= figures["watched_seconds"]:
         raise FellBehind(f"over {figures['watched_seconds']:g}")
     return figures[name]
+
+
+def quotient(one: float, other: float) -> float:
+    """A system can stall for a whole run, or make no transaction while it idles."""
+    return one / other if other else math.inf if one else 1
 
 
 def is_rate(name: str) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 
 from ..cell import BASELINE
 from ..results import Results
-from .figures import Missing, NotRun, best_peer, figure, label, markdown, number
+from .figures import Missing, NotRun, best_peer, figure, label, markdown, number, quotient
 
 UNITS = {
     "per_s": "jobs/s",
@@ -49,7 +49,8 @@ def ratio(cell: str, ours: str, other: str, name: str = "per_s") -> Measure:
         rival = best_peer(results, cell, name) if other == BEST else other
         whose = f" for {label(rival)}" if other == BEST else ""
         figures = f"{number(mine)} {UNITS[name]} against {number(of(rival))}{whose}"
-        return mine / of(rival), f"**{mine / of(rival):.2f}**: {figures}"
+        value = quotient(mine, of(rival))
+        return value, f"**{value:.2f}**: {figures}"
 
     return measure
 

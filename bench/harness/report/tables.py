@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..results import CellResult, Results
 from .figures import (
+    FellBehind,
     Missing,
     NotRun,
     best_peer,
@@ -12,6 +13,7 @@ from .figures import (
     label,
     markdown,
     number,
+    quotient,
     systems_in,
 )
 from .ratios import TIE
@@ -104,9 +106,11 @@ def level_or_behind(results: Results) -> str:
                 try:
                     peer = best_peer(results, cell, name)
                     ours, theirs = (figure(results, cell, s, name) for s in ("pgrondo", peer))
+                    lead = quotient(ours, theirs) if is_rate(name) else quotient(theirs, ours)
+                except FellBehind:
+                    lead = 0
                 except Missing:
                     continue
-                lead = ours / theirs if is_rate(name) else theirs / ours
                 if lead < 1 + TIE:
                     part = f": {FIGURE_NAMES.get(name, cell)}" if len(parts) > 1 else ""
                     standing = "level with" if lead > 1 - TIE else "behind"

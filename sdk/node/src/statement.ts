@@ -5,6 +5,11 @@ import { parse } from "./values.js";
 
 type Values = (string | null)[];
 
+/** The oldest version of the schema that has all that this package calls. */
+const VERSION = 1;
+const CHECK_EVERY = 1000;
+const checkDue = new WeakMap<Target, Map<string, number>>();
+
 /**
  * The caller's own connection or transaction: a `pg` client or pool, a postgres.js `sql`, or for
  * any ORM a function that runs the statement and returns its rows, or an object with `rows`.
@@ -23,12 +28,16 @@ export class Statement<T> {
   readonly values: Values;
   /** @internal */
   readonly expression: string;
+  /** @internal */
+  readonly schema: string;
+  readonly #checkLength: number;
   readonly #decode: (answer: never) => T;
 
   /** @internal `expression` uses each parameter once, in order. */
   constructor(schema: string, expression: string, params: unknown[], decode: (answer: never) => T) {
     const quoted = `"${schema.replaceAll('"', '""')}".`;
-    const parts = `SELECT to_jsonb(${expression})::text AS answer`
+    const check = ` WHERE pgrondo.check_version(${VERSION})`;
+    const parts = `SELECT to_jsonb(${expression})::text AS answer${check}`
       .split(/\$\d+/)
       .map((part, n) => (n ? "::text" : "") + part.replaceAll("pgrondo.", () => quoted));
     this.text = parts.reduce((text, part, n) => `${text}$${n}${part}`);
@@ -37,7 +46,19 @@ export class Statement<T> {
       param === null || param === undefined ? null : String(param),
     );
     this.expression = expression;
+    this.schema = schema;
+    this.#checkLength = check.replace("pgrondo.", () => quoted).length;
     this.#decode = decode;
+  }
+
+  /** @internal Takes the check of the schema's version off its end. */
+  dropCheck(): void {
+    const cut = (text: string): string => text.slice(0, -this.#checkLength);
+    const parts = this.strings.map((part, n) => (n === this.strings.length - 1 ? cut(part) : part));
+    Object.assign(this, {
+      text: cut(this.text),
+      strings: Object.assign(parts, { raw: [...parts] }),
+    });
   }
 
   read(returned: unknown): T {
@@ -55,8 +76,22 @@ export class Statement<T> {
   }
 }
 
-/** @internal */
+/**
+ * @internal Checking the schema's version adds about a tenth to an enqueue, so a connection does it
+ * in its first statement and then once a second.
+ */
 export async function run<T>(db: Target, statement: Statement<T>): Promise<T> {
+  if (performance.now() < (checkDue.get(db)?.get(statement.schema) ?? 0)) {
+    statement.dropCheck();
+    return send(db, statement);
+  }
+  const answer = await send(db, statement);
+  const due = checkDue.get(db) ?? new Map<string, number>();
+  checkDue.set(db, due.set(statement.schema, performance.now() + CHECK_EVERY));
+  return answer;
+}
+
+async function send<T>(db: Target, statement: Statement<T>): Promise<T> {
   const { text, values } = statement;
   if (typeof db === "function" || (typeof db === "object" && db !== null)) {
     if ("unsafe" in db) return statement.read(await db.unsafe(text, values as never[]));

@@ -4,8 +4,9 @@ import { randomBytes, randomUUID } from "node:crypto";
 import type { App } from "./app.js";
 import { MANY, MIXED, ONE, spell, type Spelt } from "./enqueue.js";
 import { type Duration, Snooze } from "./errors.js";
+import requests from "./requests.json";
 import { type JobFrame, type Link, Run, type StopReason } from "./run.js";
-import { row, rows, run, Statement, type Target } from "./statement.js";
+import { rows, run, Statement, type Target } from "./statement.js";
 import type { Task } from "./task.js";
 import type { Enqueued, Filter, Job, NewJob, Options, Parent } from "./types.js";
 import { parse, record, stringify } from "./values.js";
@@ -132,29 +133,14 @@ export async function enqueued(app: App, db: Target, filter: Filter = {}): Promi
   const jobs: Job[] = [];
   for (let before: number | null | undefined; before !== null;) {
     const page = await app.listJobs(db, { ...filter, before, limit: 1000 });
-    jobs.push(...page.jobs);
+    for (const job of page.jobs) jobs.push((job.abridged && (await app.job(db, job.id))) || job);
     before = page.next;
   }
   return jobs.reverse();
 }
 
-const NAMED = "lease, job, asked->>'name'";
-const REQUESTS: Record<string, string> = {
-  load_step: `coalesce((SELECT jsonb_build_object('found', true, 'result', result) FROM pgrondo.steps(job)
-    WHERE name = asked->>'name'), jsonb_build_object('found', false))`,
-  save_step: `pgrondo.save_step(${NAMED}, asked->'result')`,
-  sleep: `pgrondo.sleep_step(${NAMED}, asked->'duration')`,
-  await_signal: row(
-    `SELECT * FROM pgrondo.await_signal(${NAMED}, (asked->>'nth')::int, asked->'timeout')`,
-  ),
-  load_checkpoint: "(SELECT checkpoint FROM pgrondo.job(q.job) j)",
-  save_checkpoint: "pgrondo.save_progress(lease, job, asked)::text",
-  progress: "pgrondo.save_progress(lease, job, jsonb_strip_nulls(asked))::text",
-  parents: rows("SELECT * FROM pgrondo.parents(job)"),
-  enqueue: rows("SELECT * FROM pgrondo.enqueue_jobs(asked->'jobs')"),
-  isolate: "pgrondo.isolate(lease, job)",
-  finish: rows("SELECT * FROM pgrondo.finish(ARRAY[lease], ARRAY[job], ARRAY[asked])"),
-};
+/** The SQL for each request, copied from sdk/contract. */
+const REQUESTS: Record<string, string> = requests;
 
 /** Does the supervisor's part for one job, on the test's connection. */
 class Worker implements Link {

@@ -97,6 +97,8 @@ export interface Job {
   result: unknown;
   progress: { fraction?: number; message?: string } | null;
   checkpoint: unknown;
+  /** True if a page left out args, a result or a checkpoint of over 64 KiB. `job` has them. */
+  abridged?: boolean;
 }
 
 /** Jobs, newest first. Pass `next` as `before` for the following page, until it is null. */
@@ -111,6 +113,8 @@ export interface Attempt {
   startedAt: Date | null;
   endedAt: Date;
   retryAt: Date | null;
+  /** The id of the worker that ran it. */
+  worker?: string | null;
   error: string | null;
   result: unknown;
 }
@@ -171,6 +175,8 @@ export interface Schedule extends Required<Timing> {
   nextAt: Date | null;
   lastAt: Date | null;
   lastJob: number | null;
+  /** Why it could not enqueue, for as long as it cannot. */
+  error?: string | null;
 }
 
 export interface DeadCause {

@@ -109,22 +109,35 @@ export function clean(text: string): string {
   return text.replaceAll("\0", "\ufffd").toWellFormed();
 }
 
-const UNITS: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
-const PART =
-  /(\d+(?:\.\d+)?)\s*(?:(ms|milliseconds?)|(s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?|d|days?|w|weeks?))(?![a-z])/g;
+const UNITS = new Map(
+  Object.entries({
+    ns: 1e-9,
+    us: 1e-6,
+    "ms msec msecs millisecond milliseconds": 1e-3,
+    "s sec secs second seconds": 1,
+    "m min mins minute minutes": 60,
+    "h hr hrs hour hours": 3600,
+    "d day days": 86_400,
+    "w week weeks": 604_800,
+  }).flatMap(([names, length]) => names.split(" ").map((name) => [name, length] as const)),
+);
+const NUMBER = String.raw`(\d+(?:\.\d+)?|\.\d+)`;
+const BARE = new RegExp(`^${NUMBER}$`);
+const PART = new RegExp(String.raw`${NUMBER}\s*([a-z]+)`, "g");
 
 /** For a wait that this process times. Every other duration is read by SQL. */
 export function seconds(duration: number | string): number {
   if (typeof duration === "number" && duration >= 0) return duration;
   const text = String(duration).trim().toLowerCase();
-  if (text === "" || /[^\s,]/.test(text.replace(PART, ""))) {
+  if (BARE.test(text)) return Number(text);
+  const parts = Array.from(
+    text.matchAll(PART),
+    ([, count, unit = ""]) => Number(count) * (UNITS.get(unit) ?? NaN),
+  );
+  if (parts.length === 0 || parts.includes(NaN) || /[^\s,]/.test(text.replace(PART, ""))) {
     throw new TypeError(`${JSON.stringify(text)} is not a duration: try 90, "250ms" or "1h30m"`);
   }
-  let total = 0;
-  for (const [, count, , unit] of text.matchAll(PART)) {
-    total += Number(count) * (UNITS[unit?.[0] ?? ""] ?? 0.001);
-  }
-  return total;
+  return parts.reduce((total, part) => total + part);
 }
 
 /** Options under their SQL names. */

@@ -7,6 +7,7 @@ committed here; a pool or an engine lends a connection for one transaction.
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import lru_cache, update_wrapper
+from time import monotonic
 from typing import (
     Any,
     Concatenate,
@@ -164,6 +165,27 @@ def driver(conn: object) -> Driver:
     return _driver_of(kind)
 
 
+# Checking the schema's version adds about a tenth to an enqueue, so a connection does it in its
+# first statement and then once a second. Some drivers' objects can be neither hashed nor weakly
+# referred to, so they go by id. One that gets a dead one's id is checked at most that second late.
+_CHECK_EVERY, _MOST_REMEMBERED = 1.0, 1000
+_check_due: dict[tuple[int, str], float] = {}
+
+
+def _with_check_if_due(conn: object, statement: Statement[T]) -> Statement[T]:
+    if monotonic() < _check_due.get((id(conn), statement.schema), 0.0):
+        return statement
+    return statement._replace(checks_version=True)
+
+
+def _answer(conn: object, statement: Statement[T], text: str | None) -> T | Statement[T]:
+    if statement.checks_version:
+        if len(_check_due) >= _MOST_REMEMBERED:
+            _check_due.clear()
+        _check_due[id(conn), statement.schema] = monotonic() + _CHECK_EVERY
+    return statement.answer(text)
+
+
 def run(conn: object, statement: Statement[Any]) -> Any:
     """The statement's outcome, or on an async driver a coroutine for it."""
     fetch, is_async, _ = driver(conn)
@@ -171,13 +193,15 @@ def run(conn: object, statement: Statement[Any]) -> Any:
         return _run_async(conn, statement)
     step: Any = statement
     while isinstance(step, Statement):
-        step = step.answer(fetch(conn, step))
+        step = _with_check_if_due(conn, step)
+        step = _answer(conn, step, fetch(conn, step))
     return step
 
 
 async def _run_async(conn: object, step: Any) -> Any:
     while isinstance(step, Statement):
-        step = step.answer(await driver(conn).fetch(conn, step))
+        step = _with_check_if_due(conn, step)
+        step = _answer(conn, step, await driver(conn).fetch(conn, step))
     return step
 
 

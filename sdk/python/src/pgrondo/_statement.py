@@ -14,6 +14,9 @@ from ._values import loads
 T = TypeVar("T")
 Style = Literal["dollar", "percent", "colon"]
 
+# The oldest version of the schema that has all that this package calls.
+_VERSION = 1
+
 
 class Statement(NamedTuple, Generic[T]):
     """`decode` turns the answer into the outcome, or into the next statement to run."""
@@ -22,9 +25,10 @@ class Statement(NamedTuple, Generic[T]):
     expression: str
     params: tuple[object, ...]
     decode: "Callable[[Any], T | Statement[T]]"
+    checks_version: bool = False
 
     def sql(self, style: Style) -> str:
-        return _render(self.schema, self.expression, style)
+        return _render(self.schema, self.expression, style, self.checks_version)
 
     def values(self) -> list[str | None]:
         return [None if param is None else str(param) for param in self.params]
@@ -52,7 +56,7 @@ def nothing(_: object) -> None:
 
 
 @lru_cache(maxsize=512)
-def _render(schema: str, expression: str, style: Style) -> str:
+def _render(schema: str, expression: str, style: Style, checks_version: bool) -> str:
     quoted = '"' + schema.replace('"', '""') + '".'
     if style == "colon":
         quoted = quoted.replace(":", "\\:")
@@ -63,5 +67,6 @@ def _render(schema: str, expression: str, style: Style) -> str:
         mark = {"dollar": f"${n}", "percent": f"%(p{n})s", "colon": f":p{n}"}[style]
         return f"CAST({mark} AS text)"
 
-    body = re.sub(r"pgrondo\.|\$(\d+)", fill, expression)
-    return f"SELECT to_jsonb({body})::text AS answer"
+    check = f" WHERE pgrondo.check_version({_VERSION})" if checks_version else ""
+    text = f"SELECT to_jsonb({expression})::text AS answer{check}"
+    return re.sub(r"pgrondo\.|\$(\d+)", fill, text)

@@ -11,11 +11,22 @@ from typing import Any
 # The C encoder cannot emit raw text, so a Decimal passes through it as a marked string.
 _MARK = secrets.token_hex(12)
 _MARKED = re.compile(f'"{_MARK}([^"]*)"')
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_PART = (
-    r"(\d+(?:\.\d+)?)\s*(?:(ms|milliseconds?)"
-    r"|(s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?|d|days?|w|weeks?))(?![a-z])"
-)
+_UNITS = {
+    name: length
+    for length, names in (
+        (1e-9, "ns"),
+        (1e-6, "us"),
+        (1e-3, "ms msec msecs millisecond milliseconds"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86_400, "d day days"),
+        (604_800, "w week weeks"),
+    )
+    for name in names.split()
+}
+_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+_PART = rf"{_NUMBER}\s*({'|'.join(_UNITS)})(?![a-z])"
 
 
 def _encode_other(value: object) -> object:
@@ -75,10 +86,11 @@ def seconds(duration: float | str | timedelta) -> float:
     if not isinstance(duration, str):
         return float(setting(duration))
     text = duration.strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
     if not re.fullmatch(rf"({_PART}[\s,]*)+", text):
         raise ValueError(f'{duration!r} is not a duration: try 90, "250ms" or "1h30m"')
-    parts = re.findall(_PART, text)
-    return sum(float(n) * (0.001 if ms else _UNITS[unit[0]]) for n, ms, unit in parts)
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(_PART, text))
 
 
 def setting(value: object) -> Any:

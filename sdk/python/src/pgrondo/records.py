@@ -1,7 +1,7 @@
 """What the queue answers: the rows of its views, with their SQL names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -44,6 +44,8 @@ class Job:
     result: Any
     progress: dict[str, Any] | None
     checkpoint: Any
+    abridged: bool = False
+    """True if a page left out args, a result or a checkpoint of over 64 KiB. `job` has them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,8 @@ class Attempt:
     retry_at: datetime | None
     error: str | None
     result: Any
+    worker: str | None = None
+    """The id of the worker that ran it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +140,8 @@ class Schedule:
     next_at: datetime | None
     last_at: datetime | None
     last_job: int | None
+    error: str | None = None
+    """Why it could not enqueue, for as long as it cannot."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +166,10 @@ class Changed:
 
 def _build(shape: Any, row: dict[str, Any]) -> Any:
     # Reading by field lets a newer schema add columns.
-    values = {field.name: row.get(field.name) for field in fields(shape)}
+    values = {
+        field.name: row.get(field.name, None if field.default is MISSING else field.default)
+        for field in fields(shape)
+    }
     for name, value in values.items():
         if name.endswith("_at") and value is not None:
             values[name] = datetime.fromisoformat(value)

@@ -10,13 +10,14 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from importlib.resources import files
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from . import _enqueue
 from ._attempt import Deliver, Run, completed, raised, unwrap
 from ._drivers import driver, run
 from ._enqueue import NewJob
-from ._statement import Statement, as_is, row, rows
+from ._statement import Statement, as_is, rows
 from ._values import dumps, loads
 from .app import App
 from .errors import Interrupt
@@ -159,28 +160,11 @@ def enqueued(app: App, conn: object, **filter: Unpack[Filter]) -> list[Job]:
     while page.next is not None:
         page = app.list_jobs(conn, before=page.next, limit=1000, **filter)
         jobs += page.jobs
-    return jobs[::-1]
+    return [(job.abridged and app.job(conn, job.id)) or job for job in reversed(jobs)]
 
 
-_JOB, _ASKED = "$1::bigint, $2::bigint", "$3::jsonb"
-_NAME = f"{_JOB}, {_ASKED}->>'name'"
-_REQUESTS = {
-    "load_step": "coalesce((SELECT jsonb_build_object('found', true, 'result', result) FROM "
-    f"pgrondo.steps($2::bigint) WHERE name = {_ASKED}->>'name'), "
-    "jsonb_build_object('found', false))",
-    "save_step": f"pgrondo.save_step({_NAME}, {_ASKED}->'result')",
-    "sleep": f"pgrondo.sleep_step({_NAME}, {_ASKED}->'duration')",
-    "await_signal": row(
-        f"SELECT * FROM pgrondo.await_signal({_NAME}, ({_ASKED}->>'nth')::int, "
-        f"nullif({_ASKED}->'timeout', 'null'))"
-    ),
-    "load_checkpoint": "(SELECT checkpoint FROM pgrondo.job($2::bigint))",
-    "save_checkpoint": f"pgrondo.save_progress({_JOB}, {_ASKED})::text",
-    "progress": f"pgrondo.save_progress({_JOB}, jsonb_strip_nulls({_ASKED}))::text",
-    "parents": rows("SELECT * FROM pgrondo.parents($2::bigint)"),
-    "enqueue": rows(f"SELECT * FROM pgrondo.enqueue_jobs({_ASKED}->'jobs')"),
-    "isolate": f"pgrondo.isolate({_JOB})",
-}
+# The SQL for each request, copied from sdk/contract.
+_REQUESTS: dict[str, str] = loads((files(__package__) / "_requests.json").read_text())
 
 
 @dataclass
@@ -194,12 +178,14 @@ class _Worker:
     def call(self, expression: str, *params: object) -> Any:
         return run(self.conn, Statement(self.schema, expression, params, as_is))
 
+    def _request(self, type: str, id: int, fields: str) -> Any:
+        given = "(SELECT $1::bigint, $2::bigint, $3::jsonb) given (lease, job, asked)"
+        return self.call(f"(SELECT {_REQUESTS[type]} FROM {given})", self.lease, id, fields)
+
     def ask(self, type: str, id: int, fields: str, deliver: Deliver | None) -> None:
         if type not in _REQUESTS:
             return
-        # Every driver wants every parameter to appear.
-        answer = f"jsonb_build_array({_REQUESTS[type]}, $1, $2, length($3))"
-        value = self.call(answer, self.lease, id, fields)[0]
+        value = self._request(type, id, fields)
         if type == "isolate":
             value = {"lease": self.lease, "schema": self.schema}
         if deliver is not None:
@@ -214,10 +200,7 @@ class _Worker:
         fields = loads(outcome.decode())
         fields["outcome"] = fields.pop("type")
         fields.pop("id", None)
-        query = (
-            "SELECT * FROM pgrondo.finish(ARRAY[$1::bigint], ARRAY[$2::bigint], ARRAY[$3::jsonb])"
-        )
-        self.call(rows(query), self.lease, id, dumps(fields, "the outcome"))
+        self._request("finish", id, dumps(fields, "the outcome"))
 
 
 def drain(app: App, conn: object, *queues: str, raise_errors: bool = True) -> int:

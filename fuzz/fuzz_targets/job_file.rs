@@ -1,14 +1,10 @@
 //! No file panics the reader, and each record is JSON, on a line no earlier than the last.
 #![no_main]
-#![allow(dead_code)]
-
-#[path = "../../crates/pgrondo-cli/src/job_file/mod.rs"]
-mod job_file;
 
 use std::io::Cursor;
 use std::path::Path;
 
-use job_file::{Reader, Settings};
+use pgrondo_job_file::{Reader, Settings};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for name in ["jobs", "jobs.csv", "jobs.json", "jobs.jsonl"] {

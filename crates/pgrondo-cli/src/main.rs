@@ -7,7 +7,6 @@ mod demo;
 mod dev_record;
 mod exit;
 mod globals;
-mod job_file;
 mod job_options;
 mod logging;
 mod output;

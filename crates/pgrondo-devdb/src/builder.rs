@@ -7,6 +7,7 @@ use crate::cluster::{self, Cluster};
 use crate::error::Error;
 use crate::installation::Installation;
 use crate::postmaster::Postmaster;
+use crate::random;
 use crate::server::Server;
 
 /// Below the ports that systems give to outgoing connections, one of which could otherwise take
@@ -97,7 +98,7 @@ impl Builder {
             }
             None => {
                 if self.with_password {
-                    cluster.keep_password(&cluster::random_hex(12)?)?;
+                    cluster.keep_password(&random::name::<12>()?)?;
                 }
                 cluster.initialize(&installation)?;
             }
@@ -105,7 +106,7 @@ impl Builder {
         self.launch(cluster, installation)
     }
 
-    pub(crate) fn start_as_standby_of(self, primary: &Server) -> Result<Server, Error> {
+    fn start_as_standby_of(self, primary: &Server) -> Result<Server, Error> {
         let cluster = self.open_cluster()?;
         let installation = primary.installation().clone();
         let mut backup = account::command(installation.program("pg_basebackup"));
@@ -167,6 +168,16 @@ impl Builder {
 }
 
 fn random_port() -> Result<u16, Error> {
-    let random = u16::from_le_bytes(cluster::random_bytes()?);
+    let random = u16::from_le_bytes(random::bytes()?);
     Ok(PORTS.start + random % (PORTS.end - PORTS.start))
+}
+
+impl Server {
+    /// Starts a temporary standby with the same settings that streams from this server.
+    /// Set `synchronous_standby_names` to `*` here to make it synchronous.
+    pub fn standby(&self) -> Result<Server, Error> {
+        let mut builder = Builder::temporary();
+        builder.settings.clone_from(&self.settings);
+        builder.start_as_standby_of(self)
+    }
 }

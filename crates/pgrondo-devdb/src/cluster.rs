@@ -10,7 +10,7 @@
 //! ```
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use crate::account;
 use crate::error::{Error, failed_to};
 use crate::installation::Installation;
+use crate::random;
 
 /// How long to wait for the server of an owner that was just killed to stop.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -38,7 +39,7 @@ impl Cluster {
         let parent = Some(std::env::temp_dir())
             .filter(|dir| account::can_reach(dir))
             .unwrap_or_else(|| "/tmp".into());
-        let dir = parent.join(format!("pgrondo-{}", random_hex(8)?));
+        let dir = parent.join(format!("pgrondo-{}", random::name::<8>()?));
         create_owned_dir(&dir)?;
         Self::open(&dir, true)
     }
@@ -181,7 +182,7 @@ fn server_home(dir: &Path) -> Result<PathBuf, Error> {
         create_owned_dir(&home)?;
         return Ok(home);
     }
-    let name = format!("pgrondo-dev-{}", random_hex(8)?);
+    let name = format!("pgrondo-dev-{}", random::name::<8>()?);
     let create_in = |parent: &str| {
         let elsewhere = Path::new(parent).join(&name);
         create_owned_dir(&elsewhere).map(|()| elsewhere)
@@ -224,22 +225,4 @@ fn write_private(path: &Path, contents: &[u8]) -> Result<(), Error> {
 pub(crate) fn write_owned(path: &Path, contents: &[u8]) -> Result<(), Error> {
     write_private(path, contents)?;
     account::hand_over(path)
-}
-
-pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N], Error> {
-    let source = Path::new("/dev/urandom");
-    let mut bytes = [0; N];
-    File::open(source)
-        .and_then(|mut file| file.read_exact(&mut bytes))
-        .map_err(failed_to("read", source))?;
-    Ok(bytes)
-}
-
-/// Up to 16 random bytes, in hexadecimal.
-pub(crate) fn random_hex(bytes: usize) -> Result<String, Error> {
-    Ok(hex(&random_bytes::<16>()?[..bytes]))
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,23 +1,25 @@
 //! Fetches a build of PostgreSQL for machines that have none.
-//!
-//! The system's `curl` and `tar` do the work, since they already know its proxies and its
-//! certificate authorities.
 
-use std::fs::{self, File};
-use std::io::{IsTerminal, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, io};
+use std::time::Duration;
+use std::{env, fs, thread};
 
+use flate2::read::GzDecoder;
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::blocking::Client;
+use reqwest::redirect::Policy;
 use sha2::{Digest, Sha256};
 
-use crate::account;
-use crate::cluster::{hex, random_hex};
 use crate::error::{Error, failed_to};
 use crate::installation::Installation;
+use crate::random::{self, hex};
 
 const RELEASES: &str = "https://github.com/theseus-rs/postgresql-binaries/releases/download";
 const VERSION: &str = "17.10.0";
+/// For the answer, and then for each piece of its body.
+const PATIENCE: Duration = Duration::from_secs(30);
+const MOST_REDIRECTS: usize = 10;
 
 /// A build of PostgreSQL that is fetched once and kept in the user's cache.
 #[derive(Debug, Clone)]
@@ -53,36 +55,30 @@ impl Download {
             return Ok(installation);
         }
         // The build gets its name only when it is whole and known to run.
-        let draft = self.cache.join(format!("partial-{}", random_hex(8)?));
-        let (unpacked, home) = (draft.join("unpacked"), self.cache.join(&self.name));
-        fs::create_dir_all(&unpacked).map_err(failed_to("create", &self.cache))?;
-        let outcome = self
-            .fetch(&draft.join("archive.tar.gz"), &unpacked)
-            .and_then(|()| {
-                match fs::rename(&unpacked, &home) {
-                    // Another process may have won the race, which is as good.
-                    Err(cause) if self.cached().is_none() => Err(failed_to("create", &home)(cause)),
-                    _ => Installation::at(home.join("bin")),
-                }
-            });
+        let draft = self.cache.join(format!("partial-{}", random::name::<8>()?));
+        let home = self.cache.join(&self.name);
+        fs::create_dir_all(&draft).map_err(failed_to("create", &self.cache))?;
+        let outcome = self.fetch(&draft).and_then(|unpacked| {
+            match fs::rename(&unpacked, &home) {
+                // Another process may have won the race, which is as good.
+                Err(cause) if self.cached().is_none() => Err(failed_to("create", &home)(cause)),
+                _ => Installation::at(home.join("bin")),
+            }
+        });
         let _ = fs::remove_dir_all(&draft);
         outcome
     }
 
-    fn fetch(&self, archive: &Path, into: &Path) -> Result<(), Error> {
+    /// Returns the archive's one directory, unpacked under `into`.
+    fn fetch(&self, into: &Path) -> Result<PathBuf, Error> {
         tracing::info!("downloading {} to {}", self.name, self.cache.display());
-        let published = account::run(curl(&format!("{}.sha256", self.url)).arg("--silent"))?;
-        let mut download = curl(&self.url);
-        download.arg("--output").arg(archive);
-        if io::stderr().is_terminal() {
-            download.arg("--progress-bar").stderr(io::stderr());
-        } else {
-            download.arg("--silent");
-        }
-        account::run(&mut download)?;
+        let published = self.get(".sha256", ProgressBar::hidden())?;
+        let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}");
+        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
+        let archive = self.get("", bar)?;
 
-        let actual = sha256(archive).map_err(failed_to("read", archive))?;
-        if !published
+        let actual = hex(&Sha256::digest(&archive));
+        if !String::from_utf8_lossy(&published)
             .split_whitespace()
             .any(|word| word.eq_ignore_ascii_case(&actual))
         {
@@ -92,46 +88,61 @@ impl Download {
             )));
         }
         tracing::info!("the download matches its checksum, {actual}");
-        let mut tar = Command::new("tar");
-        tar.args(["--strip-components=1", "--no-same-owner", "-xzf"])
-            .arg(archive)
-            .arg("-C")
-            .arg(into);
-        account::run(&mut tar)?;
-        Installation::at(into.join("bin")).map(drop)
+        let unpacked = tar::Archive::new(GzDecoder::new(&archive[..])).unpack(into);
+        let entries = unpacked
+            .and_then(|()| fs::read_dir(into))
+            .map_err(failed_to("unpack the download in", into))?;
+        let top = entries
+            .flatten()
+            .map(|entry| entry.path())
+            .find(|path| path.is_dir());
+        let top = top.unwrap_or_else(|| into.join(&self.name));
+        Installation::at(top.join("bin"))?;
+        Ok(top)
+    }
+
+    fn get(&self, suffix: &str, bar: ProgressBar) -> Result<Vec<u8>, Error> {
+        let url = format!("{}{suffix}", self.url);
+        // The blocking client refuses to run on a thread of the caller's async runtime.
+        let body = thread::scope(|scope| scope.spawn(|| read_all(&url, &bar)).join());
+        bar.finish_and_clear();
+        body.expect("the download does not panic").map_err(|error| {
+            let causes =
+                std::iter::successors(Some(&*error as &dyn std::error::Error), |e| e.source());
+            let causes: String = causes.map(|cause| format!(": {cause}")).collect();
+            Error::Failed(format!(
+                "could not download {}.tar.gz{suffix}{causes}",
+                self.name
+            ))
+        })
     }
 }
 
-fn curl(url: &str) -> Command {
-    let mut curl = Command::new("curl");
-    curl.args([
-        "--fail",
-        "--show-error",
-        "--location",
-        "--proto-redir",
-        "=https",
-    ])
-    .args([
-        "--connect-timeout",
-        "15",
-        "--speed-time",
-        "30",
-        "--url",
-        url,
-    ]);
-    curl
-}
-
-fn sha256(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?;
-    let mut hasher = Sha256::new();
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex(&hasher.finalize())),
-            count => hasher.update(&buffer[..count]),
-        }
+fn read_all(
+    url: &str,
+    bar: &ProgressBar,
+) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
+    let url = reqwest::Url::parse(url)?;
+    if let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) {
+        return Ok(fs::read(path)?);
     }
+    // This fails only if the program has chosen its cryptography already.
+    // rustls frowns on ring for lacking post-quantum key exchange, but it builds far faster.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let redirects = Policy::custom(|attempt| match attempt.url().scheme() {
+        "https" => Policy::limited(MOST_REDIRECTS).redirect(attempt),
+        _ => attempt.error("it leads to an address without TLS"),
+    });
+    let client = Client::builder()
+        .redirect(redirects)
+        .timeout(PATIENCE)
+        .build()?;
+    let response = client.get(url).send()?.error_for_status()?;
+    bar.set_length(response.content_length().unwrap_or(0));
+    let mut body = Vec::new();
+    bar.wrap_read(response).read_to_end(&mut body)?;
+    Ok(body)
 }
 
 fn variable(name: &str) -> Option<String> {

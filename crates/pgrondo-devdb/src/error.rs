@@ -1,7 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::installation::{OLDEST_MAJOR, install_command};
+use crate::requirement::{OLDEST_MAJOR, install_command};
 
 /// Why a private server could not be found, started or stopped.
 #[derive(Debug, thiserror::Error)]

@@ -14,12 +14,16 @@ mod builder;
 mod cluster;
 mod download;
 mod error;
+mod find;
 mod installation;
 mod postmaster;
+mod random;
+mod requirement;
 mod server;
 
 pub use builder::Builder;
 pub use download::Download;
 pub use error::Error;
-pub use installation::{Installation, OLDEST_MAJOR, install_command};
+pub use installation::Installation;
+pub use requirement::{OLDEST_MAJOR, install_command};
 pub use server::Server;

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use crate::account;
-use crate::builder::Builder;
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::installation::Installation;
@@ -21,7 +20,7 @@ pub struct Server {
     cluster: Cluster,
     installation: Installation,
     port: u16,
-    settings: Vec<(String, String)>,
+    pub(crate) settings: Vec<(String, String)>,
 }
 
 impl Server {
@@ -118,14 +117,6 @@ impl Server {
                 }
             }
         }
-    }
-
-    /// Starts a temporary standby with the same settings that streams from this server.
-    /// Set `synchronous_standby_names` to `*` here to make it synchronous.
-    pub fn standby(&self) -> Result<Server, Error> {
-        let mut builder = Builder::temporary();
-        builder.settings.clone_from(&self.settings);
-        builder.start_as_standby_of(self)
     }
 
     /// Turns a standby into a primary, and waits until it takes writes.

@@ -7,9 +7,8 @@ use pgrondo::admin::{Action, Change, Changed};
 use tokio::task::JoinHandle;
 
 use super::notice::Notice;
-use super::problem::{Problem, within};
+use super::problem::{COUNT_LIMIT, Problem, within};
 use super::show::Count;
-use super::site::{COUNT_LIMIT, Site};
 
 /// How long pages tell of a change that ended after its request had been answered.
 const TOLD_FOR: Duration = Duration::from_secs(60);
@@ -51,43 +50,44 @@ pub async fn count(change: Change) -> Result<Changed, Problem> {
     Ok(total)
 }
 
-pub fn start(
-    site: Arc<Site>,
-    name: &str,
-    mut change: Change,
-) -> JoinHandle<Result<Changed, Problem>> {
-    let run = Run {
-        name: name.to_owned(),
-        so_far: Changed::default(),
-        began: Instant::now(),
-        ended: None,
-    };
-    let run = Arc::new(Mutex::new(run));
-    site.bulk.recent().push(run.clone());
-    tokio::spawn(async move {
-        let failure = loop {
-            match within(COUNT_LIMIT, change.step()).await {
-                Ok(Some(so_far)) => run.lock().unwrap().so_far = so_far,
-                ended => break ended.err(),
-            }
-        };
-        site.forget();
-        let mut run = run.lock().unwrap();
-        let failure = failure.map(|problem| match run.so_far.changed {
-            0 => problem,
-            jobs => problem.with_hint(format!("{} had been changed by then", jobs.of("job"))),
-        });
-        run.ended = Some((Instant::now(), failure.clone()));
-        tracing::info!(
-            "a bulk {} changed {}",
-            run.name,
-            run.so_far.changed.of("job")
-        );
-        failure.map_or(Ok(run.so_far), Err)
-    })
-}
-
 impl Bulk {
+    pub fn start(
+        &self,
+        name: &str,
+        mut change: Change,
+        when_ended: impl FnOnce() + Send + 'static,
+    ) -> JoinHandle<Result<Changed, Problem>> {
+        let run = Run {
+            name: name.to_owned(),
+            so_far: Changed::default(),
+            began: Instant::now(),
+            ended: None,
+        };
+        let run = Arc::new(Mutex::new(run));
+        self.recent().push(run.clone());
+        tokio::spawn(async move {
+            let failure = loop {
+                match within(COUNT_LIMIT, change.step()).await {
+                    Ok(Some(so_far)) => run.lock().unwrap().so_far = so_far,
+                    ended => break ended.err(),
+                }
+            };
+            when_ended();
+            let mut run = run.lock().unwrap();
+            let failure = failure.map(|problem| match run.so_far.changed {
+                0 => problem,
+                jobs => problem.with_hint(format!("{} had been changed by then", jobs.of("job"))),
+            });
+            run.ended = Some((Instant::now(), failure.clone()));
+            tracing::info!(
+                "a bulk {} changed {}",
+                run.name,
+                run.so_far.changed.of("job")
+            );
+            failure.map_or(Ok(run.so_far), Err)
+        })
+    }
+
     fn recent(&self) -> std::sync::MutexGuard<'_, Vec<Arc<Mutex<Run>>>> {
         let mut runs = self.0.lock().unwrap();
         runs.retain(|run| {

@@ -22,6 +22,7 @@ mod problem;
 mod routes;
 mod samples;
 mod settings;
+mod sheet;
 mod show;
 mod site;
 mod token;

@@ -8,6 +8,11 @@ use axum::response::{IntoResponse, Response};
 use pgrondo::ErrorKind;
 use serde_json::json;
 
+/// For a statement whose work is bounded.
+pub const LOOKUP_LIMIT: Duration = Duration::from_secs(20);
+/// For one whose work grows with the number of jobs.
+pub const COUNT_LIMIT: Duration = Duration::from_secs(120);
+
 #[derive(Debug, Clone)]
 pub struct Problem {
     pub status: StatusCode,

@@ -7,23 +7,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pgrondo::Client;
 use pgrondo::admin::{
-    DeadCause, Filter, JobState, Minute, QueueRecord, RateLimit, ScheduleRecord, Segment, Setting,
-    Tally, WorkerRecord,
+    Change, Changed, DeadCause, Filter, JobState, Minute, QueueRecord, RateLimit, ScheduleRecord,
+    Segment, Setting, Tally, WorkerRecord,
 };
+use tokio::task::JoinHandle;
 use tokio::try_join;
 
 use super::bulk::Bulk;
 use super::cache::{Cache, Reading};
-use super::metrics::Memory;
-use super::problem::{Problem, within};
+use super::problem::{COUNT_LIMIT, LOOKUP_LIMIT, Problem, within};
 use super::samples::{Sample, Samples};
 use super::settings::Settings;
+use super::sheet::Memory;
 use super::show::Moment;
 
-/// For a statement whose work is bounded.
-pub const LOOKUP_LIMIT: Duration = Duration::from_secs(20);
-/// For one whose work grows with the number of jobs.
-pub const COUNT_LIMIT: Duration = Duration::from_secs(120);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub type Read<V> = Result<Reading<V>, Problem>;
@@ -111,6 +108,16 @@ impl Site {
         let outcome = within(COUNT_LIMIT, call).await;
         self.forget();
         outcome
+    }
+
+    /// Starts a change to many jobs, which the pages show once it has ended.
+    pub fn start_bulk(
+        self: &Arc<Self>,
+        name: &str,
+        change: Change,
+    ) -> JoinHandle<Result<Changed, Problem>> {
+        let site = self.clone();
+        self.bulk.start(name, change, move || site.forget())
     }
 
     pub fn forget(&self) {
@@ -260,9 +267,4 @@ impl Storage {
     pub fn is_held(&self) -> bool {
         self.setting("held_until").is_some()
     }
-}
-
-/// Whether a segment still waits for the prune that was last refused its lock.
-pub fn is_stuck(segment: &Segment) -> bool {
-    segment.state == "retired" && segment.last_outcome.as_deref() == Some("blocked")
 }

@@ -46,6 +46,13 @@ def test_the_overview_counts_every_state_and_puts_the_worst_first(db, web):
     assert page.text.index("No worker serves queue orphan") < page.text.index("1 dead job")
 
 
+def test_the_overview_warns_of_what_doctor_does(db, web):
+    db.enqueue(delay="1h")
+    db.one("SELECT pgrondo.set_schedule('nightly', '@daily', 'report')")
+    page = web.shows("/", "No worker serves queue default. It has 1 live job.")
+    assert "No worker does upkeep." in page.text
+
+
 def test_a_jobs_page_tells_its_whole_story(db, web):
     parent = db.enqueue("fetch")
     job = db.enqueue("resize", after=[parent])

@@ -1,8 +1,8 @@
 //! Groups of jobs with something to run at their end.
 
 use crate::error::Result;
-use crate::job::NewJob;
 use crate::json;
+use crate::new_job::NewJob;
 use crate::target::{Param, Target, call_for_one};
 
 /// A group of jobs that is not created yet.

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::db::{Config, Connection, Connector, Pool};
 use crate::error::{Error, Result};
-use crate::results::Waiters;
 use crate::schema::Schema;
+use crate::waiters::Waiters;
 
 const DEFAULT_POOL_SIZE: usize = 4;
 

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::job::NewJob;
+use crate::new_job::NewJob;
 use crate::options::{Options, option_setters};
 use crate::target::{Driver, Param, Target, call_for_one};
 

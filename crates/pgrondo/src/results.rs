@@ -4,22 +4,17 @@
 //! has a back-off of its own, so new waiters are answered quickly and many old ones cost little.
 //! The task ends with its last waiter.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout, timeout_at};
 use tokio_postgres::types::Type;
 
-use crate::admin::{JobState, RawJson};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
+use crate::waiters::{Ended, SHORTEST_PAUSE};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const IDS_PER_QUERY: usize = 5_000;
 
 /// A connection that has gone silent must not hold up every waiter for good.
@@ -50,36 +45,32 @@ fn after_colon(error: &Option<String>) -> String {
     error.iter().map(|error| format!(": {error}")).collect()
 }
 
-/// A row of SQL's `results`.
-#[derive(Clone, Deserialize)]
-struct Ended {
-    id: i64,
-    state: Option<JobState>,
-    result: Option<RawJson>,
-    error: Option<String>,
-}
-
 impl Ended {
     fn into_result<T: DeserializeOwned>(self) -> Result<T, ResultError> {
         let Self { id, error, .. } = self;
-        match self.state {
+        match self.state.as_deref() {
             None => Err(ResultError::Unknown { id }),
-            Some(JobState::Completed) => {
+            Some("completed") => {
                 let text = self.result.as_ref().map_or("null", |result| result.get());
                 serde_json::from_str(text).map_err(|error| {
                     let message = format!("the result of job {id} could not be read: {error}");
                     Error::new(ErrorKind::Conversion, message).into()
                 })
             }
-            Some(JobState::Dead) => Err(ResultError::Dead { id, error }),
-            Some(_) => Err(ResultError::Cancelled { id, error }),
+            Some("dead") => Err(ResultError::Dead { id, error }),
+            Some("cancelled") => Err(ResultError::Cancelled { id, error }),
+            // An ending of a newer schema.
+            Some(state) => {
+                let message = format!("job {id} ended {state}{}", after_colon(&error));
+                Err(Error::new(ErrorKind::Conversion, message).into())
+            }
         }
     }
 }
 
 /// Awaiting results.
 impl Client {
-    /// Waits for a job to end, and returns what its handler returned. Ask for a [`RawJson`] to get
+    /// Waits for a job to end, and returns what its handler returned. Ask for a [`RawJson`](crate::admin::RawJson) to get
     /// it as it is stored.
     ///
     /// The wait outlasts retries of the job and outages of the database. Any number of waiters share
@@ -111,75 +102,13 @@ impl Client {
     }
 
     fn add_waiter(&self, id: i64) -> oneshot::Receiver<Result<Ended>> {
-        let (sender, receiver) = oneshot::channel();
-        let mut state = self.waiters().lock();
-        let watch = state.watches.entry(id).or_insert_with(|| Watch {
-            senders: Vec::new(),
-            due: Instant::now(),
-            pause: SHORTEST_PAUSE,
-        });
-        watch.senders.push(sender);
-        let was_polling = std::mem::replace(&mut state.polling, true);
-        drop(state);
+        let (receiver, was_polling) = self.waiters().add(id);
         if was_polling {
             self.waiters().added.notify_one();
         } else {
             tokio::spawn(Poller(Some(self.clone())).run());
         }
         receiver
-    }
-}
-
-/// Who waits for which job.
-#[derive(Default)]
-pub(crate) struct Waiters {
-    state: Mutex<State>,
-    added: Notify,
-}
-
-#[derive(Default)]
-struct State {
-    watches: HashMap<i64, Watch>,
-    polling: bool,
-}
-
-struct Watch {
-    senders: Vec<oneshot::Sender<Result<Ended>>>,
-    due: Instant,
-    pause: Duration,
-}
-
-impl Waiters {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The ids to ask about now and when to ask next, or `None` once nobody waits.
-    fn take_due(&self) -> Option<(Vec<i64>, Instant)> {
-        let now = Instant::now();
-        let mut due = Vec::new();
-        let mut state = self.lock();
-        state.watches.retain(|id, watch| {
-            watch.senders.retain(|sender| !sender.is_closed());
-            // What is nearly due comes along, so that waiters fall into step and share queries.
-            if !watch.senders.is_empty() && watch.due <= now + watch.pause / 2 {
-                due.push(*id);
-                watch.pause = LONGEST_PAUSE.min(watch.pause * 3 / 2);
-                watch.due = now + watch.pause;
-            }
-            !watch.senders.is_empty()
-        });
-        let next = state.watches.values().map(|watch| watch.due).min();
-        // Under the same lock as the count, or a waiter could join a task that is about to end.
-        state.polling = next.is_some();
-        Some((due, next?))
-    }
-
-    fn answer(&self, id: i64, answer: &Result<Ended>) {
-        let watch = self.lock().watches.remove(&id);
-        for sender in watch.into_iter().flat_map(|watch| watch.senders) {
-            let _ = sender.send(answer.clone());
-        }
     }
 }
 
@@ -205,8 +134,7 @@ impl Drop for Poller {
     /// Its runtime has ended. Waiters on other runtimes wake, and one of them starts a new task.
     fn drop(&mut self) {
         if let Some(client) = &self.0 {
-            let orphans = std::mem::take(&mut *client.waiters().lock());
-            drop(orphans);
+            client.waiters().clear();
         }
     }
 }

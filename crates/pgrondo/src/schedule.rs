@@ -1,9 +1,9 @@
 //! Jobs that recur.
 
-use crate::admin::words;
 use crate::error::Result;
-use crate::job::NewJob;
 use crate::json;
+use crate::new_job::NewJob;
+use crate::words::words;
 
 words! {
     /// What a schedule does about instants that passed while no worker ran.

@@ -196,6 +196,8 @@ async fn mirror(archive: Vec<u8>, summed: &[u8]) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let routes = axum::Router::new().route("/{version}/{file}", axum::routing::get(answer));
+    let moved = async || axum::response::Redirect::to("/elsewhere/archive");
+    let routes = routes.route("/moved/{version}/{file}", axum::routing::get(moved));
     tokio::spawn(axum::serve(listener, routes).into_future());
     url
 }
@@ -210,6 +212,7 @@ async fn a_download_is_checked_and_then_kept() {
         command
             .env("PGRONDO_PG_MIRROR", mirror)
             .env("PGRONDO_PG_CACHE", &cache)
+            .env("PATH", "")
             .env("no_proxy", "127.0.0.1");
         command
     };
@@ -223,6 +226,10 @@ async fn a_download_is_checked_and_then_kept() {
     run(&mut dev_from(&cut_short))
         .await
         .fails(1, "does not match its published checksum");
+    let moved = format!("{good}/moved");
+    run(&mut dev_from(&moved)).await.fails(1, "without TLS");
+    let local = format!("file://{}", sandbox.path().display());
+    run(&mut dev_from(&local)).await.fails(1, "No such file");
     assert_eq!(cache.read_dir().unwrap().count(), 0);
 
     let fetched = Dev::start(&mut dev_from(&good))

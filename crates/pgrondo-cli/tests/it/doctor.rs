@@ -81,7 +81,7 @@ async fn what_a_whole_server_shares_is_examined() {
     let db = Installation::at(server.url()).await;
     let healthy = db.ok("doctor --strict").await;
     assert!(
-        healthy.lines().count() == 11 && healthy.lines().all(|line| line.starts_with("ok ")),
+        healthy.lines().count() == 13 && healthy.lines().all(|line| line.starts_with("ok ")),
         "{healthy}"
     );
 
@@ -334,4 +334,32 @@ async fn jobs_that_nobody_will_run_are_found() {
         .command())
         .await;
     assert!(finding(&db, "workers", "").await.is_none());
+}
+
+#[tokio::test]
+async fn dead_jobs_a_failing_queue_and_a_late_schedule_are_warnings() {
+    let db = Installation::new().await;
+    assert!(finding(&db, "failures", "").await.is_none());
+    db.execute("SELECT pgrondo.enqueue('a') FROM generate_series(1, 10)")
+        .await;
+    db.execute(
+        r#"SELECT pgrondo.finish(ARRAY[1::int8], ARRAY[id], ARRAY['{"outcome": "failed", "fatal": true}'::jsonb])
+           FROM pgrondo.claim('default', gen_random_uuid(), 1, 10) WHERE id IS NOT NULL"#,
+    )
+    .await;
+    let said = wait_for("the failures to be counted", async || {
+        db.ok("upkeep run").await;
+        Some(db.ok("doctor").await).filter(|said| said.contains("10 of 10 attempts failed"))
+    })
+    .await;
+    assert!(said.contains("10 dead jobs"), "{said}");
+
+    db.execute("SELECT pgrondo.set_schedule('nightly', '@daily', 'a')")
+        .await;
+    assert!(finding(&db, "schedules", "").await.is_none());
+    db.execute("UPDATE pgrondo.schedule SET next_at = now() - interval '2h'")
+        .await;
+    let late = finding(&db, "schedules", "").await.unwrap();
+    db.ok(late.says("warning", "2h late").command()).await;
+    assert!(finding(&db, "schedules", "").await.is_none());
 }

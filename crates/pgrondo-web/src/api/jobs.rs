@@ -17,8 +17,8 @@ use crate::bulk;
 use crate::filter::{self, CHOOSING};
 use crate::guard::text;
 use crate::params::whole_number;
-use crate::problem::{Problem, within};
-use crate::site::{HOUR, LOOKUP_LIMIT};
+use crate::problem::{LOOKUP_LIMIT, Problem, within};
+use crate::site::HOUR;
 use crate::visit::{Answer, Visit};
 
 const LONGEST_KEY: usize = 255;
@@ -189,7 +189,7 @@ pub async fn change_many(State(site): Shared, Path(name): Path<String>, body: Bo
         return send(bulk::count(change).await?);
     }
     send(
-        bulk::start(site, &name, change)
+        site.start_bulk(&name, change)
             .await
             .expect("the task is never aborted")?,
     )

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
 use crate::params::whole_number;
-use crate::problem::{Problem, within};
-use crate::site::{HOUR, LOOKUP_LIMIT};
+use crate::problem::{LOOKUP_LIMIT, Problem, within};
+use crate::site::HOUR;
 use crate::visit::{Answer, Visit};
 
 pub async fn view(Visit { site, params, .. }: Visit, Path(view): Path<String>) -> Answer {

@@ -66,7 +66,7 @@ pub async fn perform(visit: Visit, Path(action): Path<String>, body: Bytes) -> A
     }
     let after = origin(&visit, &action);
     Ok(
-        match tokio::time::timeout(QUICK, bulk::start(visit.site.clone(), &action, change)).await {
+        match tokio::time::timeout(QUICK, visit.site.start_bulk(&action, change)).await {
             Ok(ended) => {
                 let changed = ended.expect("the task is never aborted")?.changed;
                 visit.done(&after, &format!("{action}&n={changed}"))

@@ -12,6 +12,7 @@ mod queues;
 mod schedules;
 pub mod sign_in;
 mod storage;
+mod summary;
 mod trends;
 pub mod trouble;
 mod workers;

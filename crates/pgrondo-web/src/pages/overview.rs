@@ -1,30 +1,18 @@
 //! What is wrong, then how things are going.
 
 use askama::Template;
-use pgrondo::admin::JobState;
+use pgrondo::health;
 use tokio::try_join;
 
-use super::attention::{Concern, Concerns};
+use super::attention::worst_first;
 use super::queues::QueueTable;
+use super::summary::Summary;
 use super::trends::{History, RANGES, Trends};
 use crate::params::Params;
 use crate::show::Count;
 use crate::visit::{Answer, Visit};
 
-const MOST_CONCERNS: usize = 6;
 const MOST_QUEUES: usize = 10;
-
-/// The top of the overview and of a queue's page.
-#[derive(Template)]
-#[template(path = "summary.html")]
-pub struct Summary<'a> {
-    pub visit: &'a Visit,
-    pub concerns: Vec<Concern>,
-    pub totals: [(JobState, u64); 6],
-    /// Narrows the links to one queue, if any.
-    pub scope: Params,
-    pub trends: Trends,
-}
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -45,21 +33,18 @@ pub async fn page(visit: Visit) -> Answer {
         site.schedules(),
         site.storage(),
     )?;
-    let mut concerns = Concerns::default();
-    concerns.of_dead(&counts.queues);
-    concerns.of_failures(&history.hour);
-    concerns.of_workers(&workers);
-    concerns.of_storage(&storage);
-    counts
-        .queues
-        .iter()
-        .for_each(|queue| concerns.of_queue(queue));
-    concerns.of_schedules(&schedules);
+    let troubles = (health::of_dead(&counts.queues).into_iter())
+        .chain(health::of_failures(&history.hour))
+        .chain(health::of_silence(&workers))
+        .chain(health::of_storage(&storage.config, &storage.segments))
+        .chain(counts.queues.iter().filter_map(health::of_queue))
+        .chain(schedules.iter().filter_map(health::of_schedule))
+        .chain(health::of_upkeep(&workers, &schedules));
     let content = Overview {
         visit: &visit,
         summary: Summary {
             visit: &visit,
-            concerns: concerns.worst_first(),
+            concerns: worst_first(troubles),
             totals: counts.totals(None),
             scope: Params::default(),
             trends: Trends::new(&visit, &history, &counts, None),

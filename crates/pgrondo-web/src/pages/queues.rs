@@ -7,8 +7,8 @@ use pgrondo::admin::{QueueRecord, RateLimit, Tally};
 use tokio::try_join;
 
 use super::MOST_ROWS;
-use super::attention::Concerns;
-use super::overview::Summary;
+use super::attention::worst_first;
+use super::summary::Summary;
 use super::trends::{History, RANGES, Trends};
 use crate::problem::Problem;
 use crate::show::{Count, Text, span};
@@ -112,8 +112,6 @@ pub async fn one(visit: Visit) -> Answer {
         .ok_or_else(|| {
             Problem::not_found(format!("no job, worker or setting names a queue {name:?}"))
         })?;
-    let mut concerns = Concerns::default();
-    concerns.of_queue(queue);
     let scope = visit.params.only(&["queue"]);
     let content = One {
         visit: &visit,
@@ -121,7 +119,7 @@ pub async fn one(visit: Visit) -> Answer {
         query: scope.query(),
         summary: Summary {
             visit: &visit,
-            concerns: concerns.worst_first(),
+            concerns: worst_first(pgrondo::health::of_queue(queue)),
             totals: counts.totals(Some(name)),
             scope,
             trends: Trends::new(&visit, &history, &counts, Some(name)),

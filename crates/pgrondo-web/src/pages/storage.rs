@@ -4,9 +4,10 @@ use std::f64::consts::TAU;
 
 use askama::Template;
 use pgrondo::admin::Segment;
+use pgrondo::health::is_stuck;
 
 use crate::show::{Count, Moment, Text};
-use crate::site::{Storage, is_stuck};
+use crate::site::Storage;
 use crate::visit::{Answer, Visit};
 
 const INNER: f64 = 62.0;

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::words;
 use crate::client::Client;
 use crate::error::Result;
+use crate::words::{or_unknown, words};
 
 words! {
     /// Where a batch is in its life.
@@ -30,6 +30,7 @@ words! {
 pub struct BatchRecord {
     pub id: i64,
     pub name: Option<String>,
+    #[serde(deserialize_with = "or_unknown")]
     pub state: BatchState,
     /// The sum of the next four.
     pub total: i64,

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::{RawJson, words};
+use super::RawJson;
 use crate::client::Client;
 use crate::error::Result;
+use crate::words::{or_unknown, words};
 
 words! {
     /// Where a job is in its life.
@@ -46,6 +47,7 @@ pub struct JobRecord {
     pub kind: String,
     /// `None` for JSON's null, and when erased or abridged.
     pub args: Option<RawJson>,
+    #[serde(deserialize_with = "or_unknown")]
     pub state: JobState,
     /// Attempts used so far, a running one included.
     pub attempt: u32,
@@ -115,6 +117,7 @@ pub struct Relative {
     pub id: i64,
     /// `None` once its history is gone, as is `state`.
     pub kind: Option<String>,
+    #[serde(default, deserialize_with = "or_unknown")]
     pub state: Option<JobState>,
     pub result: Option<RawJson>,
     pub error: Option<String>,

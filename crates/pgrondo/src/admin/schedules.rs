@@ -8,6 +8,7 @@ use super::RawJson;
 use crate::client::Client;
 use crate::error::Result;
 use crate::schedule::{Missed, Overlap, Schedule};
+use crate::words::or_unknown;
 
 /// A saved [`Schedule`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -21,7 +22,9 @@ pub struct ScheduleRecord {
     pub queue: String,
     /// The options that each job is enqueued with.
     pub options: RawJson,
+    #[serde(deserialize_with = "or_unknown")]
     pub missed: Missed,
+    #[serde(deserialize_with = "or_unknown")]
     pub overlap: Overlap,
     pub paused: bool,
     /// `None` while it is paused.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio_postgres::config::ChannelBinding;
 
-use super::conninfo::{self, Parameters};
+use super::conninfo::{self, Parameters, choice};
 use super::environment::Environment;
 use super::passfile;
 use super::tls::Tls;
@@ -272,25 +272,6 @@ fn default_host(port: u16) -> String {
         .find(has_socket)
         .unwrap_or("localhost")
         .to_owned()
-}
-
-/// A parameter that takes one of a few words.
-pub(super) fn choice<T: Copy>(
-    given: &Parameters,
-    name: &str,
-    choices: &[(&str, T)],
-) -> Result<Option<T>> {
-    let Some(value) = given.get(name) else {
-        return Ok(None);
-    };
-    if let Some((_, meaning)) = choices.iter().find(|(word, _)| word == value) {
-        return Ok(Some(*meaning));
-    }
-    let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-    Err(Error::invalid(format!(
-        "{name} must be one of: {}",
-        words.join(", ")
-    )))
 }
 
 /// A whole number, where zero or less turns the thing off.

@@ -231,3 +231,22 @@ fn take_value(text: &str) -> Result<(String, &str)> {
     }
     Ok((value, chars.as_str()))
 }
+
+/// A parameter that takes one of a few words.
+pub(super) fn choice<T: Copy>(
+    given: &Parameters,
+    name: &str,
+    choices: &[(&str, T)],
+) -> Result<Option<T>> {
+    let Some(value) = given.get(name) else {
+        return Ok(None);
+    };
+    if let Some((_, meaning)) = choices.iter().find(|(word, _)| word == value) {
+        return Ok(Some(*meaning));
+    }
+    let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+    Err(Error::invalid(format!(
+        "{name} must be one of: {}",
+        words.join(", ")
+    )))
+}

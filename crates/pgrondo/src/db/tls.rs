@@ -11,8 +11,7 @@ use tokio_postgres::config::SslNegotiation;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::certificate::{Trust, Verifier};
-use super::config::choice;
-use super::conninfo::Parameters;
+use super::conninfo::{Parameters, choice};
 use super::environment::Environment;
 use crate::error::{Error, Result};
 

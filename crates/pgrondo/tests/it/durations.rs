@@ -9,28 +9,6 @@ use proptest::test_runner::TestRunner;
 use crate::seeded::seeded;
 
 #[test]
-fn durations_are_read_as_people_write_them() {
-    for (text, milliseconds) in [
-        ("250ms", 250),
-        ("90s", 90_000),
-        ("1h30m", 5_400_000),
-        ("2 days", 172_800_000),
-        (" 1 Hour 5 MIN ", 3_900_000),
-        ("1.5h", 5_400_000),
-        ("1w", 604_800_000),
-        ("30", 30_000),
-        (".1", 100),
-        ("0", 0),
-    ] {
-        assert_eq!(
-            parse(text).unwrap(),
-            Duration::from_millis(milliseconds),
-            "{text}"
-        );
-    }
-}
-
-#[test]
 fn a_bad_duration_names_its_fault() {
     for (text, fault) in [
         ("", "a number is missing"),

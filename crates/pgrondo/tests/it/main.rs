@@ -4,6 +4,7 @@ mod adapters;
 mod admin;
 mod connecting;
 mod connection_strings;
+mod contract;
 mod cron_specs;
 mod devdb;
 mod durations;

@@ -1,5 +1,6 @@
 //! `pgrondo doctor`. A check that cannot be made says so, and does not stop the others.
 
+mod health;
 mod queue;
 mod server;
 
@@ -184,10 +185,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         exam.check("durability", server::durability(client)).await?;
         if is_usable {
             exam.check("standbys", queue::standbys(client)).await?;
-            exam.check("prunes", queue::prunes(client)).await?;
+            exam.check("prunes", health::prunes(client)).await?;
             exam.check("sequences", queue::sequences(client, args.repair))
                 .await?;
-            exam.check("workers", queue::workers(client)).await?;
+            exam.check("workers", health::workers(client)).await?;
+            exam.check("failures", health::failures(client)).await?;
+            exam.check("schedules", health::schedules(client)).await?;
         }
     }
     if globals.json {

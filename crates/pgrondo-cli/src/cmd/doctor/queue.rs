@@ -7,11 +7,7 @@ use tokio_postgres::types::Type;
 use super::Level::{Problem, Warning};
 use super::{Finding, or_ok};
 use crate::cmd::config::settings;
-use crate::cmd::upkeep::{describe_blocker, describe_hold};
 use crate::words::{self, shell_word};
-
-/// A check names no more queues than this.
-const MOST_QUEUES: usize = 20;
 
 pub async fn schema(client: &Client) -> Result<Vec<Finding>> {
     let version = client.check_schema().await?;
@@ -117,33 +113,6 @@ pub async fn standbys(client: &Client) -> Result<Vec<Finding>> {
     }])
 }
 
-pub async fn prunes(client: &Client) -> Result<Vec<Finding>> {
-    let mut findings = Vec::new();
-    if let Some(until) = settings(client).await?.get("held_until") {
-        let detail = format!(
-            "{} No history is removed meanwhile.",
-            describe_hold(Some(until))
-        );
-        findings.push(Finding::new(
-            Warning,
-            detail,
-            "run `pgrondo upkeep release`",
-        ));
-    }
-    for segment in client.segments().await? {
-        if let Some(detail) = describe_blocker(&segment) {
-            let fix = match segment.blocker_pid {
-                Some(pid) => {
-                    format!("end that transaction, or run SELECT pg_terminate_backend({pid})")
-                }
-                None => "upkeep tries again by itself; `pgrondo upkeep run` does so now".to_owned(),
-            };
-            findings.push(Finding::new(Warning, detail, fix));
-        }
-    }
-    or_ok(findings, "nothing blocks the removal of history")
-}
-
 pub async fn sequences(client: &Client, repair: bool) -> Result<Vec<Finding>> {
     let lagging = client.repair_sequences(!repair).await?;
     let findings = lagging.iter().map(|lag| {
@@ -158,85 +127,4 @@ pub async fn sequences(client: &Client, repair: bool) -> Result<Vec<Finding>> {
         )
     });
     or_ok(findings.collect(), "no sequence lags behind the data")
-}
-
-pub async fn workers(client: &Client) -> Result<Vec<Finding>> {
-    let (queues, workers) = (client.queues().await?, client.workers().await?);
-    let served = queues
-        .iter()
-        .filter(|queue| queue.workers > 0)
-        .map(|queue| queue.queue.as_str());
-    let mut findings = Vec::new();
-    for queue in &queues {
-        let name = &queue.queue;
-        let waiting =
-            queue.ready + queue.scheduled + queue.retrying + queue.blocked + queue.running;
-        let jobs = words::counted(waiting, "live job");
-        if waiting > 0 && queue.paused_at.is_some() {
-            let who = words::or_blank(queue.paused_by.as_ref());
-            let why = words::or_blank(
-                queue
-                    .pause_reason
-                    .as_ref()
-                    .map(|reason| format!(": {reason}")),
-            );
-            let detail = format!("the queue {name:?} has {jobs}, and was paused by {who}{why}");
-            findings.push(Finding::new(
-                Warning,
-                detail,
-                format!("run `pgrondo queues resume {}`", shell_word(name)),
-            ));
-        } else if waiting > 0 && queue.workers == 0 {
-            let start = format!(
-                "start one, as with `pgrondo run --queue {} -- COMMAND`",
-                shell_word(name)
-            );
-            let fix = match words::nearest(name, served.clone()) {
-                Some(meant) => format!(
-                    "if {meant:?} was meant, run `pgrondo jobs move --queue {} --to {}`; else {start}",
-                    shell_word(name),
-                    shell_word(meant)
-                ),
-                None => start,
-            };
-            // With no worker, a job whose time has come is never moved to ready.
-            let level = if queue.oldest_ready_at.is_some() || queue.running > 0 {
-                Problem
-            } else {
-                Warning
-            };
-            findings.push(Finding::new(
-                level,
-                format!("the queue {name:?} has {jobs} and no worker"),
-                fix,
-            ));
-        }
-    }
-    findings.sort_by_key(|finding| finding.level != Problem);
-    if findings.len() > MOST_QUEUES {
-        let more = findings.split_off(MOST_QUEUES).len();
-        findings.push(Finding::new(
-            Warning,
-            format!("and {more} more"),
-            "see `pgrondo queues list`",
-        ));
-    }
-
-    let alive = workers.iter().filter(|worker| worker.alive);
-    let is_needed =
-        alive.clone().count() > 0 || client.schedules().await?.iter().any(|s| !s.paused);
-    if is_needed && !alive.clone().any(|worker| worker.upkeep) {
-        findings.push(Finding::new(
-            Warning,
-            "no worker does upkeep, so no schedule fires, no job is rescued and no history is removed",
-            "leave upkeep on in one worker, or run `pgrondo upkeep run` every minute",
-        ));
-    }
-    or_ok(
-        findings,
-        format!(
-            "{} alive, and no job lacks one",
-            words::counted(alive.count(), "worker")
-        ),
-    )
 }

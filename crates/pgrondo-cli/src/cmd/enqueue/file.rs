@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use pgrondo::{Client, Enqueued, NewJob, Options, Schema, Target};
+use pgrondo_job_file::{Reader, Record, Settings};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
@@ -15,7 +16,6 @@ use tokio_postgres::Transaction;
 
 use crate::exit::is_bad_input;
 use crate::globals::Globals;
-use crate::job_file::{Reader, Record, Settings};
 use crate::progress::Progress;
 use crate::{output, words};
 

@@ -330,3 +330,26 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_files_own_replacement_character_is_kept_and_a_malformed_sequence_is_refused() {
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        text.encode_utf16().flat_map(bytes).collect()
+    };
+    // Long enough that some of the characters lie across two reads.
+    let line = format!("\"a{}\"", "\u{fffd}".repeat(70_000));
+    let text = format!("{line}\n");
+    let gb18030 = encoding_rs::GB18030.encode(&text).0.into_owned();
+    for (name, sound, malformed) in [
+        ("utf-8", text.clone().into_bytes(), &b"\xFF"[..]),
+        ("utf-16le", utf16(&text, u16::to_le_bytes), b"\0\xDC"),
+        ("utf-16be", utf16(&text, u16::to_be_bytes), b"\0"),
+        ("gb18030", gb18030, b"\xFF"),
+    ] {
+        let call = format!("a.jsonl --encoding {name}");
+        assert!(read(&call, sound.clone()).unwrap() == [&*line], "{name}");
+        assert_refused(&call, [&sound, malformed].concat(), "line 2", "not valid");
+    }
+    let call = "a.jsonl --encoding shift_jis";
+    assert_refused(call, b"1\n\"\x81\"", "line 2", "not valid Shift_JIS");
+}

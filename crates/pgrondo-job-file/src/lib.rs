@@ -2,10 +2,13 @@
 //!
 //! What is plain is read, however it was saved. What could mean two things is refused, with its
 //! line and the flag that settles it.
+//!
+//! This crate is a part of the `pgrondo` command, and its interface may change in any release.
 
 mod cells;
 mod columns;
 mod csv;
+mod decode;
 mod json;
 mod layout;
 #[cfg(test)]

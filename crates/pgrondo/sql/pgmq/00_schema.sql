@@ -7,14 +7,15 @@
 DO $$ BEGIN
     IF to_regclass('pgmq._queue') IS NOT NULL THEN
         IF to_regprocedure('pgrondo._ring_pgmq_bells()') IS NULL THEN
-            RAISE duplicate_schema
-                USING MESSAGE = 'the schema pgmq belongs to an installation in another schema',
+            RAISE duplicate_schema USING
+                MESSAGE = 'the schema pgmq belongs to an installation in another schema',
                 HINT = 'Pass that schema with --schema.';
         END IF;
     ELSIF to_regclass('pgmq.meta') IS NOT NULL THEN
-        RAISE duplicate_schema
-            USING MESSAGE = 'pgmq itself is installed in this database, so nothing was changed',
-            HINT = 'Run `pgrondo import pgmq` to move its queues over; add --dry-run to see them first.';
+        RAISE duplicate_schema USING
+            MESSAGE = 'pgmq itself is installed in this database, so nothing was changed',
+            HINT = 'Run `pgrondo import pgmq` to move its queues over; '
+                   'add --dry-run to see them first.';
     ELSIF to_regnamespace('pgmq') IS NULL THEN
         CREATE SCHEMA pgmq;
     END IF;

@@ -13,9 +13,9 @@ CREATE OR REPLACE FUNCTION pgmq._refuse_missing(queue_name text) RETURNS void LA
 BEGIN
     -- format raises pgmq's error for a null name.
     PERFORM format('%I', pgmq.format_table_name(queue_name, 'q'));
-    RAISE undefined_table
-        USING MESSAGE = format('relation "pgmq.%s" does not exist',
-                               pgmq.format_table_name(queue_name, 'q')),
+    RAISE undefined_table USING
+        MESSAGE = format('relation "pgmq.%s" does not exist',
+                         pgmq.format_table_name(queue_name, 'q')),
         HINT = 'Create the queue with pgmq.create.';
 END $$;
 
@@ -33,8 +33,9 @@ END $$;
 CREATE OR REPLACE FUNCTION pgmq._refuse_null(column_name text, relation text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    RAISE not_null_violation
-        USING MESSAGE = format('null value in column "%s" of relation "%s" violates not-null constraint', column_name, relation);
+    RAISE not_null_violation USING MESSAGE = format(
+        'null value in column "%s" of relation "%s" violates not-null constraint',
+        column_name, relation);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq._from_now(seconds int) RETURNS timestamptz LANGUAGE sql AS $$
@@ -51,8 +52,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgmq._options(message jsonb, headers jsonb) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT pgrondo._with(
-        CASE WHEN headers IS NOT NULL THEN jsonb_build_object(CASE jsonb_typeof(headers)
-            WHEN 'object' THEN 'meta' ELSE 'headers' END, headers) END,
+        CASE WHEN headers IS NOT NULL THEN jsonb_build_object(
+            CASE jsonb_typeof(headers) WHEN 'object' THEN 'meta' ELSE 'headers' END, headers) END,
         CASE WHEN message IS NULL THEN '{"no_message": true}'::jsonb END)
 $$;
 
@@ -65,26 +66,29 @@ BEGIN
         RETURN QUERY
         SELECT j.id, t.attempt, j.enqueued_at, (t.traits ->> 'read_at')::timestamptz, t.ready_at,
                CASE WHEN j.options -> 'no_message' IS NULL THEN j.args END,
-                   coalesce(j.options -> 'meta', j.options -> 'headers')
+               coalesce(j.options -> 'meta', j.options -> 'headers')
         FROM unnest(tickets) t, LATERAL (
             SELECT * FROM pgrondo.job_N
-            WHERE id BETWEEN pgrondo._first_id(t.block, t.mask) AND pgrondo._last_id(t.block,
-                                                                                     t.mask)
-                AND pgrondo._has(t.mask, id) OFFSET 0) j
+            WHERE id BETWEEN pgrondo._first_id(t.block, t.mask)
+                         AND pgrondo._last_id(t.block, t.mask)
+              AND pgrondo._has(t.mask, id)
+            OFFSET 0
+        ) j
         WHERE t.segment = source ORDER BY j.id;
     END IN SEGMENT;
 END $$
 $define$);
 
--- By id.
+-- The messages on these tickets, in the order of their ids.
 CREATE OR REPLACE FUNCTION pgmq._records(tickets pgrondo.ticket[]) RETURNS SETOF pgmq.message_record
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF cardinality(tickets) = 1 THEN
         RETURN QUERY SELECT * FROM pgmq._records_in(tickets[1].segment, tickets);
     ELSIF cardinality(tickets) > 1 THEN
-        RETURN QUERY SELECT r.* FROM unnest(pgrondo._segments_of(tickets)) s,
-            pgmq._records_in(s, tickets) r ORDER BY r.msg_id;
+        RETURN QUERY
+        SELECT r.* FROM unnest(pgrondo._segments_of(tickets)) s, pgmq._records_in(s, tickets) r
+        ORDER BY r.msg_id;
     END IF;
 END $$;
 
@@ -102,14 +106,17 @@ RETURNS TABLE (first_id bigint, vt timestamptz, ticket pgrondo.ticket) LANGUAGE 
     FROM pgrondo.running WHERE queue = q
 $$;
 
--- Behind the views q_<name>. The rollback gives up the locks on the segments.
+-- The rows of the view q_<name>. The rollback gives up the locks on the segments.
 CREATE OR REPLACE FUNCTION pgmq._messages(q text) RETURNS SETOF pgmq.message_record
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    ids_in_a_part CONSTANT int := 16384;
     tickets pgrondo.ticket[];
 BEGIN
-    FOR tickets IN SELECT array_agg(ticket) FROM pgmq._tickets(q) GROUP BY first_id / 16384
-        ORDER BY first_id / 16384 LOOP
+    FOR tickets IN
+        SELECT array_agg(ticket) FROM pgmq._tickets(q)
+        GROUP BY first_id / ids_in_a_part ORDER BY first_id / ids_in_a_part
+    LOOP
         RETURN QUERY SELECT * FROM pgmq._records(tickets);
     END LOOP;
     RAISE SQLSTATE 'PR000';

@@ -3,7 +3,7 @@
 -- A sender rings unless the queue's throttle window is open. Then it leaves a row in _owed_bell,
 -- and a worker rings once the window has closed. Whoever opens a window tells the workers to look.
 -- With no worker alive to do that, every sender rings: a throttle is a saving, never a reason to
--- lose a bell.
+-- lose a notification.
 
 CREATE OR REPLACE FUNCTION pgmq._channel(q text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT 'pgmq.q_' || q || '.INSERT'
@@ -17,8 +17,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgmq._notify(t pgmq._throttle) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- An older snapshot could neither trust the window nor move it without a serialization failure.
-    IF t.throttle_interval_ms > 0
-        AND current_setting('transaction_isolation') = 'read committed' THEN
+    IF t.throttle_interval_ms > 0 AND current_setting('transaction_isolation') = 'read committed'
+    THEN
         IF clock_timestamp() >= pgmq._window_end(t) THEN
             UPDATE pgmq._throttle SET last_notified_at = clock_timestamp()
             WHERE name = (SELECT name FROM pgmq._throttle WHERE name = t.name
@@ -27,8 +27,8 @@ BEGIN
         ELSIF EXISTS (SELECT FROM pgrondo.worker
                       WHERE upkeep AND beat_at + lease > clock_timestamp()) THEN
             INSERT INTO pgmq._owed_bell VALUES (t.name);
-            -- Again, now that the insert holds the table: a worker that looks after the window sees
-            -- that lock.
+            -- The window is tested again now that the insert has locked the table, since a worker
+            -- that looks after the window has closed will see that lock.
             IF clock_timestamp() < pgmq._window_end(t) THEN
                 RETURN;
             END IF;
@@ -41,13 +41,15 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._ring_pgmq_bells() RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
+    -- How soon to look again for a bell that is still being written, or whose throttle is locked.
+    retry_seconds CONSTANT float8 := 0.1;
     writing boolean;
     due text[];
 BEGIN
     IF to_regclass('pgmq._owed_bell') IS NULL THEN
         RETURN NULL;
     END IF;
-    -- Writers before rows: a sender that commits in between is seen as one or the other.
+    -- It looks for writers before rows, so that it sees a sender that commits in between.
     writing := CASE WHEN EXISTS (SELECT FROM pgmq._throttle)
         THEN cardinality(pgrondo._writing('pgmq._owed_bell')) > 0 END;
     due := ARRAY(SELECT name FROM pgmq._throttle t
@@ -58,10 +60,11 @@ BEGIN
         UPDATE pgmq._throttle SET last_notified_at = at WHERE name = ANY (due);
         PERFORM pg_notify(pgmq._channel(name), '') FROM unnest(due) name;
     END IF;
-    RETURN (SELECT min(CASE WHEN pgmq._window_end(t) > at
-                       THEN date_part('epoch', pgmq._window_end(t) - at)
-                            WHEN writing OR name IN (SELECT name FROM pgmq._owed_bell) THEN 0.1 END)
-            FROM pgmq._throttle t);
+    RETURN (
+        SELECT min(CASE
+            WHEN pgmq._window_end(t) > at THEN date_part('epoch', pgmq._window_end(t) - at)
+            WHEN writing OR name IN (SELECT name FROM pgmq._owed_bell) THEN retry_seconds END)
+        FROM pgmq._throttle t);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq._set_throttle(q text, interval_ms int) RETURNS void
@@ -70,13 +73,13 @@ BEGIN
     IF interval_ms IS NULL THEN
         PERFORM pgmq._refuse_null('throttle_interval_ms', 'notify_insert_throttle');
     END IF;
-    -- Every consumer calls this as it starts. Writing nothing, they wait for no sender and for no
-    -- other consumer.
+    -- Every consumer calls this as it starts. Where nothing changes it writes nothing, and so waits
+    -- for no sender and for no other consumer.
     IF NOT EXISTS (SELECT FROM pgmq._throttle
                    WHERE name = q AND throttle_interval_ms = interval_ms) THEN
         INSERT INTO pgmq._throttle VALUES (q, interval_ms)
-        ON CONFLICT (name) DO UPDATE SET throttle_interval_ms = interval_ms,
-            last_notified_at = 'epoch';
+        ON CONFLICT (name) DO UPDATE
+        SET throttle_interval_ms = interval_ms, last_notified_at = 'epoch';
         PERFORM pgrondo._announce('{"schedules": true}');
     END IF;
 END $$;
@@ -101,7 +104,8 @@ BEGIN
     END IF;
     PERFORM pgmq._require(queue_name);
     IF NOT EXISTS (SELECT FROM pgmq._throttle WHERE name = lower(queue_name)) THEN
-        RAISE EXCEPTION 'Queue "%" does not have notify_insert enabled. Enable it first using pgmq.enable_notify_insert()', queue_name;
+        RAISE EXCEPTION 'Queue "%" does not have notify_insert enabled. '
+                        'Enable it first using pgmq.enable_notify_insert()', queue_name;
     END IF;
     PERFORM pgmq._set_throttle(lower(queue_name), throttle_interval_ms);
 END $$;
@@ -113,8 +117,10 @@ BEGIN
     DELETE FROM pgmq._owed_bell WHERE name = lower(queue_name);
 END $$;
 
-CALL pgmq._forward('list_notify_insert_throttles()',
-                   'TABLE (queue_name text, throttle_interval_ms int, last_notified_at timestamptz)',
-    '(SELECT t.queue_name::text, t.throttle_interval_ms, t.last_notified_at FROM pgmq.notify_insert_throttle t ORDER BY 1) listed');
+CALL pgmq._forward(
+    'list_notify_insert_throttles()',
+    'TABLE (queue_name text, throttle_interval_ms int, last_notified_at timestamptz)',
+    '(SELECT t.queue_name::text, t.throttle_interval_ms, t.last_notified_at'
+    ' FROM pgmq.notify_insert_throttle t ORDER BY 1) listed');
 
 INSERT INTO pgrondo.timed_routine VALUES ('_ring_pgmq_bells') ON CONFLICT DO NOTHING;

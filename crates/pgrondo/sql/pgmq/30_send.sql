@@ -1,13 +1,13 @@
--- Sending.
+-- Sending: each message becomes a job of the default priority, alone on its ticket.
 
 CREATE OR REPLACE FUNCTION pgmq._traits(message jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN NOT pgrondo._is_small(pg_column_size(message)) THEN '{"alone": true}'
-           || pgrondo._size_trait(pg_column_size(message))
+    SELECT CASE WHEN NOT pgrondo._is_small(pg_column_size(message))
+                THEN '{"alone": true}' || pgrondo._size_trait(pg_column_size(message))
                 ELSE '{"alone": true}' END
 $$;
 
--- Keeps the queue from being dropped before this transaction ends, and returns its throttle, if it
--- has one.
+-- Keeps the queue from being dropped before this transaction ends, and returns its throttle.
+-- For a queue that has no throttle, only the name is set.
 CREATE OR REPLACE FUNCTION pgmq._open_for_sending(queue_name text, vt timestamptz)
 RETURNS pgmq._throttle LANGUAGE plpgsql AS $$
 DECLARE
@@ -38,15 +38,17 @@ BEGIN
     IF pgrondo._is_large(pg_column_size(msg)) THEN
         PERFORM pgrondo._check_size(msg, 'a message');
     END IF;
-    id := pgrondo._insert_job(segment, now(), throttle.name, throttle.name, coalesce(msg, 'null'),
-                              pgmq._options(msg, headers));
+    id := pgrondo._insert_job(
+        segment, now(), queue => throttle.name, kind => throttle.name,
+        args => coalesce(msg, 'null'), options => pgmq._options(msg, headers));
     IF vt > clock_timestamp() THEN
         INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
-        VALUES (id, vt, 0, 3, segment, 'scheduled', throttle.name, pgmq._traits(msg));
+        VALUES (id, vt, 0, pgrondo._priority('{}'), segment, 'scheduled', throttle.name,
+                pgmq._traits(msg));
     ELSE
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), pgmq._bounded(vt), 3, segment,
-                throttle.name, pgmq._traits(msg));
+        VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), pgmq._bounded(vt),
+                pgrondo._priority('{}'), segment, throttle.name, pgmq._traits(msg));
     END IF;
     rang := pgrondo._ring(throttle.name);
     IF throttle.throttle_interval_ms IS NOT NULL THEN
@@ -85,21 +87,24 @@ BEGIN
         PERFORM pgrondo._check_size(m, 'a message') FROM unnest(msgs) m;
     END IF;
     IF plain AND headers IS NULL THEN
-        ids := pgrondo._insert_alike(segment, now(), q, q, msgs, NULL);
+        ids := pgrondo._insert_alike(
+            segment, now(), queue => q, kind => q, args => msgs, options => NULL);
     ELSE
         ids := pgrondo._insert_each(segment, ARRAY(
-            SELECT pgrondo._new_row(now(), q, q, coalesce(m, 'null'), pgmq._options(m, h))
+            SELECT pgrondo._new_row(now(), queue => q, kind => q, args => coalesce(m, 'null'),
+                                    options => pgmq._options(m, h))
             FROM unnest(msgs, headers) given (m, h)));
     END IF;
 
     IF vt > clock_timestamp() THEN
         INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
-        SELECT id, vt, 0, 3, segment, 'scheduled', q, pgmq._traits(m)
+        SELECT id, vt, 0, pgrondo._priority('{}'), segment, 'scheduled', q, pgmq._traits(m)
         FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
     ELSE
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        SELECT id, pgrondo._block_of(id), pgrondo._bit(id), pgmq._bounded(vt), 3, segment, q,
-               pgmq._traits(m) FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
+        SELECT id, pgrondo._block_of(id), pgrondo._bit(id), pgmq._bounded(vt),
+               pgrondo._priority('{}'), segment, q, pgmq._traits(m)
+        FROM (SELECT unnest(ids) AS id, unnest(msgs) AS m) sent;
     END IF;
     PERFORM pgrondo._ring(q);
     IF throttle.throttle_interval_ms IS NOT NULL THEN
@@ -108,8 +113,8 @@ BEGIN
     RETURN ids;
 END $$;
 
--- Each of the three ways to send comes with and without headers, and with no delay, one in seconds,
--- or a time.
+-- Each of the three ways to send comes with and without headers. Each of those takes no delay,
+-- a delay in seconds, or a time.
 DO $$
 DECLARE
     with_headers boolean;
@@ -121,18 +126,22 @@ BEGIN
     FOREACH with_headers IN ARRAY ARRAY[false, true] LOOP
         FOREACH delay_type IN ARRAY ARRAY[NULL, 'int', 'timestamptz'] LOOP
             vt := CASE delay_type WHEN 'int' THEN 'pgmq._from_now(delay)'
-                WHEN 'timestamptz' THEN 'delay' ELSE 'clock_timestamp()' END;
+                                  WHEN 'timestamptz' THEN 'delay'
+                                  ELSE 'clock_timestamp()' END;
             rest := concat(CASE WHEN with_headers THEN ', headers jsonb[]' END,
                            ', delay ' || delay_type);
             headers := CASE WHEN with_headers THEN 'headers' ELSE 'NULL' END;
-            CALL pgmq._forward(format('send(queue_name text, msg jsonb%s)',
-                                      replace(rest, '[]', '')), 'SETOF bigint',
+            CALL pgmq._forward(
+                format('send(queue_name text, msg jsonb%s)', replace(rest, '[]', '')),
+                'SETOF bigint',
                 format('pgmq._send(queue_name, msg, %s, %s)', headers, vt));
-            CALL pgmq._forward(format('send_batch(queue_name text, msgs jsonb[]%s)', rest),
-                               'SETOF bigint',
+            CALL pgmq._forward(
+                format('send_batch(queue_name text, msgs jsonb[]%s)', rest),
+                'SETOF bigint',
                 format('unnest(pgmq._send_many(queue_name, msgs, %s, %s))', headers, vt));
-            CALL pgmq._forward(format('send_batch_topic(routing_key text, msgs jsonb[]%s)', rest),
-                               'TABLE (queue_name text, msg_id bigint)',
+            CALL pgmq._forward(
+                format('send_batch_topic(routing_key text, msgs jsonb[]%s)', rest),
+                'TABLE (queue_name text, msg_id bigint)',
                 format('pgmq._send_many_topic(routing_key, msgs, %s, %s)', headers, vt));
         END LOOP;
     END LOOP;

@@ -1,6 +1,7 @@
 -- Reading: take visible messages by id, and hide them until their vt.
 
--- How many messages may be taken: qty, within the queue's pause and rate limits.
+-- How many messages may be taken: qty, within the queue's pause and rate limits. A null qty asks
+-- for all of them. settings is null unless the read must be debited from a rate limit.
 CREATE OR REPLACE FUNCTION pgmq._allowed(
     q text, qty int, OUT allowed int, OUT settings pgrondo.queue
 ) LANGUAGE plpgsql AS $$
@@ -20,25 +21,26 @@ BEGIN
 END $$;
 
 -- Removes the due timers that are among the qty lowest visible ids: a lapsed message goes before
--- newer ones. It weighs the 256 that have been due longest, beyond qty.
+-- newer ones. Only those that have been due longest are weighed: qty of them, and some to spare.
 CREATE OR REPLACE FUNCTION pgmq._take_lapsed(
     q text, mark pgrondo.timer_bookmark, spans pgrondo.span[], qty int
-)
-RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
+    to_spare CONSTANT int := 256;
     lapsed CONSTANT bigint[] := mark.skipped || ARRAY(
         SELECT t.id FROM pgrondo.timer t
         WHERE t.queue = q AND (t.due, t.id) >= (mark.due, mark.id) AND t.due <= at
-        ORDER BY t.due, t.id LIMIT qty + 256);
+        ORDER BY t.due, t.id LIMIT qty + to_spare);
     share CONSTANT int := (
         SELECT count(*) FILTER (WHERE is_lapsed) FROM (
             SELECT DISTINCT unnest(lapsed) AS id, true AS is_lapsed
             UNION ALL
             SELECT r.first_id, false FROM unnest(spans) s, LATERAL (
-                SELECT first_id FROM pgrondo.ready r WHERE r.queue = q AND r.lane = s.lane
+                SELECT first_id FROM pgrondo.ready r
+                WHERE r.queue = q AND r.lane = s.lane
                   AND (r.stamp, r.first_id) >= (s.stamp, s.first_id)
-                      AND (r.stamp, r.first_id) <= (s.last_stamp, s.last_id)
+                  AND (r.stamp, r.first_id) <= (s.last_stamp, s.last_id)
                 ORDER BY r.stamp, r.first_id LIMIT qty) r
             WHERE s.occupied AND s.lane = ANY (pgrondo._job_lanes())
             ORDER BY 1 LIMIT qty) lowest);
@@ -74,7 +76,7 @@ BEGIN
     END LOOP;
     -- The lower ids that the lapsed ones gave way to were locked by other readers.
     IF qty > 0 AND timers.next_due <= clock_timestamp() THEN
-        taken := taken || pgmq._take_lapsed(q, timers.bookmark, '{}', qty);
+        taken := taken || pgmq._take_lapsed(q, timers.bookmark, spans => '{}', qty => qty);
     END IF;
     saved := pgrondo._close_bookmarks(q, bookmark, timers.bookmark, bookmarks.frozen,
                                       removed => cardinality(taken) > 0);
@@ -100,13 +102,16 @@ END $$;
 CREATE OR REPLACE FUNCTION pgmq._take_matching(q text, qty int, conditional jsonb)
 RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
+    ids_in_a_part CONSTANT int := 256;
     part pgrondo.ticket[];
     matches bigint[];
     room int;
     taken pgrondo.ticket[] := '{}';
 BEGIN
-    FOR part IN SELECT array_agg(ticket) FROM pgmq._tickets(q) WHERE vt <= clock_timestamp()
-        GROUP BY first_id / 256 ORDER BY first_id / 256 LOOP
+    FOR part IN
+        SELECT array_agg(ticket) FROM pgmq._tickets(q) WHERE vt <= clock_timestamp()
+        GROUP BY first_id / ids_in_a_part ORDER BY first_id / ids_in_a_part
+    LOOP
         matches := ARRAY(SELECT msg_id FROM pgmq._records(part) WHERE message @> conditional);
         LOOP
             room := qty - (SELECT coalesce(sum(pgrondo._count(mask)), 0) FROM unnest(taken));
@@ -122,36 +127,41 @@ BEGIN
 END $$;
 
 -- A group is open while its oldest message is visible, and whoever takes that one has the group.
--- how is 'fill' (one group after another), 'rr' (one of each in turn) or 'head' (only the oldest of
--- each).
+-- how says in which way the groups share a read:
+--
+--     fill   one group after another
+--     rr     one message of each in turn
+--     head   only the oldest message of each
 CREATE OR REPLACE FUNCTION pgmq._take_grouped(
     q text, qty int, how text, OUT taken pgrondo.ticket[], OUT in_order bigint[]
-)
-LANGUAGE plpgsql AS $$
+) LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[];
     head pgrondo.ticket[];
     heads bigint[] := '{}';
     followers bigint[] := '{}';
     layers int[] := '{}';
+    room int := qty;
 BEGIN
     taken := '{}';
     FOR ids IN
         SELECT visible FROM (
-            SELECT min(msg_id) AS first_id, array_agg(msg_id
-                ORDER BY msg_id) FILTER (WHERE vt <= clock_timestamp()) AS visible
+            SELECT min(msg_id) AS first_id,
+                   array_agg(msg_id ORDER BY msg_id)
+                       FILTER (WHERE vt <= clock_timestamp()) AS visible
             FROM pgmq._messages(q) GROUP BY headers ->> 'x-pgmq-group'
         ) groups WHERE visible[1] = first_id ORDER BY first_id
     LOOP
-        EXIT WHEN cardinality(heads) + CASE how WHEN 'fill' THEN cardinality(followers)
-            ELSE 0 END >= qty;
+        IF how = 'fill' THEN
+            room := qty - cardinality(heads) - cardinality(followers);
+        END IF;
+        EXIT WHEN room <= 0 OR cardinality(heads) >= qty;
         head := pgmq._try_take(ids[:1]);
         CONTINUE WHEN cardinality(head) = 0;
         taken := taken || head;
         heads := heads || ids[1];
         CONTINUE WHEN how = 'head';
-        ids := ids[2:qty - CASE how WHEN 'fill' THEN cardinality(heads) - 1 + cardinality(followers)
-                   ELSE 0 END];
+        ids := ids[2:room];
         followers := followers || ids;
         layers := layers || ARRAY(SELECT generate_series(1, cardinality(ids)));
     END LOOP;
@@ -164,11 +174,10 @@ END $$;
 -- Puts tickets in hand under a timer, and returns them as they now are. A read also counts.
 CREATE OR REPLACE FUNCTION pgmq._hide(
     q text, tickets pgrondo.ticket[], vt timestamptz, is_read boolean
-)
-RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
+) RETURNS pgrondo.ticket[] LANGUAGE plpgsql AS $$
 DECLARE
-    read_at CONSTANT jsonb := CASE
-        WHEN is_read THEN jsonb_build_object('read_at', clock_timestamp()) END;
+    read_at CONSTANT jsonb :=
+        CASE WHEN is_read THEN jsonb_build_object('read_at', clock_timestamp()) END;
     rang boolean;
 BEGIN
     IF vt IS NULL THEN
@@ -186,7 +195,7 @@ BEGIN
     RETURN tickets;
 END $$;
 
--- how is 'plain', 'pop', or one of the grouped ways.
+-- Every way of reading comes here. how is 'plain', 'pop', or one of the ways of _take_grouped.
 CREATE OR REPLACE FUNCTION pgmq._read(queue_name text, vt int, qty int, conditional jsonb, how text)
 RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
 DECLARE
@@ -209,27 +218,26 @@ BEGIN
         RETURN;
     END IF;
     IF (room.settings).name IS NOT NULL THEN
-        PERFORM pgrondo._debit(room.settings, NULL,
-                               (SELECT sum(pgrondo._count(mask))::int FROM unnest(taken)));
+        PERFORM pgrondo._debit(room.settings, lease => NULL,
+                               jobs => (SELECT sum(pgrondo._count(mask))::int FROM unnest(taken)));
     END IF;
 
     IF how = 'pop' THEN
         PERFORM pgmq._end(taken, 'completed');
     ELSE
-        taken := pgmq._hide(q, taken, pgmq._from_now(vt), true);
+        taken := pgmq._hide(q, taken, pgmq._from_now(vt), is_read => true);
     END IF;
     IF in_order IS NULL THEN
         RETURN QUERY SELECT * FROM pgmq._records(taken);
     ELSE
-        RETURN QUERY SELECT r.* FROM pgmq._records(taken) r
-            ORDER BY array_position(in_order, r.msg_id);
+        RETURN QUERY
+        SELECT r.* FROM pgmq._records(taken) r ORDER BY array_position(in_order, r.msg_id);
     END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq._poll(
     queue_name text, vt int, qty int, conditional jsonb, how text, max_seconds int, interval_ms int
-)
-RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
+) RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
 DECLARE
     deadline CONSTANT timestamptz := pgmq._from_now(max_seconds);
     q CONSTANT text := (pgmq._find(queue_name)).name;
@@ -237,8 +245,10 @@ DECLARE
 BEGIN
     LOOP
         is_last := (clock_timestamp() < deadline) IS NOT TRUE;
-        IF is_last OR NOT EXISTS (SELECT FROM pgrondo.queue
-            WHERE name = q AND (rate IS NOT NULL OR rate_limits IS NOT NULL)) THEN
+        IF is_last OR NOT EXISTS (
+            SELECT FROM pgrondo.queue
+            WHERE name = q AND (rate IS NOT NULL OR rate_limits IS NOT NULL)
+        ) THEN
             RETURN QUERY SELECT * FROM pgmq._read(queue_name, vt, qty, conditional, how);
             EXIT WHEN FOUND OR is_last;
         ELSE
@@ -265,16 +275,20 @@ BEGIN
     CALL pgmq._forward(format('read(%s, %s)', common, filter), result,
                        'pgmq._read(queue_name, vt, qty, conditional, ''plain'')');
     CALL pgmq._forward(format('read_with_poll(%s, %s, %s)', common, polling, filter), result,
-        'pgmq._poll(queue_name, vt, qty, conditional, ''plain'', max_poll_seconds, poll_interval_ms)');
+                       'pgmq._poll(queue_name, vt, qty, conditional, ''plain'','
+                       ' max_poll_seconds, poll_interval_ms)');
     CALL pgmq._forward('pop(queue_name text, qty int DEFAULT 1)', result,
                        'pgmq._read(queue_name, NULL, qty, NULL, ''pop'')');
-    FOR way IN SELECT *
-        FROM (VALUES ('read_grouped', 'fill'), ('read_grouped_rr', 'rr'),
-              ('read_grouped_head', 'head')) w (name, how) LOOP
+    FOR way IN
+        SELECT * FROM (
+            VALUES ('read_grouped', 'fill'), ('read_grouped_rr', 'rr'),
+                   ('read_grouped_head', 'head')
+        ) w (name, how)
+    LOOP
         CALL pgmq._forward(format('%s(%s)', way.name, common), result,
                            format('pgmq._read(queue_name, vt, qty, NULL, %L)', way.how));
         CALL pgmq._forward(format('%s_with_poll(%s, %s)', way.name, common, polling), result,
-            format('pgmq._poll(queue_name, vt, qty, NULL, %L, max_poll_seconds, poll_interval_ms)',
-                   way.how));
+                           format('pgmq._poll(queue_name, vt, qty, NULL, %L,'
+                                  ' max_poll_seconds, poll_interval_ms)', way.how));
     END LOOP;
 END $$;

@@ -13,8 +13,8 @@ BEGIN
     IF cardinality(taken) = cardinality(ids) THEN
         RETURN taken;
     END IF;
-    -- A message that another reader moves meanwhile is in no table, so this looks until none is
-    -- left.
+    -- A message that another reader moves meanwhile is missed, so this looks again until none of
+    -- them is left in those places.
     LOOP
         ids := ARRAY(SELECT id FROM unnest(ids) id, pgrondo._ticket_of(id) t
                      WHERE t.queue = q AND t.place = ANY (places));
@@ -30,15 +30,15 @@ DECLARE
     t pgrondo.ticket;
     ended pgrondo.ticket[] := '{}';
 BEGIN
-    -- Ended, they can share their rows like any plain jobs.
+    -- Once they have ended, messages can share their rows like any plain jobs.
     IF cardinality(tickets) > 1 THEN
         tickets := ARRAY(
             SELECT pgrondo._ticket(block, bit_or(mask), queue, priority, segment, attempt,
                                    traits => rest, ready_at => min(ready_at), place => place)
             FROM (SELECT *, nullif(traits - '{alone, read_at, bytes}'::text[], '{}') AS rest
                   FROM unnest(tickets)) x
-            GROUP BY block, CASE WHEN pgrondo._needs_own_ticket(rest) THEN mask END, priority,
-                segment, attempt, queue, place, rest);
+            GROUP BY block, CASE WHEN pgrondo._needs_own_ticket(rest) THEN mask END,
+                     priority, segment, attempt, queue, place, rest);
     END IF;
     FOREACH t IN ARRAY tickets LOOP
         t.traits := nullif(t.traits - '{alone, read_at, bytes}'::text[], '{}');
@@ -55,9 +55,10 @@ BEGIN
     IF (q.imported_through >= ANY (ids)) IS NOT TRUE THEN
         RETURN ids;
     END IF;
-    RETURN ARRAY(SELECT CASE WHEN given > q.imported_through THEN given
-                 ELSE (SELECT id FROM pgmq._imported WHERE name = q.name AND old_id = given) END
-                 FROM unnest(ids) given);
+    RETURN ARRAY(
+        SELECT CASE WHEN given > q.imported_through THEN given
+                    ELSE (SELECT id FROM pgmq._imported WHERE name = q.name AND old_id = given) END
+        FROM unnest(ids) given);
 END $$;
 
 -- Returns the ids that it removed, as they were given.
@@ -72,8 +73,10 @@ BEGIN
         RETURN '{}';
     END IF;
     IF archive THEN
-        EXECUTE format('INSERT INTO pgmq.%I (msg_id, read_ct, enqueued_at, last_read_at, vt, message, headers) SELECT * FROM pgmq._records($1)',
-                       'a_' || q.name) USING taken;
+        EXECUTE format(
+            'INSERT INTO pgmq.%I (msg_id, read_ct, enqueued_at, last_read_at, vt, message, headers)'
+            ' SELECT * FROM pgmq._records($1)', 'a_' || q.name)
+        USING taken;
     END IF;
     PERFORM pgmq._end(taken, 'completed');
     IF cardinality(taken) = cardinality(given) THEN
@@ -91,21 +94,24 @@ DECLARE
     taken pgrondo.ticket[] := pgmq._grab(q.name, pgmq._current_ids(q, ids), '{ready, timer}');
 BEGIN
     IF cardinality(taken) > 0 THEN
-        taken := pgmq._hide(q.name, taken, vt, false);
+        taken := pgmq._hide(q.name, taken, vt, is_read => false);
         RETURN QUERY SELECT * FROM pgmq._records(taken);
     END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq.purge_queue(queue_name text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
+    ids_in_a_part CONSTANT int := 4096;
     q CONSTANT text := (pgmq._find(queue_name)).name;
     ids bigint[];
     taken pgrondo.ticket[];
     purged bigint := 0;
 BEGIN
-    FOR ids IN SELECT array_agg(j.id)
+    FOR ids IN
+        SELECT array_agg(j.id)
         FROM pgmq._tickets(q) t, pgrondo._ids((t.ticket).block, (t.ticket).mask) j
-        GROUP BY j.id / 4096 ORDER BY j.id / 4096 LOOP
+        GROUP BY j.id / ids_in_a_part ORDER BY j.id / ids_in_a_part
+    LOOP
         taken := pgmq._grab(q, ids, '{ready, timer, running}');
         purged := purged + (SELECT coalesce(sum(pgrondo._count(mask)), 0) FROM unnest(taken));
         PERFORM pgmq._end(taken, 'cancelled');
@@ -115,18 +121,18 @@ BEGIN
 END $$;
 
 CALL pgmq._forward('delete(queue_name text, msg_id bigint)', 'boolean',
-                   'pgmq._remove(queue_name, ARRAY[msg_id], false) <> ''{}''');
+                   'pgmq._remove(queue_name, ARRAY[msg_id], archive => false) <> ''{}''');
 CALL pgmq._forward('delete(queue_name text, msg_ids bigint[])', 'SETOF bigint',
-                   'unnest(pgmq._remove(queue_name, msg_ids, false))');
+                   'unnest(pgmq._remove(queue_name, msg_ids, archive => false))');
 CALL pgmq._forward('archive(queue_name text, msg_id bigint)', 'boolean',
-                   'pgmq._remove(queue_name, ARRAY[msg_id], true) <> ''{}''');
+                   'pgmq._remove(queue_name, ARRAY[msg_id], archive => true) <> ''{}''');
 CALL pgmq._forward('archive(queue_name text, msg_ids bigint[])', 'SETOF bigint',
-                   'unnest(pgmq._remove(queue_name, msg_ids, true))');
+                   'unnest(pgmq._remove(queue_name, msg_ids, archive => true))');
 CALL pgmq._forward('set_vt(queue_name text, msg_id bigint, vt int)', 'SETOF pgmq.message_record',
-    'pgmq._set_vt(queue_name, ARRAY[msg_id], pgmq._from_now(vt))');
+                   'pgmq._set_vt(queue_name, ARRAY[msg_id], pgmq._from_now(vt))');
 CALL pgmq._forward('set_vt(queue_name text, msg_id bigint, vt timestamptz)',
                    'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, ARRAY[msg_id], vt)');
 CALL pgmq._forward('set_vt(queue_name text, msg_ids bigint[], vt int)', 'SETOF pgmq.message_record',
-    'pgmq._set_vt(queue_name, msg_ids, pgmq._from_now(vt))');
+                   'pgmq._set_vt(queue_name, msg_ids, pgmq._from_now(vt))');
 CALL pgmq._forward('set_vt(queue_name text, msg_ids bigint[], vt timestamptz)',
                    'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, msg_ids, vt)');

@@ -21,8 +21,9 @@ BEGIN
 END $$;
 
 -- Creating and dropping one queue take turns under this lock. Senders use another.
-CALL pgmq._forward('acquire_queue_lock(queue_name text)', 'void',
-                   'pg_advisory_xact_lock(''pgmq._throttle''::regclass::int, hashtext(lower(queue_name)))');
+CALL pgmq._forward(
+    'acquire_queue_lock(queue_name text)', 'void',
+    'pg_advisory_xact_lock(''pgmq._throttle''::regclass::int, hashtext(lower(queue_name)))');
 
 CREATE OR REPLACE FUNCTION pgmq._enqueued(q text) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT coalesce((SELECT enqueued FROM pgrondo.tally WHERE queue = q), 0)
@@ -31,12 +32,15 @@ $$;
 CREATE OR REPLACE FUNCTION pgmq._create(queue_name text, partitioned boolean, unlogged boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
+    longest_channel CONSTANT int := 63;
     view CONSTANT text := format('pgmq.%I', pgmq.format_table_name(queue_name, 'q'));
     q CONSTANT text := lower(queue_name COLLATE "default");
 BEGIN
     PERFORM pgmq.validate_queue_name(queue_name), pgrondo._check_name(q, 'queue');
-    IF octet_length(pgmq._channel(q)) > 63 THEN
-        PERFORM pgrondo._refuse(format('queue name is %s bytes long, which does not fit the name of its channel: the limit is 49', octet_length(q)));
+    IF octet_length(pgmq._channel(q)) > longest_channel THEN
+        PERFORM pgrondo._refuse(format(
+            'queue name is %s bytes long, which does not fit the name of its channel: '
+            'the limit is 49', octet_length(q)));
     END IF;
     -- Consumers create their queue as they start, and must wait for nobody.
     IF pgmq._exists(q) THEN
@@ -47,21 +51,25 @@ BEGIN
     ON CONFLICT DO NOTHING;
     IF FOUND THEN
         EXECUTE format('CREATE VIEW %s AS SELECT * FROM pgmq._messages(%L)', view, q);
-        EXECUTE format('CREATE TABLE pgmq.%I (msg_id bigint PRIMARY KEY, read_ct int NOT NULL DEFAULT 0,'
-            ' enqueued_at timestamptz NOT NULL DEFAULT now(), last_read_at timestamptz, archived_at timestamptz NOT NULL DEFAULT now(),'
-            ' vt timestamptz NOT NULL, message jsonb, headers jsonb)', 'a_' || q);
+        EXECUTE format(
+            'CREATE TABLE pgmq.%I (msg_id bigint PRIMARY KEY, read_ct int NOT NULL DEFAULT 0,'
+            ' enqueued_at timestamptz NOT NULL DEFAULT now(), last_read_at timestamptz,'
+            ' archived_at timestamptz NOT NULL DEFAULT now(), vt timestamptz NOT NULL,'
+            ' message jsonb, headers jsonb)', 'a_' || q);
         EXECUTE format('CREATE INDEX ON pgmq.%I (archived_at)', 'a_' || q);
     END IF;
 END $$;
 
-CALL pgmq._forward('create(queue_name text)', 'void', 'pgmq._create(queue_name, false, false)');
+CALL pgmq._forward('create(queue_name text)', 'void',
+                   'pgmq._create(queue_name, partitioned => false, unlogged => false)');
 CALL pgmq._forward('create_non_partitioned(queue_name text)', 'void',
-                   'pgmq._create(queue_name, false, false)');
+                   'pgmq._create(queue_name, partitioned => false, unlogged => false)');
 CALL pgmq._forward('create_unlogged(queue_name text)', 'void',
-                   'pgmq._create(queue_name, false, true)');
-CALL pgmq._forward('create_partitioned(queue_name text, partition_interval text DEFAULT ''10000'','
-    ' retention_interval text DEFAULT ''100000'', premake int DEFAULT 4)', 'void',
-        'pgmq._create(queue_name, true, false)');
+                   'pgmq._create(queue_name, partitioned => false, unlogged => true)');
+CALL pgmq._forward(
+    'create_partitioned(queue_name text, partition_interval text DEFAULT ''10000'','
+    ' retention_interval text DEFAULT ''100000'', premake int DEFAULT 4)',
+    'void', 'pgmq._create(queue_name, partitioned => true, unlogged => false)');
 
 CREATE OR REPLACE FUNCTION pgmq.drop_queue(queue_name text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -92,9 +100,10 @@ CALL pgmq._forward('list_queues()', 'SETOF pgmq.queue_record',
 CALL pgmq._forward('create_fifo_index(queue_name text)', 'void', 'pgmq._find(queue_name)');
 CALL pgmq._forward('create_fifo_indexes_all()', 'void', 'NULL');
 CALL pgmq._forward('detach_archive(queue_name text)', 'void', 'NULL');
-CALL pgmq._forward('convert_archive_partitioned(table_name text, partition_interval text DEFAULT ''10000'','
-    ' retention_interval text DEFAULT ''100000'', leading_partition int DEFAULT 10)', 'void',
-        'NULL');
+CALL pgmq._forward(
+    'convert_archive_partitioned(table_name text, partition_interval text DEFAULT ''10000'','
+    ' retention_interval text DEFAULT ''100000'', leading_partition int DEFAULT 10)',
+    'void', 'NULL');
 
 CREATE OR REPLACE FUNCTION pgmq.metrics(queue_name text) RETURNS pgmq.metrics_result
 LANGUAGE plpgsql AS $$
@@ -108,14 +117,16 @@ BEGIN
                coalesce(sum(jobs) FILTER (WHERE vt <= clock_timestamp()), 0) AS visible,
                ARRAY[min(id), max(id)] AS ends
         FROM (SELECT vt, pgrondo._count((ticket).mask) AS jobs,
-              pgrondo._first_id((ticket).block, (ticket).mask) AS id FROM pgmq._tickets(q.name)) t
+                     pgrondo._first_id((ticket).block, (ticket).mask) AS id
+              FROM pgmq._tickets(q.name)) t
     )
     SELECT metrics.queue_name, c.length, date_part('epoch', now() - e.newest)::int,
            date_part('epoch', now() - e.oldest)::int,
            pgmq._enqueued(q.name) + q.sent_offset, now(), c.visible, NULL
-    INTO result FROM counted c,
-        LATERAL (SELECT max(enqueued_at) AS newest, min(enqueued_at) AS oldest
-                 FROM pgrondo._look_up(c.ends)) e;
+    INTO result
+    FROM counted c, LATERAL (
+        SELECT max(enqueued_at) AS newest, min(enqueued_at) AS oldest FROM pgrondo._look_up(c.ends)
+    ) e;
     RETURN result;
 END $$;
 

@@ -13,23 +13,26 @@ RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     fault CONSTANT text := CASE
         WHEN wildcards AND value COLLATE "C" ~ '[^a-zA-Z0-9._*#-]'
-            THEN 'contains invalid characters. Only alphanumeric, dots, hyphens, underscores, *, and # are allowed'
+            THEN 'contains invalid characters. '
+                 'Only alphanumeric, dots, hyphens, underscores, *, and # are allowed'
         WHEN NOT wildcards AND value COLLATE "C" ~ '[^a-zA-Z0-9._-]'
-            THEN 'contains invalid characters. Only alphanumeric, dots, hyphens, and underscores are allowed'
+            THEN 'contains invalid characters. '
+                 'Only alphanumeric, dots, hyphens, and underscores are allowed'
         WHEN left(value, 1) = '.' THEN 'cannot start with a dot'
         WHEN right(value, 1) = '.' THEN 'cannot end with a dot'
         WHEN strpos(value, '..') > 0 THEN 'cannot contain consecutive dots'
         WHEN strpos(value, '**') > 0
             THEN 'cannot contain consecutive stars (**). Use # for multi-segment matching'
         WHEN strpos(value, '##') > 0
-            THEN 'cannot contain consecutive hashes (##). A single # already matches zero or more segments'
+            THEN 'cannot contain consecutive hashes (##). '
+                 'A single # already matches zero or more segments'
         WHEN value ~ '[*#]{2}'
             THEN 'cannot contain adjacent wildcards (*# or #*). Separate wildcards with dots' END;
 BEGIN
     PERFORM pgmq._check_given(value, what);
     IF length(value) > 255 THEN
-        RAISE EXCEPTION '% length cannot exceed 255 characters, got % characters', what,
-            length(value);
+        RAISE EXCEPTION '% length cannot exceed 255 characters, got % characters',
+            what, length(value);
     ELSIF fault IS NOT NULL THEN
         RAISE EXCEPTION '% %. Got: %', what, fault, value;
     END IF;
@@ -37,15 +40,15 @@ BEGIN
 END $$;
 
 CALL pgmq._forward('validate_routing_key(routing_key text)', 'boolean',
-                   'pgmq._check_dotted(routing_key, ''routing_key'', false)');
+                   'pgmq._check_dotted(routing_key, ''routing_key'', wildcards => false)');
 CALL pgmq._forward('validate_topic_pattern(pattern text)', 'boolean',
-                   'pgmq._check_dotted(pattern, ''pattern'', true)');
+                   'pgmq._check_dotted(pattern, ''pattern'', wildcards => true)');
 
 CREATE OR REPLACE FUNCTION pgmq.bind_topic(pattern text, queue_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq.validate_topic_pattern(pattern), pgmq._check_given(queue_name, 'queue_name'),
-        pgmq._require(queue_name);
+            pgmq._require(queue_name);
     INSERT INTO pgmq.topic_bindings
     VALUES (pattern, (pgmq._find(queue_name)).queue_name, now(),
             '^' || replace(replace(replace(pattern, '.', E'\\.'), '*', '[^.]+'), '#', '.*') || '$')
@@ -63,13 +66,13 @@ END $$;
 
 CREATE OR REPLACE FUNCTION pgmq.list_topic_bindings()
 RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
-    LANGUAGE sql AS $$
+LANGUAGE sql AS $$
     SELECT * FROM pgmq.topic_bindings ORDER BY bound_at DESC, pattern, queue_name
 $$;
 
 CREATE OR REPLACE FUNCTION pgmq.list_topic_bindings(queue_name text)
 RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
-    LANGUAGE sql AS $$
+LANGUAGE sql AS $$
     SELECT * FROM pgmq.list_topic_bindings() b WHERE lower(b.queue_name) = lower($1)
 $$;
 
@@ -78,8 +81,9 @@ RETURNS TABLE (pattern text, queue_name text, compiled_regex text)
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq.validate_routing_key(routing_key);
-    RETURN QUERY SELECT b.pattern, b.queue_name, b.compiled_regex FROM pgmq.topic_bindings b
-        WHERE routing_key ~ b.compiled_regex ORDER BY 1, 2;
+    RETURN QUERY
+    SELECT b.pattern, b.queue_name, b.compiled_regex FROM pgmq.topic_bindings b
+    WHERE routing_key ~ b.compiled_regex ORDER BY 1, 2;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgmq._routes(routing_key text) RETURNS text[] LANGUAGE sql AS $$
@@ -101,14 +105,13 @@ BEGIN
 END $$;
 
 CALL pgmq._forward('send_topic(routing_key text, msg jsonb)', 'int',
-                   'pgmq.send_topic(routing_key, msg, NULL, 0)');
+                   'pgmq.send_topic(routing_key, msg, headers => NULL, delay => 0)');
 CALL pgmq._forward('send_topic(routing_key text, msg jsonb, delay int)', 'int',
-                   'pgmq.send_topic(routing_key, msg, NULL, delay)');
+                   'pgmq.send_topic(routing_key, msg, headers => NULL, delay => delay)');
 
 CREATE OR REPLACE FUNCTION pgmq._send_many_topic(
     routing_key text, msgs jsonb[], headers jsonb[], vt timestamptz
-)
-RETURNS TABLE (queue_name text, msg_id bigint) LANGUAGE plpgsql AS $$
+) RETURNS TABLE (queue_name text, msg_id bigint) LANGUAGE plpgsql AS $$
 DECLARE
     queues CONSTANT text[] := pgmq._routes(routing_key);
 BEGIN

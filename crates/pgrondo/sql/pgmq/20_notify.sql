@@ -51,7 +51,7 @@ BEGIN
     END IF;
     -- It looks for writers before rows, so that it sees a sender that commits in between.
     writing := CASE WHEN EXISTS (SELECT FROM pgmq._throttle)
-        THEN cardinality(pgrondo._writing('pgmq._owed_bell')) > 0 END;
+                    THEN cardinality(pgrondo._writing('pgmq._owed_bell')) > 0 END;
     due := ARRAY(SELECT name FROM pgmq._throttle t
                  WHERE pgmq._window_end(t) <= at AND name IN (SELECT name FROM pgmq._owed_bell)
                  FOR UPDATE SKIP LOCKED);

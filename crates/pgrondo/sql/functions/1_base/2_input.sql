@@ -14,7 +14,7 @@ CREATE OR REPLACE FUNCTION pgrondo._shown(value jsonb) RETURNS text LANGUAGE sql
                 ELSE coalesce(value::text, 'null') END
 $$;
 
--- Levenshtein's distance; fuzzystrmatch would need an extension.
+-- Levenshtein's distance. It is written out here because fuzzystrmatch would need an extension.
 CREATE OR REPLACE FUNCTION pgrondo._distance(a text, b text) RETURNS int
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
@@ -36,7 +36,8 @@ CREATE OR REPLACE FUNCTION pgrondo._nearest(word text, known text[]) RETURNS tex
 LANGUAGE sql IMMUTABLE AS $$
     SELECT k FROM unnest(known) k
     ORDER BY pgrondo._distance(lower(left(word, 40)), lower(left(k, 40)))
-        - 2 * starts_with(k, word)::int, k
+                 - 2 * starts_with(k, word)::int,
+             k
     LIMIT 1
 $$;
 
@@ -176,7 +177,8 @@ DECLARE
 BEGIN
     IF value IS NOT NULL AND (number BETWEEN low AND high AND number = trunc(number)) IS NOT TRUE
     THEN
-        PERFORM pgrondo._refuse(format('%s must be a whole number from %s%s, not %s', what, low,
+        PERFORM pgrondo._refuse(format(
+            '%s must be a whole number from %s%s, not %s', what, low,
             CASE WHEN high < pgrondo._max_id() THEN ' to ' || high ELSE ' up' END,
             pgrondo._shown(value)));
     END IF;

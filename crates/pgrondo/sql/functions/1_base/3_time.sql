@@ -34,7 +34,7 @@ BEGIN
     RETURN parsed;
 END $$;
 
--- In seconds. Null for anything but a unit.
+-- The seconds in a unit, or null if the name is not that of a unit.
 CREATE OR REPLACE FUNCTION pgrondo._unit(name text) RETURNS numeric LANGUAGE sql IMMUTABLE AS $$
     SELECT ('{
         "ns": 1e-9, "us": 1e-6,
@@ -52,7 +52,7 @@ CREATE OR REPLACE FUNCTION pgrondo._longest_duration() RETURNS numeric LANGUAGE 
     SELECT 3155760000::numeric
 $$;
 
--- In seconds. Null for anything but a duration.
+-- The seconds in a duration, or null if the value is not a duration.
 CREATE OR REPLACE FUNCTION pgrondo._duration(value jsonb) RETURNS numeric
 LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 DECLARE
@@ -107,7 +107,8 @@ DECLARE
 BEGIN
     IF (per_second > 0 AND per_second <= 1e9 AND part[3] ~ '[a-zA-Z]') IS NOT TRUE THEN
         PERFORM pgrondo._refuse(format(
-            'a rate must be a count above 0 per duration, such as "10/s", "600/m" or "5/10s", not %s',
+            'a rate must be a count above 0 per duration, '
+            'such as "10/s", "600/m" or "5/10s", not %s',
             pgrondo._shown(to_jsonb(rate))));
     END IF;
     RETURN per_second;

@@ -118,8 +118,8 @@ BEGIN
     ELSIF options ?| '{on_duplicate, unique_while, unique_for}' AND NOT options ? 'unique_key' THEN
         PERFORM pgrondo._refuse('on_duplicate, unique_while and unique_for need a unique_key');
     END IF;
-    RETURN CASE WHEN options ? 'delay'
-        THEN options - 'delay'
+    RETURN CASE
+        WHEN options ? 'delay' THEN options - 'delay'
             || jsonb_build_object('run_at', pgrondo._from_now((options -> 'delay')::float8))
         ELSE options END;
 END $$;
@@ -139,8 +139,9 @@ BEGIN
         THEN '$.keyvalue().key' ELSE pgrondo._unsettled_path() END);
     FOR i IN 0..jsonb_array_length(unsettled) - 1 LOOP
         name := unsettled ->> i;
-        options := jsonb_set_lax(options, ARRAY[name],
-            pgrondo._option(name, nullif(options -> name, 'null')), false, 'delete_key');
+        options := jsonb_set_lax(
+            options, ARRAY[name], pgrondo._option(name, nullif(options -> name, 'null')),
+            false, 'delete_key');
     END LOOP;
     RETURN CASE WHEN options ?| '{delay, key_limit, on_duplicate, unique_while, unique_for}'
                 THEN pgrondo._combine_options(options) ELSE options END;

@@ -9,8 +9,8 @@ BEGIN
     SELECT v.version, v.oldest_client INTO installed, oldest_served
     FROM pgrondo.version v ORDER BY v.version DESC LIMIT 1;
     IF installed < client_version THEN
-        RAISE EXCEPTION 'the schema is at version %, but version % is needed', installed,
-            client_version
+        RAISE EXCEPTION 'the schema is at version %, but version % is needed',
+            installed, client_version
             USING ERRCODE = 'RN001', HINT = 'run `pgrondo migrate`';
     ELSIF oldest_served > client_version THEN
         RAISE EXCEPTION 'the schema is at version %, which is too new for a client of version %',

@@ -6,8 +6,8 @@ DECLARE
 BEGIN
     FOREACH part IN ARRAY ARRAY['job', 'attempt'] LOOP
         EXECUTE format('CREATE OR REPLACE VIEW pgrondo._all_%ss AS %s', part, (
-            SELECT string_agg(format('SELECT * FROM pgrondo.%s_%s', part, n), ' UNION ALL '
-                              ORDER BY n)
+            SELECT string_agg(format('SELECT * FROM pgrondo.%s_%s', part, n),
+                              ' UNION ALL ' ORDER BY n)
             FROM generate_series(0, 16) n));
     END LOOP;
 END $$;
@@ -136,8 +136,8 @@ DECLARE
 BEGIN
     IN SEGMENT segment:
         UPDATE pgrondo.job_N SET args = new_args, options = (options || changes) - removed
-        WHERE id = job AND (args::text <> new_args::text
-                            OR options <> (options || changes) - removed);
+        WHERE id = job
+          AND (args::text <> new_args::text OR options <> (options || changes) - removed);
     END IN SEGMENT;
 END $$
 $define$);
@@ -151,14 +151,14 @@ CREATE OR REPLACE FUNCTION pgrondo._insert_attempts(
 BEGIN
     IN SEGMENT target:
         INSERT INTO pgrondo.attempt_N (
-            block, mask, started_at, ended_at, retry_at, worker, attempt, final, outcome, error,
-            result)
+            block, mask, started_at, ended_at, retry_at, worker, attempt, final,
+            outcome, error, result)
         SELECT block, coalesce(pgrondo._bit(id), mask), started_at, at, retry_at, worker, attempt,
                final, outcome, error,
                CASE WHEN id IS NULL THEN result ELSE result -> id::text END
         FROM (
-            SELECT t.*, CASE
-                   WHEN t.outcome IN ('failed', 'snoozed') THEN t.ready_at END AS retry_at,
+            SELECT t.*,
+                   CASE WHEN t.outcome IN ('failed', 'snoozed') THEN t.ready_at END AS retry_at,
                    t.outcome IN ('completed', 'cancelled', 'dead', 'discarded') AS final,
                    unnest(CASE t.why WHEN 'results' THEN pgrondo._id_array(t.block, t.mask)
                                      ELSE '{NULL}' END) AS id

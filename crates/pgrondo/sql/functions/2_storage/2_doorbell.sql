@@ -1,5 +1,5 @@
--- The doorbell: NOTIFY only when a worker sleeps, since a notifying commit holds a cluster-wide
--- lock.
+-- The doorbell. A producer sends a NOTIFY only when a worker sleeps, since a commit that notifies
+-- holds a cluster-wide lock.
 --
 -- Each queue hashes to a key with two advisory locks. Sleepers hold ASLEEP, shared. A producer that
 -- does not ring holds SILENT, shared, until it commits. Each side takes its own lock and then tests
@@ -10,14 +10,15 @@ CREATE OR REPLACE FUNCTION pgrondo._bell_key(queue text) RETURNS int LANGUAGE sq
     SELECT hashtext(queue COLLATE "C") & 1023
 $$;
 
--- One expression: as two statements, a query cancel between them would leak the lock.
+-- This must stay one expression. As two statements, a cancel between them would leak the lock.
 CREATE OR REPLACE FUNCTION pgrondo._is_free(class regclass, key int) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT CASE WHEN pg_try_advisory_lock(class::int, key) THEN pg_advisory_unlock(class::int, key)
-           ELSE false END
+                ELSE false END
 $$;
 
--- Named after the key, not the queue: whoever keeps a key ringing also hears it, wakes and lets go.
+-- The channel is named after the key, not the queue. So a sleeper that keeps a key ringing also
+-- hears it ring, wakes, and lets go.
 CREATE OR REPLACE FUNCTION pgrondo.doorbell(queue text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT 'pgrondo_' || 'pgrondo.ready'::regclass::oid || '_' || pgrondo._bell_key(queue)
 $$;

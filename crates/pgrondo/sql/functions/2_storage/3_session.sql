@@ -37,9 +37,10 @@ DECLARE
     line_start CONSTANT text := pgrondo._line_start(queue);
     lines CONSTANT text COLLATE "C" := current_setting(setting, true);
 BEGIN
-    RETURN set_config(setting, line_start || value || CASE WHEN octet_length(lines) < 128 * 1024
-        THEN replace(lines, line_start || pgrondo._after(lines, line_start), '')
-            ELSE '' END, false);
+    RETURN set_config(setting, line_start || value || CASE
+        WHEN octet_length(lines) < 128 * 1024
+            THEN replace(lines, line_start || pgrondo._after(lines, line_start), '')
+        ELSE '' END, false);
 END $$;
 
 -- What a transaction sees after it has removed tickets is not yet a fact: PREPARE TRANSACTION would
@@ -54,7 +55,7 @@ LANGUAGE sql AS $$
     SELECT coalesce(current_setting(pgrondo._queue_setting('frozen', queue), true), '') = 'on'
 $$;
 
--- frozen is as of now, before the caller removes anything.
+-- frozen says whether the bookmarks are frozen now, before the caller removes anything.
 CREATE OR REPLACE FUNCTION pgrondo._open_bookmarks(
     queue text, OUT ready pgrondo.bookmark, OUT timers pgrondo.timer_bookmark, OUT frozen boolean
 ) LANGUAGE plpgsql AS $$

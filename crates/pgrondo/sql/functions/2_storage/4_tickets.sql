@@ -128,16 +128,21 @@ DECLARE
             UNION ALL
             SELECT t FROM (
                 SELECT pgrondo._in_hand(r, ctid) AS t FROM pgrondo.timer r
-                WHERE id = ANY (ids) AND 'timer' = ANY (places) ORDER BY id FOR UPDATE %2$s) locked
+                WHERE id = ANY (ids) AND 'timer' = ANY (places)
+                ORDER BY id FOR UPDATE %2$s
+            ) locked
             UNION ALL
             SELECT t FROM (
                 SELECT pgrondo._in_hand(r, ctid) AS t FROM pgrondo.blocked r
-                WHERE id = ANY (ids) AND 'blocked' = ANY (places) ORDER BY id
-                FOR UPDATE %2$s) locked
+                WHERE id = ANY (ids) AND 'blocked' = ANY (places)
+                ORDER BY id FOR UPDATE %2$s
+            ) locked
             UNION ALL
             SELECT t FROM (
                 SELECT pgrondo._in_hand(r, ctid) AS t FROM pgrondo.dead r
-                WHERE id = ANY (ids) AND 'dead' = ANY (places) ORDER BY id FOR UPDATE %2$s) locked);
+                WHERE id = ANY (ids) AND 'dead' = ANY (places)
+                ORDER BY id FOR UPDATE %2$s
+            ) locked);
     END $$
     $definition$;
 BEGIN
@@ -250,8 +255,8 @@ BEGIN
     ELSE
         t := pgrondo._remove(t, bits);
         INSERT INTO pgrondo.running (
-            lease, block, mask, ready_at, started_at, worker, attempt, priority, segment, queue,
-            traits)
+            lease, block, mask, ready_at, started_at, worker, attempt,
+            priority, segment, queue, traits)
         VALUES (t.lease, t.block, t.mask, t.ready_at, t.started_at, t.worker, t.attempt,
                 t.priority, t.segment, t.queue, t.traits);
     END IF;

@@ -76,7 +76,7 @@ BEGIN
         old_spans := pgrondo._with_turn_lanes(old_spans);
     END IF;
 
-    -- One statement, so that the heads and the holes come from one snapshot. A tail stops at the
+    -- In one statement, the heads and the holes come from one snapshot. A tail stops at the
     -- first transaction that this snapshot knows nothing of, or at our own, which may add tickets.
     SELECT ARRAY(
         SELECT DISTINCT pgrondo._span(o.lane,

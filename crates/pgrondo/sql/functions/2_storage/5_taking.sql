@@ -22,7 +22,7 @@ DECLARE
     last record;
     addresses tid[];
 BEGIN
-    -- Without a lock, since one on a ticket that stays would let other claims overtake it.
+    -- This takes no lock, since a lock on a ticket that stays would let other claims overtake it.
     SELECT stamp, first_id INTO last FROM (
         SELECT stamp, first_id, pgrondo._counts_for_one(first_id, mask, traits) AS is_single,
                row_number() OVER (ORDER BY stamp, first_id ROWS UNBOUNDED PRECEDING) AS n
@@ -55,8 +55,8 @@ BEGIN
                                traits => traits, ready_at => min(ready_at))
         FROM removed
         GROUP BY coalesce(block, first_id),
-                 CASE WHEN pgrondo._needs_own_ticket(traits) THEN mask END, segment, attempt,
-                     traits)
+                 CASE WHEN pgrondo._needs_own_ticket(traits) THEN mask END,
+                 segment, attempt, traits)
     INTO taken;
 END $$;
 

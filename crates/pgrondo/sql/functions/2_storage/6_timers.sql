@@ -87,7 +87,7 @@ BEGIN
     SELECT array_agg(id ORDER BY priority, due, id) FILTER (WHERE priority < start.worst) AS ids,
            max(n) = window_size AS is_full,
            max(due) FILTER (WHERE n = window_size) AS due,
-               max(id) FILTER (WHERE n = window_size) AS id
+           max(id) FILTER (WHERE n = window_size) AS id
     INTO read FROM (
         SELECT id, due, priority, row_number() OVER (ORDER BY due, id ROWS UNBOUNDED PRECEDING) AS n
         FROM pgrondo.timer t

@@ -3,8 +3,8 @@
 -- One query describes a job. It is installed twice: over all segments as the view, and over one at
 -- a time in _describe.
 
--- No WHERE, though some rows of ready have no block: it would keep a join from using the index, and
--- each lookup would read every ticket.
+-- Some rows of ready have no block, yet this has no WHERE. One would keep a join from using the
+-- index, and each lookup would read every ticket.
 CREATE OR REPLACE VIEW pgrondo._live AS
 SELECT 'ready' AS state, block, mask, attempt, traits, ready_at AS due,
        NULL::timestamptz AS started_at
@@ -12,13 +12,14 @@ FROM pgrondo.ready
 UNION ALL
 SELECT 'running', block, mask, attempt + 1, traits, ready_at, started_at FROM pgrondo.running;
 
--- For the view, which cannot turn JIT off. As subqueries on every segment, its two lookups per job
--- look so costly that the server compiles for seconds, even when there are no jobs.
+-- This serves the view, which cannot turn JIT off. As subqueries on every segment, its two lookups
+-- per job look so costly that the server compiles for seconds, even when there are no jobs.
 CREATE OR REPLACE FUNCTION pgrondo._all_attempts_of(job bigint) RETURNS SETOF pgrondo.attempt_0
 LANGUAGE plpgsql STABLE COST 1 ROWS 1 AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM pgrondo._all_attempts
-        WHERE block = pgrondo._block_of(job) AND pgrondo._has(mask, job);
+    RETURN QUERY
+    SELECT * FROM pgrondo._all_attempts
+    WHERE block = pgrondo._block_of(job) AND pgrondo._has(mask, job);
 END $$;
 
 DO $install$
@@ -27,13 +28,16 @@ DECLARE
         SELECT j.id, j.queue, j.kind, j.args,
                coalesce(
                    live.state,
-                   CASE t.why WHEN 'retry' THEN 'retrying' WHEN 'signal' THEN 'blocked' ELSE t.why END,
+                   CASE t.why WHEN 'retry' THEN 'retrying' WHEN 'signal' THEN 'blocked'
+                              ELSE t.why END,
                    CASE WHEN b.id IS NOT NULL THEN 'blocked' END,
                    CASE last.outcome WHEN 'discarded' THEN 'dead' ELSE last.outcome END
                ) AS state,
                coalesce(live.attempt, t.attempt, b.attempt, last.attempt) AS attempt,
-               greatest(last.attempt, coalesce((j.options -> 'max_attempts')::int, 20)
-                   + coalesce((coalesce(live.traits, t.traits, b.traits) -> 'spent')::int, 0)
+               greatest(
+                   last.attempt,
+                   coalesce((j.options -> 'max_attempts')::int, 20)
+                       + coalesce((coalesce(live.traits, t.traits, b.traits) -> 'spent')::int, 0)
                ) AS max_attempts,
                coalesce((j.options -> 'priority')::int, 3) AS priority,
                j.options ->> 'key' AS key,
@@ -48,7 +52,8 @@ DECLARE
                    ORDER BY a.ended_at DESC LIMIT 1)) END AS error,
                last.result,
                coalesce(live.started_at, last.started_at, (
-                   SELECT max(a.started_at) FROM pgrondo.attempt_N a WHERE a HOLDS j)) AS started_at,
+                   SELECT max(a.started_at) FROM pgrondo.attempt_N a WHERE a HOLDS j
+               )) AS started_at,
                j.options -> 'meta' AS meta,
                (j.options -> 'batch')::bigint AS batch,
                coalesce(j.options - 'meta', '{}') AS options,
@@ -93,9 +98,11 @@ CREATE OR REPLACE FUNCTION pgrondo._look_up(ids bigint[]) RETURNS SETOF pgrondo.
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF cardinality(ids) > 0 THEN
-        RETURN QUERY SELECT j.* FROM (
-            SELECT pgrondo._readable_segments() UNION SELECT t.segment
-            FROM unnest(ids) id, pgrondo._ticket_of(id) t
+        RETURN QUERY
+        SELECT j.* FROM (
+            SELECT pgrondo._readable_segments()
+            UNION
+            SELECT t.segment FROM unnest(ids) id, pgrondo._ticket_of(id) t
         ) s (segment), pgrondo._describe(s.segment, ids) j;
         RAISE SQLSTATE 'PR000';
     END IF;
@@ -117,13 +124,14 @@ DECLARE
         SELECT DISTINCT i FROM unnest(ids) i
         WHERE NOT EXISTS (SELECT FROM pgrondo._ticket_of(i) WHERE place <> 'dead'));
 BEGIN
-    RETURN QUERY SELECT i, j.state, j.result, j.error FROM unnest(ended) i
-        LEFT JOIN pgrondo._look_up(ended) j ON j.id = i;
+    RETURN QUERY
+    SELECT i, j.state, j.result, j.error
+    FROM unnest(ended) i LEFT JOIN pgrondo._look_up(ended) j ON j.id = i;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.attempts(id bigint) RETURNS TABLE (
     attempt int, outcome text, started_at timestamptz, ended_at timestamptz, retry_at timestamptz,
-        worker uuid, error text, result jsonb
+    worker uuid, error text, result jsonb
 ) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     -- A run that cost nothing has the number of the attempt that it would have been.

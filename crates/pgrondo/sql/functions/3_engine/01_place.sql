@@ -106,8 +106,8 @@ DECLARE
 BEGIN
     IF place = 'ready' THEN
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        VALUES (job, pgrondo._block_of(job), pgrondo._bit(job), due, priority, segment, queue,
-                traits);
+        VALUES (job, pgrondo._block_of(job), pgrondo._bit(job), due,
+                priority, segment, queue, traits);
     ELSIF place = 'timer' THEN
         INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
         VALUES (job, due, 0, priority, segment, 'scheduled', queue, traits);

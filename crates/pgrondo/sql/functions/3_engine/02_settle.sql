@@ -37,8 +37,8 @@ BEGIN
     RETURN least(first * 2 ^ doublings, greatest(first, 3600)) * (1 + random() / 4);
 END $$;
 
--- Applies a worker's report to a ticket in hand. It never raises: a malformed report fails its own
--- attempt.
+-- Applies a worker's report to a ticket in hand. It never raises an error: a malformed report only
+-- fails the attempt that it is about.
 CREATE OR REPLACE FUNCTION pgrondo._judge(t pgrondo.ticket, report jsonb) RETURNS pgrondo.ticket
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -184,7 +184,7 @@ BEGIN
 END $$;
 
 -- Applies one report to whole running tickets, which the caller has locked. Returns the number of
--- jobs.
+-- jobs that were on them.
 CREATE OR REPLACE FUNCTION pgrondo._take_back(addresses tid[], report jsonb) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -11,7 +11,7 @@ CREATE OR REPLACE FUNCTION pgrondo._new_ticket(
         ready_at => greatest((options ->> 'run_at')::timestamptz, at))
 $$;
 
--- Any one job, with checked options. traits are for callers inside the engine.
+-- Enqueues any one job, whose options have been checked. traits are for callers inside the engine.
 --
 -- Each expression that runs is set up anew in each transaction, and that is most of what a single
 -- enqueue costs beyond its inserts. So what few jobs need stands behind one test.
@@ -89,8 +89,7 @@ BEGIN
         id := pgrondo._insert_job(segment, at, queue, kind, args, nullif(options, '{}'));
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
         VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), at, pgrondo._priority(options),
-                segment,
-                queue, nullif(options - 'meta' - 'priority', '{}'));
+                segment, queue, nullif(options - 'meta' - 'priority', '{}'));
         rang := pgrondo._ring(queue);
         RETURN id;
     END IF;
@@ -141,8 +140,8 @@ BEGIN
     RETURN ids;
 END $$;
 
--- Jobs with checked options of their own. Only neighbours share a ticket, or the claim order would
--- differ from the order of ids. They may differ in their meta, such as a trace.
+-- Enqueues jobs with checked options of their own. Only neighbours share a ticket, or the claim
+-- order would differ from the order of ids. They may differ in their meta, such as a trace.
 CREATE OR REPLACE FUNCTION pgrondo._enqueue_each(jobs pgrondo.job_0[], common jsonb)
 RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -164,8 +163,9 @@ BEGIN
             IF i > 1 THEN
                 tickets := tickets || t;
             END IF;
-            t := pgrondo._new_ticket(pgrondo._block_of(ids[i]), pgrondo._bit(ids[i]), job.queue,
-                segment, job.options, at => job.enqueued_at, bytes => pg_column_size(job.args));
+            t := pgrondo._new_ticket(
+                pgrondo._block_of(ids[i]), pgrondo._bit(ids[i]), job.queue, segment, job.options,
+                at => job.enqueued_at, bytes => pg_column_size(job.args));
             last := job;
         END IF;
     END LOOP;
@@ -207,9 +207,11 @@ BEGIN
 
         by_itself := options ?| '{unique_key, after}'
             OR pgrondo._is_large(coalesce(pg_column_size(job -> 'args'), 0));
-        IF cardinality(pending) > 0 AND (by_itself OR cardinality(pending) >= 5000
+        IF cardinality(pending) > 0 AND (
+            by_itself OR cardinality(pending) >= 5000
             OR (options -> 'batch', options -> 'notify')
-                IS DISTINCT FROM (common -> 'batch', common -> 'notify')) THEN
+                IS DISTINCT FROM (common -> 'batch', common -> 'notify')
+        ) THEN
             RETURN QUERY SELECT unnest(pgrondo._enqueue_each(pending, common)), false;
             pending := '{}';
         END IF;

@@ -16,8 +16,8 @@ EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit
     RETURN SQLERRM;
 END $$;
 
--- All in one subtransaction while that works: more than 64 of them slow down every snapshot on the
--- server.
+-- It serves all the notes in one subtransaction while that works, since more than 64 of those slow
+-- down every snapshot on the server.
 CREATE OR REPLACE FUNCTION pgrondo._serve_waiters(q text, notes jsonb[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -63,17 +63,17 @@ BEGIN
                   AND NOT EXISTS (SELECT FROM pgrondo.timer WHERE queue = q AND stamp >= horizon)
                   AND NOT EXISTS (
                       SELECT FROM pgrondo.queue
-                      WHERE name = q AND num_nonnulls(paused_at, max_running, rate,
-                                                      rate_limits) > 0)
+                      WHERE name = q
+                        AND num_nonnulls(paused_at, max_running, rate, rate_limits) > 0)
                   AND (holes = '{}' OR pgrondo._left_nothing(q, holes))
                 FOR UPDATE SKIP LOCKED)
             RETURNING first_id, block, mask, ready_at, attempt, lane, traits
         ), leased AS (
             INSERT INTO pgrondo.running (
-                lease, block, mask, ready_at, started_at, worker, attempt, priority, segment, queue,
-                traits)
-            SELECT of_lease, block, mask, ready_at, clock_timestamp(), of_worker, attempt, lane,
-                   source, q, traits
+                lease, block, mask, ready_at, started_at, worker, attempt,
+                priority, segment, queue, traits)
+            SELECT of_lease, block, mask, ready_at, clock_timestamp(), of_worker, attempt,
+                   lane, source, q, traits
             FROM taken
         )
         SELECT j.id, j.kind, j.args, t.attempt + 1, t.lane::int, j.enqueued_at,
@@ -93,9 +93,9 @@ DECLARE
     frozen text;
 BEGIN
     IF (wait <= 0) IS NOT TRUE THEN
-        job := pgrondo._claim_only_job(q, worker, lease, pgrondo._open_segment(),
-                                       horizon => (mark ->> 0)::xid8,
-                                           holes => (mark ->> 1)::xid8[]);
+        job := pgrondo._claim_only_job(
+            q, worker, lease, pgrondo._open_segment(),
+            horizon => (mark ->> 0)::xid8, holes => (mark ->> 1)::xid8[]);
     END IF;
     IF job.id IS NOT NULL THEN
         frozen := pgrondo._freeze_bookmarks(q);

@@ -1,7 +1,7 @@
 -- Claiming: leasing what a pass over the queue took, and handing the jobs to the worker.
 
--- Returns max_bytes. Every claim of a fast queue comes here, so what is plainly right runs no
--- query.
+-- Checks a claim's options, and returns its max_bytes. Every claim of a fast queue comes here, so
+-- it runs no query for options that are plainly right.
 CREATE OR REPLACE FUNCTION pgrondo._check_claim_options(options jsonb) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -18,7 +18,7 @@ BEGIN
                 THEN pgrondo._integer(options -> 'max_bytes', 'max_bytes', 1) END;
 END $$;
 
--- Not in SQL, which would be inlined, and set up at every claim though few jobs need it.
+-- In SQL this would be inlined, and so set up at every claim, though few jobs need it.
 CREATE OR REPLACE FUNCTION pgrondo._claimed_options(options jsonb, traits jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -31,10 +31,9 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._claimed_steps(steps jsonb, job bigint) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
-    RETURN CASE WHEN NOT steps ? job::text THEN '{"steps": {}}'
-                WHEN steps -> job::text <> 'null'
-                    THEN jsonb_build_object('steps', steps -> job::text)
-           END;
+    RETURN CASE
+        WHEN NOT steps ? job::text THEN '{"steps": {}}'
+        WHEN steps -> job::text <> 'null' THEN jsonb_build_object('steps', steps -> job::text) END;
 END $$;
 
 CALL pgrondo._define($define$
@@ -75,10 +74,10 @@ BEGIN
     IF cardinality(tickets) > 0 THEN
         at := clock_timestamp();
         INSERT INTO pgrondo.running (
-            lease, block, mask, ready_at, started_at, worker, attempt, priority, segment, queue,
-            traits)
-        SELECT claim.lease, t.block, t.mask, t.ready_at, at, claim.worker, t.attempt, t.priority,
-               t.segment, t.queue, t.traits
+            lease, block, mask, ready_at, started_at, worker, attempt,
+            priority, segment, queue, traits)
+        SELECT claim.lease, t.block, t.mask, t.ready_at, at, claim.worker, t.attempt,
+               t.priority, t.segment, t.queue, t.traits
         FROM unnest(tickets) t;
         IF options @> '{"steps": true}' THEN
             steps := pgrondo._steps_to_send(tickets);

@@ -1,8 +1,8 @@
 -- Looking at many queues in one call, without taking or locking anything.
 --
 -- Most queues are idle, and three probes say so. Under an old snapshot, the probes of a queue that
--- has been busy read its dead rows. So where they were slow, the session uses bookmarks for a
--- while.
+-- has been busy read its dead rows. So where the probes were slow, the session looks at that queue
+-- by its bookmarks for a while.
 
 CREATE OR REPLACE FUNCTION pgrondo._look_by_bookmarks(
     q text, OUT has_tickets boolean, OUT next_due timestamptz

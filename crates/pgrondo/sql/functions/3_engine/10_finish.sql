@@ -1,11 +1,12 @@
 -- Finishing: the workers' reports of how their jobs ended.
 
--- All but a success with a small result or none, which needs no judging and stays on its ticket.
+-- The usual report is a success with a small result or none. It needs no judging, and its job stays
+-- on the ticket that it shares.
 CREATE OR REPLACE FUNCTION pgrondo._is_unusual(report jsonb) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT report IS NOT NULL AND report <> 'null' AND (
-        report ->> 'outcome' = 'completed'
-            AND pgrondo._is_small(pg_column_size(report))) IS NOT TRUE
+        report ->> 'outcome' = 'completed' AND pgrondo._is_small(pg_column_size(report))
+    ) IS NOT TRUE
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._result_of(results jsonb, job bigint) RETURNS jsonb
@@ -52,8 +53,8 @@ BEGIN
                     ELSE pgrondo._result_of(asked.results, pgrondo._first_id(asked.block, r.mask))
                END AS results,
                CASE WHEN pgrondo._overlap(r.mask, asked.unusual) THEN asked.ids END AS ids,
-               CASE WHEN pgrondo._overlap(r.mask, asked.unusual) THEN asked.positions END AS
-                   positions
+               CASE WHEN pgrondo._overlap(r.mask, asked.unusual) THEN asked.positions END
+                   AS positions
         FROM (
             SELECT lease, pgrondo._block_of(id) AS block, bit_or(pgrondo._bit(id)) AS mask,
                    jsonb_object_agg(id, report -> 'result')
@@ -118,7 +119,7 @@ BEGIN
         PERFORM pgrondo._settle(took.judged);
     END IF;
 
-    -- A new snapshot: a cancel may have moved a job to a ticket that the first one could not see.
+    -- This needs a new snapshot: a cancel may have moved a job to a ticket that the first missed.
     IF took.jobs < cardinality(ids) THEN
         RETURN QUERY
         SELECT missed.id,

@@ -113,8 +113,8 @@ BEGIN
         SELECT * FROM pgrondo.worker WHERE greatest(beat_at, since) + lease < at
         FOR UPDATE SKIP LOCKED
     LOOP
-        SELECT coalesce(sum(pgrondo._count(mask)), 0) INTO held FROM pgrondo.running
-        WHERE worker = gone.id;
+        SELECT coalesce(sum(pgrondo._count(mask)), 0) INTO held
+        FROM pgrondo.running WHERE worker = gone.id;
         IF held = 0 THEN
             DELETE FROM pgrondo.worker WHERE id = gone.id;
             CONTINUE;
@@ -174,9 +174,10 @@ BEGIN
         -- Jobs far past their timeout. Each has one lease period to start, and one to be reported.
         rescued := pgrondo._rescue_tickets(ARRAY(
             SELECT r.ctid FROM pgrondo.running r JOIN pgrondo.worker w ON w.id = r.worker
-            WHERE r.traits ? 'timeout' AND at > w.lease + greatest(since,
-                r.started_at + w.lease + make_interval(secs => (r.traits -> 'timeout')::float8)
-                    + w.grace)
+            WHERE r.traits ? 'timeout' AND at > w.lease + greatest(
+                since,
+                r.started_at + w.lease
+                    + make_interval(secs => (r.traits -> 'timeout')::float8) + w.grace)
             LIMIT pgrondo._tickets_in_a_rescue() FOR UPDATE OF r SKIP LOCKED
         ), '{"outcome": "failed", "error": "timed out, and its worker did not stop it"}');
     END IF;

@@ -101,8 +101,9 @@ CREATE OR REPLACE FUNCTION pgrondo._key_state(
     queue text, key text, version bigint, turn bigint, turn_priority smallint, holders bigint[],
     parked bigint[], floors bigint[]
 ) RETURNS pgrondo.key_state LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(version, turn, turn_priority, false, queue, key, holders, parked,
-               floors)::pgrondo.key_state
+    SELECT ROW(
+        version, turn, turn_priority, false, queue, key, holders, parked, floors
+    )::pgrondo.key_state
 $$;
 
 -- Replaces the rows at the addresses by their next versions. A state with a turn_priority but no
@@ -134,7 +135,8 @@ BEGIN
     FROM next WHERE new_turn IS NOT NULL;
 END $$;
 
--- Hashed, the arrays of each key take kilobytes, and a thousand keys spill to disk.
+-- Folds the events of these notes into the states of their keys. It groups them by sorting: in a
+-- hash table the arrays of each key take kilobytes, and a thousand keys spill to disk.
 CREATE OR REPLACE FUNCTION pgrondo._fold_keys(q text, default_limit int, notes jsonb[])
 RETURNS void LANGUAGE plpgsql SET enable_hashagg = off AS $$
 DECLARE
@@ -160,8 +162,8 @@ BEGIN
                CASE WHEN old.holders IS NULL OR old.holders <@ c.stopped THEN '{}'
                     ELSE pgrondo._without(old.holders, c.stopped) END AS holders,
                CASE WHEN c.parked IS NULL AND (cardinality(old.parked) > 0) IS NOT TRUE THEN '{}'
-                    ELSE pgrondo._without(pgrondo._without(old.parked, c.parked) || c.parked,
-                                          c.ended)
+                    ELSE pgrondo._without(
+                        pgrondo._without(old.parked, c.parked) || c.parked, c.ended)
                END AS parked,
                CASE WHEN c.arrivals IS NULL THEN coalesce(old.floors, '{}')
                     ELSE pgrondo._floors_after(coalesce(old.floors, '{}'), c.arrivals) END AS floors

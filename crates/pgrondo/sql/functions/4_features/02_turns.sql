@@ -5,9 +5,10 @@
 CREATE OR REPLACE FUNCTION pgrondo._candidate(
     b pgrondo.blocked, default_limit int, seen pg_snapshot, unavailable bigint[]
 ) RETURNS pgrondo.key_candidate LANGUAGE sql STABLE AS $$
-    SELECT ROW(b.id, b.priority, coalesce((b.traits -> 'key_limit')::int, default_limit),
-               b.id <> ALL (unavailable)
-                   AND pgrondo._was_seen(b.stamp, seen))::pgrondo.key_candidate
+    SELECT ROW(
+        b.id, b.priority, coalesce((b.traits -> 'key_limit')::int, default_limit),
+        b.id <> ALL (unavailable) AND pgrondo._was_seen(b.stamp, seen)
+    )::pgrondo.key_candidate
 $$;
 
 -- Decides what one key starts on its turn. candidates are its first jobs, by priority and id, with
@@ -19,7 +20,7 @@ CREATE OR REPLACE FUNCTION pgrondo._play_turn(
 DECLARE
     c pgrondo.key_candidate;
     lowest pgrondo.key_candidate := candidates[1];
-    -- Then the lowest id goes first whatever its priority, and so inherits the key's best one.
+    -- In a strict key the lowest id goes first whatever its priority, and so inherits the best one.
     is_strict boolean := coalesce(lowest.key_limit = 1, false);
     floors bigint[] := '{NULL, NULL, NULL, NULL, NULL}';
     holders bigint[] := state.holders;
@@ -86,8 +87,9 @@ DECLARE
           AND (b.queue, b.key) IS NOT DISTINCT FROM (state.queue, state.key)
           AND (b.id >= unlisted[b.priority]) IS NOT TRUE);
     played CONSTANT record := pgrondo._play_turn(
-        state, ARRAY(SELECT c FROM unnest(listed || candidates) c ORDER BY c.priority, c.id),
-            share);
+        state,
+        ARRAY(SELECT c FROM unnest(listed || candidates) c ORDER BY c.priority, c.id),
+        share);
     still_listed CONSTANT bigint[] :=
         ARRAY(SELECT c.id FROM unnest(listed) c WHERE c.id <> ALL (played.started));
 BEGIN
@@ -133,8 +135,8 @@ BEGIN
         -- A turn lapses when its key gets one at a better priority.
         WHERE k.turn = t.block
     LOOP
-        played := CASE WHEN turn.lists_jobs
-            THEN pgrondo._play_turn_with_listed(
+        played := CASE
+            WHEN turn.lists_jobs THEN pgrondo._play_turn_with_listed(
                 turn.state, turn.candidates, share, default_limit, seen, unavailable)
             ELSE pgrondo._play_turn(turn.state, turn.candidates, share) END;
         addresses := addresses || turn.address;
@@ -193,16 +195,17 @@ BEGIN
     FOR round IN 1..32 LOOP
         EXIT WHEN wanted <= 0 OR bytes <= 0;
         -- A turn costs more than a job, so a large claim starts by giving each key two.
-        turns := pgrondo._take(q, pgrondo._turn_lane(priority), seen, spans, bytes => 1,
+        turns := pgrondo._take(
+            q, pgrondo._turn_lane(priority), seen, spans, bytes => 1,
             wanted => CASE WHEN round = 1 AND wanted >= 128 THEN wanted / 2 ELSE wanted END);
         spans := turns.spans;
         EXIT WHEN cardinality(turns.taken) = 0;
-        started := pgrondo._play_turns(q, turns.taken, share => wanted / cardinality(turns.taken),
-                                       default_limit => default_limit, seen => seen,
-                                           bytes => bytes);
+        started := pgrondo._play_turns(
+            q, turns.taken, share => wanted / cardinality(turns.taken),
+            default_limit => default_limit, seen => seen, bytes => bytes);
         taken := taken || started;
-        bytes := bytes - (SELECT coalesce(sum((traits -> 'bytes')::bigint), 0)
-                          FROM unnest(started));
+        bytes := bytes
+            - (SELECT coalesce(sum((traits -> 'bytes')::bigint), 0) FROM unnest(started));
         -- Every key had its turn, and none could start: the rest are locked.
         EXIT WHEN cardinality(started) = 0 AND turns.wanted > 0;
         wanted := wanted - cardinality(started);

@@ -6,8 +6,8 @@
 
 CREATE OR REPLACE FUNCTION pgrondo._unique_digest(queue text, kind text, unique_key text)
 RETURNS bytea LANGUAGE sql STABLE AS $$
-    SELECT substr(sha256(convert_to(jsonb_build_array(queue, kind, unique_key)::text, 'UTF8')), 1,
-                  20)
+    SELECT substr(
+        sha256(convert_to(jsonb_build_array(queue, kind, unique_key)::text, 'UTF8')), 1, 20)
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._unique_trait(queue text, kind text, unique_key text)
@@ -66,7 +66,8 @@ BEGIN
     RETURN CASE WHEN t.ready_at >= wanted THEN t.ready_at ELSE wanted + slack END;
 END $$;
 
--- In UTC for the run_at that it stores: see _utc_json.
+-- Gives a waiting job the args and the time of its duplicate. It runs in UTC for the sake of the
+-- run_at that it stores: see _utc_json.
 CREATE OR REPLACE FUNCTION pgrondo._replace(job bigint, place text, args jsonb, options jsonb)
 RETURNS boolean LANGUAGE plpgsql SET TimeZone = 'UTC' AS $$
 DECLARE
@@ -83,7 +84,8 @@ BEGIN
     t.traits := pgrondo._with(t.traits - 'bytes', pgrondo._size_trait(size));
     -- The old deadline may come before the new time, and the job would then never start.
     IF (t.traits ->> 'expires_at')::timestamptz <= t.ready_at THEN
-        t.traits := pgrondo._with(t.traits - 'expires_at',
+        t.traits := pgrondo._with(
+            t.traits - 'expires_at',
             jsonb_strip_nulls(jsonb_build_object('expires_at', options -> 'expires_at')));
     END IF;
     PERFORM pgrondo._rewrite_job(t.segment, job, args, jsonb_build_object(

@@ -3,8 +3,7 @@
 -- Stores a value unless one is there, and returns the stored one.
 CREATE OR REPLACE FUNCTION pgrondo._remember(
     job bigint, of_topic text, of_name text, of_nth int, value jsonb
-)
-RETURNS jsonb LANGUAGE plpgsql AS $$
+) RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgrondo._check_name(of_name, of_topic || '''s name');
     INSERT INTO pgrondo.step VALUES (job, of_topic, of_name, of_nth, clock_timestamp(), value)
@@ -31,8 +30,8 @@ EXCEPTION WHEN invalid_parameter_value THEN
     RETURN SQLERRM;
 END $$;
 
--- The lock on a job's ticket keeps a rescue from handing the job to another run before this
--- commits.
+-- Saves the steps of many jobs, and returns a row for each that it did not save. The lock on a
+-- job's ticket keeps a rescue from handing the job to another run before this commits.
 CREATE OR REPLACE FUNCTION pgrondo.save_steps(
     leases bigint[], ids bigint[], names text[], results jsonb[]
 ) RETURNS TABLE (nth int, status text, result jsonb) LANGUAGE plpgsql AS $$
@@ -40,14 +39,15 @@ DECLARE
     unsaved int[];
     entry record;
 BEGIN
-    IF (cardinality(ids) = ALL (ARRAY[cardinality(leases), cardinality(names),
-                                      cardinality(results)]))
-       IS NOT TRUE THEN
-        PERFORM pgrondo._refuse('save_steps needs leases, ids, names and results of the same length');
+    IF (cardinality(ids) = ALL (
+        ARRAY[cardinality(leases), cardinality(names), cardinality(results)]
+    )) IS NOT TRUE THEN
+        PERFORM pgrondo._refuse(
+            'save_steps needs leases, ids, names and results of the same length');
     END IF;
     WITH asked AS MATERIALIZED (
-        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value,
-                                                                             n)
+        SELECT *
+        FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
     ), allowed AS MATERIALIZED (
         SELECT DISTINCT ON (a.id, a.name COLLATE "C") a.* FROM asked a, LATERAL (
             SELECT FROM pgrondo.running r
@@ -69,10 +69,10 @@ BEGIN
         RETURN;
     END IF;
 
-    -- A new snapshot: a cancel may have moved a job to a ticket that the first one could not see.
+    -- This needs a new snapshot: a cancel may have moved a job to a ticket that the first missed.
     FOR entry IN
-        SELECT * FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value,
-                                                                             n)
+        SELECT *
+        FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
         WHERE n = ANY (unsaved)
     LOOP
         nth := entry.n;
@@ -121,8 +121,8 @@ RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
     -- Read once, so that the first call returns the whole duration however slow the server is.
     now CONSTANT float8 := pgrondo._epoch();
-    ends jsonb := to_jsonb((now + pgrondo._seconds(coalesce(duration, 'null'),
-                                                   'a sleep'))::numeric);
+    ends jsonb :=
+        to_jsonb((now + pgrondo._seconds(coalesce(duration, 'null'), 'a sleep'))::numeric);
 BEGIN
     PERFORM pgrondo._require_lease(lease, id);
     ends := pgrondo._remember(id, 'sleep', name, 1, ends);

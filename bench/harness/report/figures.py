@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..cell import BASELINE
 from ..results import Results
+from ..systems import EVERYDAY_PEERS
 
 LABELS = {
     "bullmq": "BullMQ",
@@ -61,17 +63,15 @@ def systems_in(results: Results, cell: str) -> list[str]:
     return [side for side in sides if not side.endswith((BASELINE, "-plain"))]
 
 
-def best_peer(results: Results, cell: str, name: str, among: Iterable[str] = ()) -> str:
+def best_peer(results: Results, cell: str, name: str, among: tuple[str, ...] = ()) -> str:
     """A peer that failed might have been the best, so then there is none."""
+    peers = [s for s in systems_in(results, cell) if s.startswith(among or EVERYDAY_PEERS)]
     figures = {}
-    for side in systems_in(results, cell):
-        if side in (among or [side]) and not side.startswith(("pgrondo", "floor", "queues")):
-            try:
-                figures[side] = figure(results, cell, side, name)
-            except FellBehind:
-                continue
+    for peer in peers:
+        with suppress(FellBehind):
+            figures[peer] = figure(results, cell, peer, name)
     if not figures:
-        raise Missing("no peer kept up") if systems_in(results, cell) else NotRun
+        raise Missing("no peer kept up") if peers else NotRun
     return (max if is_rate(name) else min)(figures, key=figures.__getitem__)
 
 

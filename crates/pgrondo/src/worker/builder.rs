@@ -177,9 +177,8 @@ impl Worker {
 
     /// Shares a value with all handlers, which get it by its type from [`Context::state`].
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
-        self.handlers
-            .state
-            .insert(TypeId::of::<T>(), Box::new(value));
+        let state = Arc::get_mut(&mut self.handlers.state).expect("no job has started");
+        state.insert(TypeId::of::<T>(), Box::new(value));
         self
     }
 

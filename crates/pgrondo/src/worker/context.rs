@@ -1,6 +1,7 @@
 //! What a handler knows of its job.
 
-use std::any::{TypeId, type_name};
+use std::any::{Any, TypeId, type_name};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,17 +10,19 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::core::Stop;
-use super::handler::Handlers;
 use super::source::{JsonText, LeasedJob};
 use crate::client::Client;
 use crate::error::Result;
+
+/// The values given to [`Worker::state`](crate::Worker::state), by their types.
+pub(super) type State = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
 
 /// A handler's view of its job and its worker. Clones are cheap, and may go to other tasks and
 /// threads.
 #[derive(Clone)]
 pub struct Context {
     pub(super) job: LeasedJob,
-    pub(super) handlers: Arc<Handlers>,
+    pub(super) state: Arc<State>,
 }
 
 impl Context {
@@ -104,7 +107,7 @@ impl Context {
     ///
     /// If there is none, which fails the attempt.
     pub fn state<T: Send + Sync + 'static>(&self) -> &T {
-        let state = self.handlers.state.get(&TypeId::of::<T>());
+        let state = self.state.get(&TypeId::of::<T>());
         state
             .and_then(|state| state.downcast_ref())
             .unwrap_or_else(|| panic!("no {} was given to Worker::state", type_name::<T>()))

@@ -1,7 +1,7 @@
 //! Finds a job's handler, and passes the job to it through the middleware.
 
-use std::any::{Any, TypeId};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::any::TypeId;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::future::ready;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::context::Context;
+use super::context::{Context, State};
 use super::core::Outcome;
 use super::executor;
 use super::failure::Failure;
@@ -29,13 +29,30 @@ pub(super) struct Handlers {
     pub(super) by_kind: BTreeMap<String, Handler>,
     pub(super) any: Option<Handler>,
     pub(super) middleware: Vec<Middleware>,
-    pub(super) state: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
+    pub(super) state: Arc<State>,
     /// Sees every outcome, for the testing module.
     pub(super) observer: Option<Observer>,
     reported: Mutex<HashSet<String>>,
 }
 
 impl Handlers {
+    /// Calls the middleware at this depth or, below the last, the job's handler.
+    fn call(self: &Arc<Self>, context: Context, depth: usize) -> Handled {
+        // Middleware does not see a job that will only be put back.
+        let Some(handler) = self.by_kind.get(context.kind()).or(self.any.as_ref()) else {
+            return Box::pin(ready(Err(Failure::unknown_kind())));
+        };
+        let Some(middleware) = self.middleware.get(depth) else {
+            return handler(context);
+        };
+        let next = Next {
+            handlers: Arc::clone(self),
+            context: context.clone(),
+            depth: depth + 1,
+        };
+        middleware(context, next)
+    }
+
     fn report_unknown(&self, kind: &str) {
         let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
         if reported.len() < MOST_REPORTED && reported.insert(kind.to_owned()) {
@@ -50,9 +67,9 @@ impl executor::Handler for Arc<Handlers> {
     async fn handle(&self, job: &LeasedJob) -> Outcome {
         let context = Context {
             job: job.clone(),
-            handlers: Arc::clone(self),
+            state: Arc::clone(&self.state),
         };
-        match (Next { context, depth: 0 }).run().await {
+        match self.call(context, 0).await {
             Ok(output) => Outcome::Completed { result: output.0 },
             Err(failure) => failure.0,
         }
@@ -92,6 +109,7 @@ impl Output {
 
 /// The rest of the [middleware](crate::Worker::wrap), and then the handler.
 pub struct Next {
+    handlers: Arc<Handlers>,
     context: Context,
     depth: usize,
 }
@@ -99,26 +117,7 @@ pub struct Next {
 impl Next {
     /// Runs them.
     pub fn run(self) -> impl Future<Output = Result<Output, Failure>> + Send + 'static {
-        let Self { context, depth } = self;
-        let handlers = Arc::clone(&context.handlers);
-        // Middleware does not see a job that will only be put back.
-        let Some(handler) = handlers
-            .by_kind
-            .get(context.kind())
-            .or(handlers.any.as_ref())
-        else {
-            return Box::pin(ready(Err(Failure::unknown_kind()))) as Handled;
-        };
-        match handlers.middleware.get(depth) {
-            Some(middleware) => middleware(
-                context.clone(),
-                Self {
-                    context,
-                    depth: depth + 1,
-                },
-            ),
-            None => handler(context),
-        }
+        self.handlers.call(self.context, self.depth)
     }
 }
 

@@ -15,13 +15,12 @@ use super::control::Control;
 use super::core::clean_json;
 pub use super::core::{Outcome, RunId};
 use super::executor::{Executor, Slot, panicked};
-use super::handler::Handlers;
 use super::queue::Queue;
 use super::source::check_name;
 pub use super::source::{LargeArgs, LeasedJob, Signal};
 use crate::error::Result;
 
-struct RawHandler<H>(H, Arc<Handlers>);
+struct RawHandler<H>(H);
 
 impl<H, F> Executor for RawHandler<H>
 where
@@ -29,9 +28,9 @@ where
     F: Future<Output = Outcome> + Send + 'static,
 {
     fn start(self: Arc<Self>, slot: Slot) {
-        let (job, handlers, span) = (LeasedJob::clone(&slot), Arc::clone(&self.1), slot.span());
+        let (job, state, span) = (LeasedJob::clone(&slot), Arc::default(), slot.span());
         // Called here and not in the task, so that it sees jobs in the order of their claims.
-        let call = || span.in_scope(|| self.0(Context { job, handlers }));
+        let call = || span.in_scope(|| self.0(Context { job, state }));
         match catch_unwind(AssertUnwindSafe(call)) {
             Ok(future) => drop(tokio::spawn(async move {
                 let outcome = AssertUnwindSafe(future.instrument(span)).catch_unwind();
@@ -51,7 +50,7 @@ impl Worker {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        self.executor = Some(Arc::new(RawHandler(handler, Arc::default())));
+        self.executor = Some(Arc::new(RawHandler(handler)));
         self
     }
 

@@ -168,7 +168,8 @@ impl<H: Handle> Core<H> {
     fn look(&mut self, id: SourceId, now: Instant) -> Option<Look> {
         let source = &self.sources[id.0];
         let are_few = source.doubtful.len() < SMALLEST_LOOK;
-        if !are_few && (source.is_looking || !self.may_claim(id, now)) {
+        let may_look = !source.is_looking && self.may_claim(id, now);
+        if !are_few && !may_look {
             return None;
         }
         let mut queues = Vec::new();
@@ -179,8 +180,10 @@ impl<H: Handle> Core<H> {
             if queue.place != Place::Doubtful || queue.source != id {
                 continue;
             }
-            (queue.place, queue.expects_work) = (Place::Resting, are_few);
-            if !are_few && self.poll_sleeper(index, now, true) {
+            // Of a herd that one job woke, all but the winner need only see that it is gone.
+            let looks = !are_few || (queue.was_outrun && may_look);
+            (queue.place, queue.expects_work) = (Place::Resting, !looks);
+            if looks && self.poll_sleeper(index, now, true) {
                 self.queues[index].is_looked_at = true;
                 queues.push((index, Arc::clone(&self.queues[index].name)));
             }

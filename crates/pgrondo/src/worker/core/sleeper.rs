@@ -12,6 +12,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 /// The longest pause between polls, while a producer is in flight or a ticket stays locked.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
+/// The longest wait to see whether a worker that won a job has really taken it.
+const LONGEST_RACE: Duration = Duration::from_millis(50);
+
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
@@ -259,6 +262,9 @@ impl Sleeper {
         } else if answer.jobs == 0 {
             // Work is rare, so it keeps the lock, and this claim may be all that the bell costs.
             self.found_nothing(now, claim, answer);
+            // The winner may not have committed. Its claim is as slow as ours was in the crowd.
+            let winner = (now.saturating_sub(claim.began) * 2).min(LONGEST_RACE);
+            self.poll_at = self.poll_at.map(|at| at.max(now + winner));
         } else {
             // It sleeps again after an empty claim. If it lacks the lock, the answer brings that.
             self.drowsy = true;

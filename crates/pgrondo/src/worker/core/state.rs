@@ -166,6 +166,7 @@ impl<H: Handle> Core<H> {
             Event::Claimed(answer) => answer.jobs > 0,
             _ => queue.expects_work,
         };
+        queue.was_outrun = matches!(event, Event::Claimed(seen) if seen.more && seen.jobs == 0);
         self.watch(index);
     }
 

@@ -75,6 +75,7 @@ async fn run(source: &Source, leaving: oneshot::Receiver<()>) {
     let mut link = Link {
         source,
         session: None,
+        stored_queues: None,
     };
     tokio::select! {
         // After a freeze, the fence must fall before a beat can hide that it was due.
@@ -128,6 +129,8 @@ fn give_up(source: &Source, last_sent: Instant) {
 struct Link<'a> {
     source: &'a Source,
     session: Option<Session>,
+    /// The queues that the database is known to have for us. A long list is not sent again.
+    stored_queues: Option<Vec<Arc<str>>>,
 }
 
 impl Link<'_> {
@@ -163,6 +166,9 @@ impl Link<'_> {
                 && may_work_until(source, last) <= Instant::now()
             {
                 give_up(source, last);
+                // Rescue may have deleted our row meanwhile.
+                self.stored_queues = None;
+                source.beat_soon.notify_one();
             }
             self.heed(sent, answer);
             if std::mem::take(&mut was_cut_off) {
@@ -179,10 +185,19 @@ impl Link<'_> {
 
     async fn beat(&mut self, tries: Tries) -> Result<(Instant, Answer)> {
         let (source, limit) = (self.source, tries.stretch(self.patience()));
+        // A new session may lead to another server.
+        let is_connected = self.session.as_ref().is_some_and(Session::is_usable);
+        let stored_queues = self.stored_queues.take().filter(|_| is_connected);
         // Each of several hosts has a deadline of its own.
         let session = self.session().await?;
         let sent = Instant::now();
-        let (leases, progress, info) = report(source);
+        let (leases, progress, mut info) = report(source);
+        let queues = served_queues(source);
+        if stored_queues.as_ref() == Some(&queues) {
+            info["same_queues"] = true.into();
+        } else {
+            info["queues"] = queues.iter().map(|name| &**name).collect();
+        }
         let params: &crate::db::Params<'_> = &[
             source.worker_param(),
             (&leases, Type::INT8_ARRAY),
@@ -205,6 +220,7 @@ impl Link<'_> {
         let answer = row?
             .try_get::<_, JsonText<'_>>(0)?
             .parse("the heartbeat's answer")?;
+        self.stored_queues = Some(queues);
         Ok((sent, answer))
     }
 
@@ -231,23 +247,29 @@ impl Link<'_> {
     }
 }
 
+/// One that is leaving takes no more jobs.
+fn served_queues(source: &Source) -> Vec<Arc<str>> {
+    let core = source.shared.core();
+    let mut queues = core.queue_names(source.id);
+    queues.retain(|_| !core.draining);
+    drop(core);
+    queues.sort_unstable();
+    queues
+}
+
 fn report(source: &Source) -> (Vec<i64>, Vec<Progress>, Value) {
     let mut core = source.shared.core();
     let state = core.source(source.id);
     let leases = (state.leases.keys().chain(&state.lost_claims).copied()).collect();
     let running = core.running().filter(|run| run.claim.source == source.id);
     let progress: Vec<_> = running.filter_map(Run::take_progress).collect();
-    let (mut queues, slots, is_leaving) =
-        (core.queue_names(source.id), core.slots(), core.draining);
+    let (slots, is_leaving) = (core.slots(), core.draining);
     drop(core);
-    // One that is leaving takes no more jobs, and should hand on the upkeep.
-    queues.retain(|_| !is_leaving);
-    queues.sort_unstable();
     let profile = source.shared.profile();
     let mut info = json!({
         "lease": source.lease_period().as_secs_f64(),
         "grace": source.shared.rules().stop_grace.as_secs_f64(),
-        "queues": Vec::from_iter(queues.iter().map(|name| &**name)),
+        // One that is leaving should hand on the upkeep.
         "upkeep": profile.offers_upkeep && !is_leaving,
         "slots": slots,
         "pid": std::process::id(),

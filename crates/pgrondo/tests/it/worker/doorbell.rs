@@ -270,3 +270,24 @@ async fn a_worker_on_many_queues_claims_only_where_there_is_work_and_misses_no_t
     let claims = worker.metric("claims_total");
     assert!(claims < 100.0, "{claims} claims");
 }
+
+#[tokio::test]
+async fn a_job_that_another_worker_locks_and_then_does_not_take_is_not_slept_through() {
+    let rig = Rig::new().await;
+    let (worker, mut starts) = start_holding(rig.worker().upkeep(false));
+    worker.asleep().await;
+    let id = rig.enqueue(job().notify(false)).await;
+    let mut rival = connect(&rig.url).await;
+    let tx = rival.transaction().await.unwrap();
+    let claim = "SELECT FROM pgrondo.claim('default', gen_random_uuid(), 1) WHERE id IS NOT NULL";
+    assert_eq!(tx.execute(claim, &[]).await.unwrap(), 1);
+
+    let claims = worker.metric("claims_total");
+    rig.pg
+        .execute("SELECT pgrondo.wake('default')", &[])
+        .await
+        .unwrap();
+    wait_until("a claim", async || worker.metric("claims_total") > claims).await;
+    tx.rollback().await.unwrap();
+    assert_eq!(starts.next().await.id(), id);
+}

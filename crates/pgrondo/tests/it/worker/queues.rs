@@ -2,6 +2,7 @@
 
 use pgrondo::admin::JobState::*;
 use pgrondo::worker::Queue;
+use pgrondo_harness::{Proxy, wait_until};
 
 use super::rig::*;
 
@@ -78,4 +79,28 @@ async fn jobs_start_by_priority_and_then_in_order() {
     for id in high.into_iter().chain(low) {
         assert_eq!(starts.next().await.id(), id);
     }
+}
+
+#[tokio::test]
+async fn the_list_of_queues_is_sent_again_only_when_it_changes_or_may_have_been_lost() {
+    let rig = Rig::new().await;
+    let proxy = Proxy::to(&rig.url);
+    let worker = worker_at(proxy.url()).lease(2 * SECOND);
+    let worker = start(worker.queue("a").handle_any(succeed));
+    let is_spared = async || !proxy.links_that_sent("same_queues").is_empty();
+    wait_until("a beat without the list", is_spared).await;
+    rig.count_reaches("pgrondo.workers WHERE queues = '{a}'", 1)
+        .await;
+
+    worker.add_queue("b").unwrap();
+    let both = "pgrondo.workers WHERE queues = '{a,b}'";
+    rig.count_reaches(both, 1).await;
+    proxy.refuse();
+    proxy.cut();
+    rig.pg
+        .execute("DELETE FROM pgrondo.worker", &[])
+        .await
+        .unwrap();
+    proxy.resume();
+    rig.count_reaches(both, 1).await;
 }

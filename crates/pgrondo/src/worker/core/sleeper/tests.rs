@@ -128,6 +128,21 @@ fn a_job_that_another_worker_won_costs_one_claim_and_nothing_else() {
 }
 
 #[test]
+fn it_gives_a_winner_time_to_commit_before_it_looks_again() {
+    for (claim_takes, pause) in [
+        (MS / 10, FIRST_PAUSE),
+        (5 * MS, 10 * MS),
+        (SECOND, LONGEST_RACE),
+    ] {
+        let mut script = Script::asleep();
+        assert_eq!(script.on(Event::Bell), [Claim]);
+        script.now += claim_takes;
+        assert_eq!(script.on(found(0)), []);
+        assert_eq!(script.wait(), (pause, vec![Claim]));
+    }
+}
+
+#[test]
 fn it_lets_go_of_the_lock_if_bells_come_often_even_though_others_win_the_jobs() {
     let mut script = Script::asleep();
     for _ in 0..STREAK {

@@ -8,6 +8,7 @@ from engine import Session
 from kit.database import name_of, scratch_database
 from kit.programs import ROOT
 from kit.server import private_server
+from seeds import lasting_sessions, sessions  # noqa: F401
 
 SQL = ROOT / "crates/pgrondo/sql"
 
@@ -50,14 +51,14 @@ def url(server_url, template):
 
 @pytest.fixture
 def connect(url):
-    sessions = []
+    opened = []
 
     def another():
-        sessions.append(Session(url))
-        return sessions[-1]
+        opened.append(Session(url))
+        return opened[-1]
 
     yield another
-    for session in sessions:
+    for session in opened:
         session.conn.close()
 
 

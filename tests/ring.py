@@ -14,6 +14,7 @@ def age(db, seconds):
     age_ring(db, seconds)
     db.run(f"UPDATE pgrondo.dead SET died_at = died_at - {shift}")
     db.run(f"UPDATE pgrondo.batch SET settled_at = settled_at - {shift}")
+    db.run(f"UPDATE pgrondo.batch_sweep SET swept_at = swept_at - {shift}")
     db.run(f"UPDATE pgrondo.unique_end SET until = until - {shift}")
     db.run(f"UPDATE pgrondo.key_state SET version = version - {seconds} * 1000000::bigint")
 
@@ -97,6 +98,6 @@ def tally(db):
 def segment_locks(db, pid):
     return db.column(
         "SELECT c.relname FROM pg_locks l JOIN pg_class c ON c.oid = l.relation "
-        "WHERE l.pid = %s AND c.relname ~ '^(job|attempt)_[1-9]'",
+        "WHERE l.pid = %s AND c.relname ~ '^(job|attempt)_[1-9]' AND l.mode <> 'SIReadLock'",
         pid,
     )

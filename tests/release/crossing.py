@@ -10,12 +10,11 @@ from .stored import EVERYDAY, session
 QUEUE = "crossing"
 
 
-def work_a_little(db, round, with_child=True):
+def work_a_little(db, round):
     """Most features of a producer and a handler, so that their functions are compiled."""
     batch = db.call("create_batch")
     parent = db.enqueue(queue=QUEUE, batch=batch, **EVERYDAY)
-    if with_child:
-        db.enqueue(queue=QUEUE, after=[parent])
+    db.enqueue(queue=QUEUE, after=[parent])
     db.enqueue(queue=QUEUE, key="k", key_limit=1, unique_key=f"round {round}")
     db.enqueue_many(70, queue=QUEUE)
     db.call("close_batch", batch)
@@ -35,11 +34,8 @@ def open_transaction(url):
     """Yields its session. It works before the block and after it, and then commits."""
     db = session(url, "worker")
     db.heartbeat(lease="1h")
-    work_a_little(db, 0)
-    db.drain(QUEUE)
     db.run("BEGIN")
-    # A migration that builds an index on `edge` has to wait for a transaction that wrote there.
-    work_a_little(db, 1, with_child=False)
+    work_a_little(db, 1)
     with contextlib.closing(db.conn):
         yield db
         work_a_little(db, 2)
@@ -93,4 +89,4 @@ def assert_all_end(db):
 
     wait_until("the jobs that crossed the migration have ended", has_ended)
     tally = "SELECT cancelled, dead, failures, rescues FROM pgrondo.tally WHERE queue = %s"
-    assert db.rows(tally, QUEUE) == [(4, 0, 4, 0)]
+    assert db.rows(tally, QUEUE) == [(3, 0, 3, 0)]

@@ -8,13 +8,18 @@ def make_due(db, *ids):
     assert db.run(sql, list(ids)).rowcount == len(ids)
 
 
-def serve(db, queue="default"):
-    """Serves a queue's rechecks, and those that they leave, without starting a job."""
+def fresh_rechecks(db, queue="default"):
+    """How many of a queue's rechecks wait, not counting those that were put back for a lock."""
     sql = """SELECT count(*) FROM pgrondo.ready
              WHERE queue = %s AND lane = ANY (pgrondo._recheck_lanes())
                AND traits -> 'again' IS NULL"""
+    return db.value(sql, queue)
+
+
+def serve(db, queue="default"):
+    """Serves a queue's rechecks, and those that they leave, without starting a job."""
     db.claim(0, queue)
-    while db.value(sql, queue):
+    while fresh_rechecks(db, queue):
         db.claim(0, queue)
 
 

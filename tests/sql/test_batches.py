@@ -178,6 +178,32 @@ def test_cancelling_a_batch_includes_a_job_that_is_being_added(db, connect, batc
     assert db.state(job) == "cancelled"
 
 
+@pytest.mark.parametrize("verb", ["COMMIT", "ROLLBACK"])
+def test_cancelling_a_batch_does_not_wait_for_a_member_s_handler(db, connect, batch, verb):
+    """The handler may be about to add a member, and so to wait for the cancel."""
+    member, other = db.enqueue_many(2, batch=batch.id)
+    claim, handler = start(db, 1), connect()
+    handler.run("BEGIN")
+    handler.call("complete", claim.lease, member)
+    assert db.call("cancel_batch", batch.id) == 2
+    assert (start(db).ids, db.state(other)) == ([], "cancelled")
+    handler.run(verb)
+    serve(db)
+    assert db.heartbeat(claim)["cancel"] == ([member] if verb == "ROLLBACK" else [])
+    db.finish(claim, outcome="failed")
+    assert batch.callbacks() == ["on_end"]
+
+
+def test_a_member_that_was_locked_at_the_cancel_is_not_cancelled_after_a_retry(db, connect, batch):
+    member, operator = db.enqueue(batch=batch.id), connect()
+    operator.run("BEGIN")
+    operator.call("cancel", member)
+    db.call("cancel_batch", batch.id)
+    operator.call("retry", member)
+    operator.run("COMMIT")
+    assert db.drain() == [member]
+
+
 def test_a_batch_ends_although_its_callback_was_locked(db, connect, batch):
     operator = connect()
     operator.run("BEGIN")

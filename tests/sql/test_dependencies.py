@@ -28,13 +28,13 @@ def test_a_recheck_that_fails_holds_back_only_its_own_job(db):
     parent = db.enqueue()
     poisoned, sibling = db.enqueue(after=[parent]), db.enqueue(after=[parent])
     serve(db)
-    fault = f"\nBEGIN\n    IF child = {poisoned} THEN PERFORM 1 / 0; END IF;\n"
-    patch(db, "_recheck_child", lambda text: text.replace("\nBEGIN\n", fault, 1))
+    fault = f"\nBEGIN\n    IF {poisoned} = ANY (walking) THEN PERFORM 1 / 0; END IF;\n"
+    patch(db, "_walk_edges", lambda text: text.replace("\nBEGIN\n", fault, 1))
     end(db, parent)
     other = db.enqueue()
-    assert sorted(db.claim(9).ids + db.claim(9).ids) == [sibling, other]
+    assert sorted(job for _ in range(4) for job in db.claim(9).ids) == [sibling, other]
     assert db.state(poisoned) == "blocked"
-    patch(db, "_recheck_child", lambda text: text.replace(fault, "\nBEGIN\n"))
+    patch(db, "_walk_edges", lambda text: text.replace(fault, "\nBEGIN\n"))
     assert db.drain() == [poisoned]
 
 

@@ -1,16 +1,16 @@
 """Random interleavings of the SQL calls on three sessions, checked against a model of the queue.
 
-PGRONDO_TEST_SEEDS sets how many seeds run. A failure prints the calls that led to it.
+The model is exact, for one queue: it knows each job's state and the order of claims. A failure
+prints the calls that led to it. test_model_of_features.py adds every other feature.
 """
 
-import os
 import random
 from collections import Counter
 
 import psycopg
-import pytest
 from interleaving import prepared
 from model import KEY_LIMITS, LIVE, MAX_ATTEMPTS, Job, Transaction
+from seeds import seeds
 from shortcuts import make_due, tally
 
 STEPS = 250
@@ -270,6 +270,6 @@ class Simulation:
         assert not jobs or tally(db)[1:6] == counts
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PGRONDO_TEST_SEEDS", "6"))))
-def test_the_queue_behaves_like_its_model(connect, seed):
-    Simulation(seed, [connect() for _ in range(3)]).run()
+@seeds(6)
+def test_the_queue_behaves_like_its_model(sessions, seed):
+    Simulation(seed, sessions[:3]).run()

@@ -13,6 +13,7 @@ import test_dependencies as dependencies
 import test_doorbell as doorbell
 import test_everyday as everyday
 import test_finish as finish
+import test_isolated_producers as isolated
 import test_keys as keys
 import test_leases as leases
 import test_limits as limits
@@ -24,6 +25,8 @@ import test_steps as steps
 import test_timers as timers
 import test_unique as unique
 import test_upkeep as upkeep
+import test_waiters_at_scale as at_scale
+import test_waiting_again as again
 from interleaving import patch
 from mutation import assert_a_plain_job_runs, assert_fails_rightly
 from psycopg import errors
@@ -173,19 +176,52 @@ guards(limits.test_a_cap_counts_a_claim_that_was_under_way_when_it_was_set,
 
 # Waiters, and what they wait for.
 guards(dependencies.test_a_child_that_commits_as_its_parent_ends_is_not_left_waiting,
-       "a child leaves a recheck", "_wait_for_parents", "c (child, n)", "c (child, n) WHERE false",
+       "a child leaves a recheck", "_wait_for_parents", "e (block, mask)))",
+       "e (block, mask) WHERE false))",
        last_to_commit="child", watched=True, outcome="completed")
 guards(dependencies.test_a_child_that_commits_as_its_parent_ends_is_not_left_waiting,
-       "a locked parent is tried again", "_recheck_child", "seen.missed IS NOT NULL", "false",
+       "a locked parent is tried again", "_watch_parents", "missed IS NOT NULL", "false",
        last_to_commit="parent", watched=False, outcome="completed")
 guards(dependencies.test_a_handler_whose_snapshot_lacks_a_marked_child_fails_to_complete,
-       "each child marks anew", "_inspect_parents", "pg_current_xact_id()::text", "true",
+       "each child marks anew", "_watch_parents", "pg_current_xact_id()::text", "true",
        watched=True)
 guards(batches.test_a_batch_does_not_end_while_a_job_is_being_added,
        "a producer holds its batch", "_join_batch", "FOR KEY SHARE", verb="COMMIT")
 guards(batches.test_a_batch_that_closes_as_its_last_job_ends_still_ends,
        "closing leaves a recheck", "close_batch", "'{default}')) q", "'{}')) q WHERE false",
        last_to_commit="closer", isolation="READ COMMITTED")
+guards(dependencies.test_a_child_that_is_locked_when_its_parent_ends_is_released_later,
+       "a locked child is tried again", "_lock_children", "'children', missed", "'children', NULL")
+guards(again.test_a_child_waits_again_for_a_parent_that_its_walk_had_passed,
+       "a retried parent tells its children", "_revive", "pgrondo._tell_children(revived),")
+guards(again.test_a_retried_child_remembers_how_a_pruned_parent_ended,
+       "an edge remembers", "_review_edges", "e.done | r.completed", "e.done",
+       child_was="cancelled first", outcome="completed")
+guards(again.test_a_moved_waiter_needs_no_claim_of_its_old_queue,
+       "a move leaves rechecks", "_route", "AND recheck", "AND false",
+       waits_for="batch", comes="before", served=False)
+guards(again.test_a_retried_on_success_waits_for_members_retried_after_it,
+       "a retried callback is patient", "_release_callbacks", "t.traits ? 'spent'", "false",
+       how="cancel", served_between=True)
+guards(again.test_a_member_that_is_retried_as_its_batch_settles_reopens_it,
+       "a retry holds its batch", "_reopen_batches", "FOR KEY SHARE")
+guards(isolated.test_a_member_that_commits_just_before_the_batch_is_locked_is_counted,
+       "a batch is counted under its lock", "_end_batch", "counts.pending > 0", "false")
+guards(batches.test_cancelling_a_batch_does_not_wait_for_a_member_s_handler,
+       "cancel_batch waits for no ticket", "_try_cancel", "_try_lock_tickets", "_lock_tickets",
+       verb="COMMIT")
+guards(batches.test_cancelling_a_batch_does_not_wait_for_a_member_s_handler,
+       "a locked member is cancelled later", "cancel_batch", "missed || ARRAY(", "ARRAY(",
+       verb="ROLLBACK")
+guards(batches.test_a_member_that_was_locked_at_the_cancel_is_not_cancelled_after_a_retry,
+       "a late cancel spares a retry", "_recheck_cancels",
+       "coalesce(t.traits -> 'spent', 'null') = e -> 1", "true")
+guards(isolated.test_serializable_producers_with_nothing_in_common_all_commit,
+       "serializable producers read quietly", "_is_serializable", "= 'serializable'", "= ''",
+       use="after", sealed=False)
+guards(at_scale.test_a_batch_whose_members_add_members_costs_no_more_as_it_grows,
+       "a batch has a cursor", "_seek_live_member", "reached > began_at", "false",
+       old_snapshot=False)
 guards(steps.test_a_signal_that_commits_as_its_job_parks_wakes_it,
        "parking leaves a recheck", "_after_postponing", "t.why = 'signal'", "false",
        last_to_commit="worker")
@@ -230,6 +266,8 @@ ERRORS = {
     "isolate splits the ticket": (errors.InvalidParameterValue, "shares its ticket"),
     "finish skips locks": (errors.LockNotAvailable, "while locking tuple"),
     "a dead job's row is its own": (errors.LockNotAvailable, "while deleting tuple"),
+    "cancel_batch waits for no ticket": (errors.LockNotAvailable, "while locking tuple"),
+    "serializable producers read quietly": (errors.SerializationFailure, "read/write"),
     "notify false is silent": (errors.FeatureNotSupported, "cannot PREPARE"),
 }
 

@@ -187,6 +187,8 @@ def test_all_state_is_reclaimed_with_its_jobs(db, reclaim, carried):
         "batch",
         "batch_member",
         "batch_delta",
+        "batch_callback",
+        "batch_sweep",
         "key_state",
         "unique_key",
         "unique_anchor",

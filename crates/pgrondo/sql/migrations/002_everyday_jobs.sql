@@ -48,3 +48,69 @@ CREATE TABLE pgrondo.segment_walk (
     oldest_ending timestamptz,
     seconds float8 NOT NULL
 ) WITH (vacuum_truncate = off);
+
+-- Dependencies and batches ------------------------------------------------------------------------
+
+-- The batch that a job is a callback of, for when the job is retried.
+CREATE TABLE pgrondo.batch_callback (id bigint PRIMARY KEY, batch bigint NOT NULL)
+WITH (vacuum_truncate = off);
+INSERT INTO pgrondo.batch_callback
+SELECT callback, id FROM pgrondo.batch, unnest(ARRAY[on_success, on_end]) callback
+WHERE callback IS NOT NULL;
+
+-- All of the batch's members below this block had ended. The highest row counts.
+CREATE TABLE pgrondo.batch_cursor (batch bigint NOT NULL, block bigint NOT NULL)
+WITH (vacuum_truncate = off);
+CREATE INDEX ON pgrondo.batch_cursor (batch, block);
+ALTER TABLE pgrondo.batch_cursor REPLICA IDENTITY FULL;
+
+-- When upkeep last swept a batch's rows, and how far a sweep that is under way has come.
+CREATE TABLE pgrondo.batch_sweep (
+    batch bigint PRIMARY KEY,
+    swept_at timestamptz NOT NULL,
+    from_block bigint NOT NULL DEFAULT 0
+) WITH (vacuum_truncate = off);
+CREATE INDEX ON pgrondo.batch_sweep (swept_at);
+INSERT INTO pgrondo.batch_sweep (batch, swept_at) SELECT id, created_at FROM pgrondo.batch;
+
+-- Version 1 left a batch settled when a member of it was retried.
+UPDATE pgrondo.batch b SET settled_at = NULL
+WHERE settled_at IS NOT NULL AND 0 < (
+    SELECT sum(total - completed - cancelled - dead) FROM pgrondo.batch_delta WHERE batch = b.id);
+
+-- Version 1 noted only the parents that had completed before their child was enqueued, so a retry
+-- of the child blamed any other that had been pruned. This notes the rest, for the children that
+-- have never started. A parent that is pruned already counts as completed, unless the child was
+-- first cancelled for a parent's sake. It uses the functions of version 1, which are still there.
+DO $done$ BEGIN
+    IF EXISTS (SELECT FROM pgrondo.edge) THEN
+        WITH unstarted AS (
+            SELECT block, mask, ended_at, error FROM pgrondo._all_attempts
+            WHERE outcome = 'cancelled' AND attempt = 0
+            UNION ALL
+            SELECT block, mask, 'infinity', NULL FROM pgrondo._tickets(0, 1::bigint << 56)
+            WHERE attempt = 0
+        ), edges AS MATERIALIZED (
+            SELECT DISTINCT ON (e.id, e.block) e.id, e.block, e.mask,
+                   coalesce(u.error LIKE 'its parent, job %', false) AS blamed_a_parent
+            FROM unstarted u, LATERAL (
+                SELECT * FROM pgrondo.edge
+                WHERE id BETWEEN pgrondo._first_id(u.block, u.mask)
+                             AND pgrondo._last_id(u.block, u.mask)
+                  AND u.mask & pgrondo._bit(id) <> 0 AND mask <> done OFFSET 0) e
+            ORDER BY e.id, e.block, u.ended_at
+        ), parents AS MATERIALIZED (
+            SELECT s.* FROM (
+                SELECT array_agg(block) AS blocks, array_agg(mask) AS masks
+                FROM (SELECT block, bit_or(mask) AS mask FROM edges GROUP BY block) by_block
+            ) asked, pgrondo._standing(asked.blocks, asked.masks) s
+        ), known AS MATERIALIZED (
+            -- Both sides have the same blocks. A full join cannot be planned as a nested loop.
+            SELECT e.id, e.block, e.mask & CASE WHEN e.blamed_a_parent THEN p.completed
+                                                ELSE ~(p.live | p.failed) END AS done
+            FROM edges e FULL JOIN parents p ON p.block = e.block
+        )
+        UPDATE pgrondo.edge e SET done = e.done | k.done
+        FROM known k WHERE e.id = k.id AND e.block = k.block AND k.done & ~e.done <> 0;
+    END IF;
+END $done$;

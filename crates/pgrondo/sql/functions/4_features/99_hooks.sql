@@ -87,21 +87,25 @@ RETURNS boolean LANGUAGE sql AS $$
     SELECT pgrondo._serve_key_notes(settings, notes)
 $$;
 
+-- Each feature is given all of a claim's rechecks at once, and bounds its own work.
 CREATE OR REPLACE FUNCTION pgrondo._recheck_waiters(q text, notes jsonb[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     note jsonb;
-    batches bigint[] := '{}';
-    batch bigint;
+    dependencies jsonb[] := '{}';
+    batches jsonb[] := '{}';
+    signals jsonb[] := '{}';
+    cancels jsonb[] := '{}';
 BEGIN
     FOREACH note IN ARRAY notes LOOP
         IF note ? 'batch' THEN
-            batch := (note -> 'batch')::bigint;
-            batches := array_remove(batches, batch) || batch;
-        ELSIF note ? 'children' THEN
-            PERFORM pgrondo._recheck_children(q, note);
+            batches := batches || note;
+        ELSIF note ?| '{watch, parents, children}' THEN
+            dependencies := dependencies || note;
         ELSIF note ? 'signal' THEN
-            PERFORM pgrondo._recheck_signal(q, (note -> 'signal')::bigint);
+            signals := signals || note;
+        ELSIF note ? 'cancel' THEN
+            cancels := cancels || note;
         ELSIF note ? 'all_keys' THEN
             -- From a claim of version 1 that is still under way.
             PERFORM pgrondo._recheck(q, note);
@@ -110,12 +114,18 @@ BEGIN
             RAISE data_exception USING MESSAGE = 'this version does not know that kind of recheck';
         END IF;
     END LOOP;
-    FOREACH batch IN ARRAY batches LOOP
-        IF NOT pgrondo._recheck_batch(batch) THEN
-            PERFORM pgrondo._recheck(q, jsonb_build_object('batch', batch, 'again', true), 5,
-                                     ring => false);
-        END IF;
-    END LOOP;
+    IF cardinality(cancels) > 0 THEN
+        PERFORM pgrondo._recheck_cancels(cancels);
+    END IF;
+    IF cardinality(dependencies) > 0 THEN
+        PERFORM pgrondo._recheck_dependencies(q, dependencies);
+    END IF;
+    IF cardinality(signals) > 0 THEN
+        PERFORM pgrondo._recheck_signals(q, signals);
+    END IF;
+    IF cardinality(batches) > 0 THEN
+        PERFORM pgrondo._recheck_batches(q, batches);
+    END IF;
 END $$;
 
 -- A recheck that failed, as one for each job that it concerns, so that only the culprit waits.

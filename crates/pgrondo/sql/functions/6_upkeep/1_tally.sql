@@ -4,16 +4,6 @@
 -- transaction can still commit an id, and a reader counts the rows above it. Endings arrive as
 -- deltas.
 
--- The table summary has a row for each chunk of 1,024 ids.
-CREATE OR REPLACE FUNCTION pgrondo._chunk_of(id bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-    SELECT id >> 10
-$$;
-
-CREATE OR REPLACE FUNCTION pgrondo._chunk_start(chunk bigint) RETURNS bigint
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT chunk << 10
-$$;
-
 CREATE OR REPLACE FUNCTION pgrondo._add_enqueued(queues text[], counts bigint[]) RETURNS void
 LANGUAGE sql AS $$
     INSERT INTO pgrondo.tally_total AS old (queue, enqueued)

@@ -1,0 +1,421 @@
+"""Every feature together, in random interleavings of three sessions at all isolation levels.
+
+Producers, workers, operators and upkeep each open a transaction, which may stay open while the
+others go on, and may roll back. model_of_features.py checks each commit. At the end the faults
+stop, and then every job must end. A failure prints the calls that led to it.
+"""
+
+import random
+from dataclasses import dataclass, field
+
+import ring
+from model_of_features import LIVE, Batch, Job, Model
+from psycopg import errors
+from psycopg.types.json import Jsonb
+from seeds import seeds
+from shortcuts import change, make_due
+
+STEPS = 160
+QUEUES = ("default", "other")
+LEVELS = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
+KEYS = [{}, {}, {}, {"key": "strict", "key_limit": 1}, {"key": "tenant"}]
+
+
+@dataclass
+class Transaction:
+    level: str
+    # What was committed when it took its snapshot: job ids, and the version of each batch.
+    jobs: list
+    batches: dict
+    # Its effects on the model, and the statuses that it may leave jobs in.
+    effects: list = field(default_factory=list)
+    expected: dict = field(default_factory=dict)
+    new_batches: list = field(default_factory=list)
+    old_batches: set = field(default_factory=set)
+    is_producer: bool = False
+    may_wait: bool = False
+    may_be_refused: bool = False
+    # Whether it touches what a stranger may touch too, such as a unique key or a running job.
+    is_entangled: bool = False
+
+    def set(self, target, **values):
+        self.effects.append(lambda: vars(target).update(values))
+
+
+class Simulation:
+    def __init__(self, seed, sessions):
+        self.rng = random.Random(seed)
+        self.observer, *self.sessions = sessions
+        self.model, self.open = Model(self.observer), {}
+        self.model.settings = {queue: {} for queue in QUEUES}
+        self.has_faults = True
+        for db in sessions:
+            # One thread drives them all, so a call that waits at all would wait for ever.
+            db.run("SET lock_timeout = '1ms'; SET jit = off")
+            db.heartbeat(lease="1h")
+
+    def chance(self, share):
+        return self.rng.random() < share
+
+    def pick(self, items):
+        return self.rng.choice(list(items) or [None])
+
+    # Transactions.
+
+    def act(self, db, action):
+        if db not in self.open:
+            level = self.rng.choice(LEVELS if action in (self.produce, self.handle) else LEVELS[:1])
+            db.run(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
+            batches = {b.id: b.version for b in self.model.batches.values() if not b.expired}
+            self.open[db] = Transaction(level, list(self.model.jobs), batches)
+        self.db, self.tx = db, self.open[db]
+        print(f"session {self.sessions.index(db)} {self.tx.level}: {action.__name__}", end=" ")
+        try:
+            print(action())
+        except (errors.LockNotAvailable, errors.SerializationFailure, errors.DataError) as error:
+            self.check_failure(error)
+            self.end(db, "ROLLBACK")
+        finally:
+            serializable = [tx for tx in self.open.values() if tx.level == LEVELS[2]]
+            if self.tx.level == LEVELS[2] and any(t.is_entangled for t in [self.tx, *serializable]):
+                for tx in serializable:
+                    tx.is_entangled = True
+
+    def check_failure(self, error):
+        """Guarantee 2: who may wait or fail, and for what."""
+        print(type(error).__name__, error.diag.message_primary)
+        tx, batches = self.tx, self.model.batches
+        changed = any(
+            batches[b].version != tx.batches[b] or batches[b].expired for b in tx.old_batches
+        )
+        if isinstance(error, errors.LockNotAvailable):
+            assert tx.may_wait and len(self.open) > 1, error
+        elif isinstance(error, errors.SerializationFailure):
+            others = [other for other in self.open.values() if other.level == LEVELS[2]]
+            assert changed or tx.is_entangled or any(o.is_entangled for o in others), error
+        else:
+            assert tx.may_be_refused, error
+
+    def end(self, db, verb):
+        self.tx = self.open[db]
+        print(f"session {self.sessions.index(db)}: {verb}")
+        try:
+            db.run(verb)
+        except errors.SerializationFailure as error:
+            self.check_failure(error)
+            verb = "ROLLBACK"
+        del self.open[db]
+        if verb == "COMMIT":
+            for effect in self.tx.effects:
+                effect()
+            self.model.observe(self.tx.expected)
+
+    def at_once(self, action):
+        db = self.rng.choice(self.sessions)
+        self.act(db, action)
+        if db in self.open:
+            self.end(db, "COMMIT")
+
+    # Producers.
+
+    def produce(self):
+        self.tx.is_producer = True
+        calls = [self.enqueue] * 6 + [self.create_batch, self.close_batch, self.signal]
+        call = self.rng.choice(calls)
+        return call.__name__, call()
+
+    def use_batch(self):
+        batch_id = self.pick([*self.tx.new_batches, *list(self.tx.batches)[-3:]])
+        if batch_id in self.tx.batches:
+            self.tx.old_batches.add(batch_id)
+            # A batch that is closed may have ended, or be ending. An operator may be cancelling it.
+            self.tx.may_wait = True
+            self.tx.may_be_refused |= self.model.batches[batch_id].closed
+        return batch_id
+
+    def use_jobs(self, count):
+        recent = self.tx.jobs[-12:] if self.chance(0.8) else self.tx.jobs
+        ids = self.rng.sample(recent, min(count, len(recent)))
+        stored = [self.model.jobs[job] for job in ids if job in self.model.jobs]
+        self.tx.may_be_refused |= any(job.may_be_forgotten for job in stored)
+        # At SERIALIZABLE, a job that has ended or been changed is read in the ordinary way.
+        self.tx.is_entangled |= any(job.may_be_forgotten or job.pruned for job in stored)
+        return ids
+
+    def options(self):
+        options = {"max_attempts": 2, "priority": self.rng.choice([2, 3, 3]), **self.pick(KEYS)}
+        if self.chance(0.4) and (batch_id := self.use_batch()):
+            options["batch"] = batch_id
+        if self.chance(0.15):
+            options["delay"] = "1h"
+        elif self.chance(0.05):
+            options["expires_at"] = "2001-01-01"
+        return options
+
+    def add(self, job):
+        job.too_early = "delay" in job.options
+        self.tx.jobs.append(job.id)
+        self.tx.effects.append(lambda: self.model.jobs.update({job.id: job}))
+
+    def enqueue(self):
+        queue, options = self.pick(QUEUES), self.options()
+        if self.chance(0.5) and (parents := self.use_jobs(self.rng.randint(1, 4))):
+            options |= {"after": parents, "on_parent_failure": self.pick(["wait", "wait", "run"])}
+        if self.chance(0.3):
+            self.db.run("SELECT setval('pgrondo.job_id', nextval('pgrondo.job_id') + 64)")
+        if self.chance(0.85):
+            ids = self.db.enqueue_many(self.rng.choice([1, 1, 3]), queue=queue, **options)
+        else:
+            options["unique_key"] = self.pick("uv")
+            self.tx.may_wait = self.tx.is_entangled = True
+            jobs = Jsonb([{"kind": "k", "queue": queue, "options": options}])
+            sql = "SELECT id FROM pgrondo.enqueue_jobs(%s) WHERE NOT duplicate"
+            ids = self.db.column(sql, jobs)
+        for job_id in ids:
+            self.add(Job(job_id, queue, options))
+        return ids, queue, options
+
+    def create_batch(self):
+        callbacks = {
+            name: {"kind": "k", "queue": self.pick(QUEUES), "options": self.options()}
+            for name in ("on_success", "on_end")
+            if self.chance(0.8)
+        }
+        batch = Batch(self.db.call("create_batch", callbacks))
+        self.tx.new_batches.append(batch.id)
+        self.tx.effects.append(lambda: self.model.batches.update({batch.id: batch}))
+        for job_id, (name, job) in enumerate(callbacks.items(), batch.id + 1):
+            self.add(Job(job_id, job["queue"], job["options"], callback=name, awaits=batch.id))
+        return batch.id, callbacks
+
+    def close_batch(self):
+        if batch_id := self.use_batch():
+            self.tx.is_entangled |= batch_id in self.tx.batches
+            self.db.call("close_batch", batch_id)
+            self.tx.effects.append(lambda: setattr(self.model.batches[batch_id], "closed", True))
+        return batch_id
+
+    def signal(self, job_id=None):
+        parked = [job.id for job in self.model.having("waiting") if job.parked]
+        job_id = job_id or self.pick({*parked} & {*self.tx.jobs} or self.use_jobs(1))
+        if job_id and self.db.call("signal", job_id, "go"):
+            self.tx.effects.append(lambda: self.count_signal(self.model.jobs[job_id]))
+        return job_id
+
+    def count_signal(self, job):
+        job.signals_sent += 1
+
+    # Workers.
+
+    def claim(self, queue=None, wanted=None):
+        queue, wanted = queue or self.pick(QUEUES), wanted or self.rng.choice([0, 1, 2, 4, 50])
+        self.last_claim = claim = self.db.claim(wanted, queue)
+        started = [self.model.jobs[job_id] for job_id in claim.ids]
+        for job in started:
+            assert (job.status, job.queue) == ("waiting", queue), job
+            self.tx.expected[job.id] = {"running"}
+            self.tx.set(job, lease=claim.lease)
+        self.model.check_limits(queue, started)
+        return queue, claim.ids, claim.status
+
+    def finish(self, job=None):
+        if not (job := job or self.pick(self.model.having("running"))):
+            return None
+        outcomes = ["completed"] * 5 + ["failed", "failed", "released", "crashed", "waiting"]
+        report = {"outcome": self.pick(outcomes) if self.has_faults else "completed"}
+        statuses = {"completed"} if report["outcome"] == "completed" else {"waiting"}
+        if report["outcome"] == "failed":
+            report |= {"delay": self.pick([0, 3600]), "fatal": self.chance(0.4)}
+            statuses = {"dead"} if report["fatal"] else {"waiting", "dead"}
+        elif report["outcome"] == "waiting":
+            self.tx.may_wait, report["signal"] = True, "go"
+            sql = "SELECT status FROM pgrondo.await_signal(%s, %s, 'go', %s)"
+            status = self.db.value(sql, job.lease, job.id, job.signals_taken + 1)
+            assert (status == "received") == (job.signals_sent > job.signals_taken), job
+            if status == "received":
+                self.tx.set(job, signals_taken=job.signals_taken + 1)
+                return job.id, status
+        sql = "SELECT status FROM pgrondo.finish(ARRAY[%s::bigint], ARRAY[%s::bigint], ARRAY[%s])"
+        if left := self.db.column(sql, job.lease, job.id, report):
+            assert left == ["locked"] and len(self.open) > 1
+        else:
+            self.tx.expected[job.id] = statuses
+            self.tx.set(job, parked="signal" in report, too_early=bool(report.get("delay")))
+        return job.id, report, left
+
+    def handle(self):
+        """A handler completes its job in its own transaction, which goes on to produce."""
+        if job := self.pick(self.model.having("running")):
+            self.tx.is_producer = self.tx.may_wait = self.tx.is_entangled = True
+            # Nothing can stop it from sharing its ticket here, where its neighbours would wait.
+            self.db.call("isolate", job.lease, job.id)
+            self.db.call("complete", job.lease, job.id)
+            self.tx.expected[job.id] = {"completed"}
+            return job.id
+
+    def pass_time(self, job=None):
+        self.tx.may_wait = True
+        timers = [job for job in self.model.having("waiting") if job.why in ("scheduled", "retry")]
+        if job := job or self.pick(timers):
+            make_due(self.db, job.id)
+            self.tx.set(job, too_early=False)
+            return job.id
+
+    # Operators and upkeep.
+
+    def change_jobs(self, action=None, jobs=None):
+        self.tx.may_wait = True
+        action = action or self.pick(["cancel", "cancel", "retry", "retry", "discard", "move"])
+        if jobs is None:
+            statuses = {"retry": ("completed", "cancelled", "discarded", "dead", "waiting")}
+            jobs = self.model.having(*statuses.get(action, (*LIVE, "dead")))
+            jobs = self.rng.sample(jobs, min(len(jobs), self.rng.choice([1, 1, 2, 6])))
+        options = {"to": self.pick(QUEUES)} if action == "move" else {}
+        change(self.db, action, {"ids": [job.id for job in jobs]}, **options)
+        for job in jobs:
+            self.expect(action, job)
+        return action, [job.id for job in jobs], options
+
+    def expect(self, action, job):
+        if action == "cancel" and job.status in LIVE:
+            self.tx.set(job, must_stop=True)
+            self.tx.expected[job.id] = {"cancelled" if job.status == "waiting" else "running"}
+        elif action == "discard" and job.status == "dead":
+            self.tx.expected[job.id] = {"discarded"}
+        elif action == "retry" and job.status not in LIVE:
+            may_stay = "unique_key" in job.options or job.may_be_forgotten
+            if not may_stay or self.db.rows(
+                "SELECT FROM pgrondo._ticket_of(%s) WHERE place <> 'dead'", job.id
+            ):
+                self.tx.expected[job.id] = {"waiting"}
+        elif action == "retry" and job.why in ("scheduled", "retry"):
+            self.tx.set(job, too_early=False)
+
+    def cancel_batch(self):
+        self.tx.may_wait = True
+        if batch := self.model.batches.get(self.pick(list(self.tx.batches)[-3:])):
+            live = [job for job in self.model.members(batch.id) if job.status in LIVE]
+            assert self.db.call("cancel_batch", batch.id) == len(live)
+            sql = "SELECT state = 'cancelled' FROM pgrondo.batches WHERE id = %s"
+            self.tx.set(batch, closed=True, cancelled=self.db.value(sql, batch.id))
+            for job in self.model.having(*LIVE):
+                is_retried_callback = job.awaits == batch.id and job.retried and job.why == "batch"
+                if job in live:
+                    self.tx.set(job, must_stop=True)
+                elif is_retried_callback and job.callback == "on_success":
+                    self.tx.set(job, doomed=True)
+            return batch.id
+
+    def configure(self, queue=None, **settings):
+        self.tx.may_wait, queue = True, queue or self.pick(QUEUES)
+        choices = {
+            "key_limit": [None, 1, 1, 2],
+            "max_running": [None, None, 4],
+            "paused": [0, 0, 1],
+        }
+        name = self.pick(choices)
+        settings = settings or {name: self.pick(choices[name])}
+        if "paused" in settings:
+            self.db.call("pause" if settings["paused"] else "resume", queue)
+        else:
+            self.db.call("configure_queue", queue, settings)
+        self.tx.effects.append(lambda: self.model.settings[queue].update(settings))
+        return queue, settings
+
+    def upkeep(self):
+        self.tx.may_wait = True
+        self.db.call("_hurry_upkeep")
+        self.tx.may_wait = False
+        return self.db.call("upkeep_step")
+
+    def grow_old(self, hours):
+        print(f"{hours} hours pass")
+        ring.age(self.observer, hours * 3600)
+        for job in self.model.jobs.values():
+            job.hours_since_end += hours * (job.status not in LIVE)
+        for _ in range(100):
+            ring.age_ring(self.observer, 0)
+            self.observer.call("_hurry_upkeep")
+            is_done = self.observer.call("upkeep_step") > 0
+            self.model.observe({})
+            if is_done:
+                return
+        raise AssertionError("upkeep never rests")
+
+    # The run.
+
+    def run(self):
+        weights = {
+            **{self.produce: 12, self.claim: 12, self.finish: 12, self.handle: 3, self.upkeep: 1},
+            **{self.change_jobs: 6, self.cancel_batch: 1, self.configure: 2, self.pass_time: 2},
+        }
+        for n in range(1, STEPS + 1):
+            db = self.rng.choice(self.sessions)
+            if db not in self.open:
+                self.act(db, *self.rng.choices(list(weights), list(weights.values())))
+            elif self.open[db].is_producer:
+                self.act(db, self.produce)
+            if db in self.open and self.chance(0.7):
+                self.end(db, "COMMIT" if self.chance(0.9) else "ROLLBACK")
+            if n % 40 == 0:
+                self.come_to_rest()
+                self.grow_old(self.rng.choice([13, 25]))
+        self.end_every_job()
+
+    def come_to_rest(self):
+        """Ends every transaction, and claims until each queue says to sleep."""
+        for db in list(self.open):
+            self.end(db, "COMMIT")
+        sql = """SELECT EXISTS (SELECT FROM pgrondo.ready
+                                WHERE lane = ANY (pgrondo._recheck_lanes()))"""
+        for _ in range(100):
+            more = False
+            for queue in QUEUES:
+                self.at_once(self.named(self.claim, queue, 50))
+                more |= self.last_claim.status["more"]
+            if not more and not self.observer.value(sql):
+                return self.model.check_at_rest()
+        raise AssertionError("the queues never let their workers sleep")
+
+    def named(self, action, *args, **options):
+        def call():
+            return action(*args, **options)
+
+        call.__name__ = action.__name__
+        return call
+
+    def end_every_job(self):
+        """The faults stop. Each job gets what it waits for from outside, and nothing else."""
+        self.has_faults, model = False, self.model
+        for queue in QUEUES:
+            self.at_once(self.named(self.configure, queue, paused=0))
+        for batch in model.batches.values():
+            if not batch.closed:
+                self.observer.call("close_batch", batch.id)
+                batch.closed = True
+        for _ in range(300):
+            self.come_to_rest()
+            calls = [self.named(self.finish, job) for job in model.having("running")]
+            for job in model.having("waiting"):
+                if job.why == "signal":
+                    calls.append(self.named(self.signal, job.id))
+                elif job.place == "timer":
+                    calls.append(self.named(self.pass_time, job))
+            if not calls and (dead := model.having("dead")):
+                calls = [self.named(self.change_jobs, self.pick(["retry", "discard"]), dead)]
+            for call in calls:
+                self.at_once(call)
+            if not calls and not model.having("waiting"):
+                ring.tally(self.observer)
+                return
+            if not calls:
+                # A retried on_success waits for cancelled members until its batch expires.
+                waiting = len(model.having("waiting"))
+                self.grow_old(25)
+                assert len(model.having("waiting")) < waiting, model.having("waiting")
+        raise AssertionError(f"these never end: {model.having(*LIVE)}")
+
+
+@seeds(8)
+def test_every_feature_together_keeps_the_rules_and_every_job_ends(sessions, seed):
+    Simulation(seed, sessions).run()

@@ -1,10 +1,11 @@
-"""The SQL's files depend on each other one way."""
+"""The SQL's files depend on each other one way, and are wrapped as the Rust is."""
 
 import re
 
 from conftest import SQL
 
 HOOKS = "99_hooks.sql"
+WIDEST_LINE = 100
 DEFINITION = re.compile(r"CREATE OR REPLACE (?:FUNCTION|PROCEDURE|VIEW) (pgrondo\.\w+)")
 
 
@@ -49,3 +50,16 @@ def test_a_call_up_the_layers_is_caught():
         f"2_storage/a.sql uses pgrondo._hook of 4_features/{HOOKS}",
         "3_engine/b.sql uses pgrondo._feature of 4_features/c.sql",
     ]
+
+
+def test_no_line_is_too_wide():
+    """The first migration is left out, since it has been released and never changes."""
+    files = sources("**/*.sql")
+    del files["migrations/001_storage.sql"]
+    too_wide = [
+        f"{file}:{number}"
+        for file, text in files.items()
+        for number, line in enumerate(text.splitlines(), 1)
+        if len(line) > WIDEST_LINE
+    ]
+    assert too_wide == []

@@ -1,7 +1,7 @@
 """Cancelling a job wherever it is, and while it moves."""
 
 import pytest
-from interleaving import waiting
+from interleaving import impatient, waiting
 from shortcuts import end, kill, lapse, make_due, tally
 
 
@@ -78,3 +78,34 @@ def test_a_cancel_follows_a_job_out_of_running(db, connect, outcome, state):
     with waiting(db, canceller, lambda: canceller.call("cancel", job)) as cancelled:
         worker.run("COMMIT")
     assert (cancelled.result(), db.state(job)) == (state == "cancelled", state)
+
+
+@pytest.mark.parametrize("state", ["ready", "running"])
+def test_cancels_of_different_jobs_on_shared_tickets_do_not_wait_for_each_other(db, connect, state):
+    mail, sms = (db.enqueue_many(3, queue=queue) for queue in ("mail", "sms"))
+    claims = [db.claim(3, queue) for queue in ("mail", "sms") if state == "running"]
+    one, two = connect(), connect()
+    for session, job in ((one, mail[0]), (two, sms[0])):
+        session.run("BEGIN")
+        assert session.call("cancel", job)
+    for session, job in ((one, sms[1]), (two, mail[1])):
+        assert impatient(session).call("cancel", job)
+    one.run("COMMIT")
+    two.run("COMMIT")
+    started = db.drain("mail") + db.drain("sms")
+    if state == "ready":
+        assert started == [mail[2], sms[2]]
+        assert [db.state(job) for job in mail[:2] + sms[:2]] == ["cancelled"] * 4
+    else:
+        assert sorted(db.heartbeat(*claims)["cancel"]) == mail[:2] + sms[:2]
+
+
+def test_a_postponed_cancel_is_rolled_back_with_its_transaction(db, connect):
+    first, second = db.enqueue_many(2)
+    one, two = connect(), connect()
+    for session, job in ((one, first), (two, second)):
+        session.run("BEGIN")
+        assert session.call("cancel", job)
+    one.run("COMMIT")
+    two.run("ROLLBACK")
+    assert db.drain() == [second]

@@ -61,6 +61,9 @@ guards(finish.test_a_repeated_finish_and_a_wrong_lease_change_nothing,
        "finish checks the lease", "_take_finished", "r.lease = asked.lease AND")
 guards(cancel.test_a_cancel_follows_a_job_into_running,
        "cancel looks again", "_still_live", "WHERE place <> 'dead'", "WHERE false", options={})
+guards(cancel.test_cancels_of_different_jobs_on_shared_tickets_do_not_wait_for_each_other,
+       "a cancel waits for no other", "_cancel", "NOT pgrondo._is_free(cancelling, 0)", "false",
+       state="ready")
 guards_against(claim.test_no_index_holds_a_mask,
                "no index on mask", "CREATE INDEX ON pgrondo.ready (block, mask)")
 guards_against(claim.test_every_table_can_be_published,
@@ -208,7 +211,8 @@ guards(again.test_a_member_that_is_retried_as_its_batch_settles_reopens_it,
 guards(isolated.test_a_member_that_commits_just_before_the_batch_is_locked_is_counted,
        "a batch is counted under its lock", "_end_batch", "counts.pending > 0", "false")
 guards(batches.test_cancelling_a_batch_does_not_wait_for_a_member_s_handler,
-       "cancel_batch waits for no ticket", "_try_cancel", "_try_lock_tickets", "_lock_tickets",
+       "a cancel waits for no other": (errors.LockNotAvailable, "while locking tuple"),
+    "cancel_batch waits for no ticket", "_try_cancel", "_try_lock_tickets", "_lock_tickets",
        verb="COMMIT")
 guards(batches.test_cancelling_a_batch_does_not_wait_for_a_member_s_handler,
        "a locked member is cancelled later", "cancel_batch", "missed || ARRAY(", "ARRAY(",

@@ -36,19 +36,54 @@ BEGIN
         WHERE EXISTS (SELECT FROM pgrondo._ticket_of(id) WHERE place <> 'dead'));
 END $$;
 
+-- Cancels those of these jobs whose tickets are free. missed are the live ones that are left.
+CREATE OR REPLACE FUNCTION pgrondo._try_cancel(
+    ids bigint[], reason text, OUT cancelled bigint, OUT missed bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    handled CONSTANT bigint[] := pgrondo._cancel_held(
+        pgrondo._try_lock_tickets(ids, '{ready, running, timer, blocked}'), ids, reason);
+BEGIN
+    cancelled := cardinality(handled);
+    missed := pgrondo._still_live(ids, handled);
+END $$;
+
 -- Returns how many of the jobs were live.
+--
+-- A cancel locks its job's ticket until the caller commits, and with it the jobs that share that
+-- ticket. Two transactions that each cancel jobs of their own could deadlock on those. So while
+-- another transaction that has cancelled is open, this leaves a job on a locked, shared ticket to a
+-- recheck. Each announces itself before it looks for others, so of any two, one never waits.
 CREATE OR REPLACE FUNCTION pgrondo._cancel(ids bigint[], reason text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    handled bigint[] := '{}';
+    cancelling CONSTANT regclass := 'pgrondo.running';
+    tried record;
+    cancelled bigint;
+    postponed bigint[];
+    handled bigint[];
 BEGIN
+    PERFORM pg_advisory_xact_lock_shared(cancelling::int, 0);
+    tried := pgrondo._try_cancel(ids, reason);
+    cancelled := tried.cancelled;
+    ids := tried.missed;
     WHILE cardinality(ids) > 0 LOOP
-        handled := handled || pgrondo._cancel_held(
+        postponed := ARRAY(
+            SELECT id FROM unnest(ids) id
+            WHERE NOT pgrondo._is_free(cancelling, 0) AND EXISTS (
+                SELECT FROM pgrondo._tickets(pgrondo._block_of(id), pgrondo._block_of(id)) t
+                WHERE pgrondo._has(t.mask, id) AND pgrondo._count(t.mask) > 1));
+        IF cardinality(postponed) > 0 THEN
+            PERFORM pgrondo._postpone_cancel(postponed, reason);
+            ids := ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(postponed));
+        END IF;
+        handled := pgrondo._cancel_held(
             pgrondo._lock_tickets(ids, '{ready, running, timer, blocked}'), ids, reason);
+        cancelled := cancelled + cardinality(handled) + cardinality(postponed);
         -- A job that moved between tables meanwhile was in none of them: look again.
         ids := pgrondo._still_live(ids, handled);
     END LOOP;
-    RETURN cardinality(handled);
+    RETURN cancelled;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.cancel(id bigint) RETURNS boolean LANGUAGE plpgsql AS $$

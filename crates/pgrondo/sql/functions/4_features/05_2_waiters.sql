@@ -126,18 +126,6 @@ BEGIN
     END IF;
 END $$;
 
--- Cancels those of these jobs whose tickets are free. missed are the live ones that are left.
-CREATE OR REPLACE FUNCTION pgrondo._try_cancel(
-    ids bigint[], reason text, OUT cancelled bigint, OUT missed bigint[]
-) LANGUAGE plpgsql AS $$
-DECLARE
-    handled CONSTANT bigint[] := pgrondo._cancel_held(
-        pgrondo._try_lock_tickets(ids, '{ready, running, timer, blocked}'), ids, reason);
-BEGIN
-    cancelled := cardinality(handled);
-    missed := pgrondo._still_live(ids, handled);
-END $$;
-
 -- Has these jobs cancelled once their tickets are free, for a caller that must not wait for them.
 -- An entry is [id, spent, reason]. A retry changes spent, and so is not undone by a late recheck.
 CREATE OR REPLACE FUNCTION pgrondo._cancel_later(

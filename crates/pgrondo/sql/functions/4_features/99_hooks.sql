@@ -180,6 +180,12 @@ BEGIN
     END IF;
 END $$;
 
+-- These jobs are to be cancelled once their tickets are free.
+CREATE OR REPLACE FUNCTION pgrondo._postpone_cancel(ids bigint[], reason text) RETURNS void
+LANGUAGE sql AS $$
+    SELECT pgrondo._cancel_later(ids, reason)
+$$;
+
 -- These jobs have stopped running, and will run again.
 CREATE OR REPLACE FUNCTION pgrondo._after_runs_stop(tickets pgrondo.ticket[]) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -211,8 +211,7 @@ guards(again.test_a_member_that_is_retried_as_its_batch_settles_reopens_it,
 guards(isolated.test_a_member_that_commits_just_before_the_batch_is_locked_is_counted,
        "a batch is counted under its lock", "_end_batch", "counts.pending > 0", "false")
 guards(batches.test_cancelling_a_batch_does_not_wait_for_a_member_s_handler,
-       "a cancel waits for no other": (errors.LockNotAvailable, "while locking tuple"),
-    "cancel_batch waits for no ticket", "_try_cancel", "_try_lock_tickets", "_lock_tickets",
+       "cancel_batch waits for no ticket", "_try_cancel", "_try_lock_tickets", "_lock_tickets",
        verb="COMMIT")
 guards(batches.test_cancelling_a_batch_does_not_wait_for_a_member_s_handler,
        "a locked member is cancelled later", "cancel_batch", "missed || ARRAY(", "ARRAY(",
@@ -270,6 +269,7 @@ ERRORS = {
     "isolate splits the ticket": (errors.InvalidParameterValue, "shares its ticket"),
     "finish skips locks": (errors.LockNotAvailable, "while locking tuple"),
     "a dead job's row is its own": (errors.LockNotAvailable, "while deleting tuple"),
+    "a cancel waits for no other": (errors.LockNotAvailable, "while locking tuple"),
     "cancel_batch waits for no ticket": (errors.LockNotAvailable, "while locking tuple"),
     "serializable producers read quietly": (errors.SerializationFailure, "read/write"),
     "notify false is silent": (errors.FeatureNotSupported, "cannot PREPARE"),

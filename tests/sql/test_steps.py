@@ -51,6 +51,11 @@ def test_a_sleep_counts_from_its_first_call(db, run):
     assert again.call("sleep_step", "blink", Jsonb(0)) == 0
 
 
+@pytest.mark.parametrize("seconds", [0, 0.000001, 0.02])
+def test_the_first_call_of_a_sleep_returns_exactly_its_duration(run, seconds):
+    assert {run.call("sleep_step", str(n), Jsonb(seconds)) for n in range(30)} == {seconds}
+
+
 def test_each_wait_takes_one_signal_and_gets_the_same_on_every_run(db, run):
     for n in (1, 2):
         assert db.call("signal", run.id, "vote", Jsonb(n))

@@ -120,11 +120,12 @@ CREATE OR REPLACE FUNCTION pgrondo.sleep_step(lease bigint, id bigint, name text
 RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
     -- Read once, so that the first call returns the whole duration however slow the server is.
-    now CONSTANT float8 := pgrondo._epoch();
+    -- In numeric, since a rounded sum could make a sleep of 0 last a microsecond.
+    now CONSTANT numeric := extract(epoch FROM clock_timestamp());
     ends jsonb :=
-        to_jsonb((now + pgrondo._seconds(coalesce(duration, 'null'), 'a sleep'))::numeric);
+        to_jsonb(now + pgrondo._seconds(coalesce(duration, 'null'), 'a sleep')::numeric);
 BEGIN
     PERFORM pgrondo._require_lease(lease, id);
     ends := pgrondo._remember(id, 'sleep', name, 1, ends);
-    RETURN greatest(0, ends::float8 - now);
+    RETURN greatest(0, ends::numeric - now);
 END $$;

@@ -1,9 +1,13 @@
 """Catching up after an outage, and specs that were written for another cron."""
 
+import json
+import subprocess
 from datetime import UTC, datetime
 
 import psycopg
 import pytest
+from kit.programs import binary
+from kit.waiting import wait_until
 
 
 def late_schedules(db, count, late="1 day", **options):
@@ -117,6 +121,31 @@ def test_a_spec_that_another_cron_reads_otherwise_warns_whenever_it_is_saved(
 def test_an_ordinary_spec_gives_no_warning(db, warnings, spec):
     db.call("set_schedule", "s", spec, "k")
     assert warnings == []
+
+
+def pgrondo(url, *args):
+    command = [binary(), "--database-url", url, *args]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def test_the_cli_and_a_worker_pass_the_warning_on_and_doctor_lists_the_schedules(db, url, tmp_path):
+    advice = 'write "0 12 * * *"'
+    assert advice in pgrondo(url, "cron", "add", "added", "0 12 * * ? *", "k").stderr
+    declared = "[schedules.declared]\nspec = '0 12 * * ? *'\nkind = 'k'\nqueue = 'other'\n"
+    (tmp_path / "pgrondo.toml").write_text(declared)
+    command = [binary(), "--database-url", url, "run", "--upkeep-only"]
+    log = tmp_path / "log"
+    with log.open("w") as stderr, subprocess.Popen(command, cwd=tmp_path, stderr=stderr) as worker:
+        try:
+            wait_until("the worker warns", lambda: advice in log.read_text())
+            wait_until("it is saved", lambda: len(db.rows("TABLE pgrondo.schedules")) == 2)
+        finally:
+            worker.terminate()
+
+    findings = json.loads(pgrondo(url, "doctor", "--json").stdout)
+    (finding,) = (finding for finding in findings if finding["check"] == "specs")
+    assert finding["level"] == "warning"
+    assert '"added", "declared"' in finding["detail"] and advice in finding["detail"]
 
 
 def test_a_spec_that_warns_keeps_its_meaning(db):

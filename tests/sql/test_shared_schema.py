@@ -1,7 +1,7 @@
 """An application's own objects in the queue's schema are neither opened to others nor replaced."""
 
 import functools
-import os
+import json
 import re
 import subprocess
 import uuid
@@ -10,12 +10,12 @@ import psycopg
 import pytest
 from engine import Session
 from kit.database import scratch_database
-from kit.programs import ROOT
+from kit.programs import ROOT, binary
 
 
 @functools.cache
 def migration():
-    return subprocess.check_output([os.environ["PGRONDO_BIN"], "migrate", "--sql"], text=True)
+    return subprocess.check_output([binary(), "migrate", "--sql"], text=True)
 
 
 @pytest.fixture
@@ -62,6 +62,19 @@ def test_the_query_in_the_docs_finds_what_an_earlier_grant_opened(db, role):
     query = re.search(r"```sql\n(SELECT format\('REVOKE.*?)```", page, re.S)[1]
     revoke = open_as_version_1_did(db, role)
     assert db.column(query) == [revoke]
+
+
+def test_doctor_finds_what_an_earlier_grant_opened_and_its_fix_closes_it(db, url, role):
+    def findings():
+        command = [binary(), "--database-url", url, "doctor", "--json"]
+        report = json.loads(subprocess.run(command, capture_output=True).stdout)
+        return [finding for finding in report if finding["check"] == "grants"]
+
+    revoke = open_as_version_1_did(db, role)
+    (finding,) = findings()
+    assert finding["level"] == "warning" and finding["fix"].endswith(revoke.rstrip(";"))
+    db.run(revoke)
+    assert [finding["level"] for finding in findings()] == ["ok"]
 
 
 FUNCTION = "FUNCTION pgrondo.{} LANGUAGE sql AS 'SELECT NULL::{}'"

@@ -91,7 +91,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     most_queues CONSTANT int := 500;
     most_timers CONSTANT int := 1000;
-    q text := coalesce(from_queue, (SELECT max(queue) FROM pgrondo.timer WHERE stamp IS NOT NULL));
+    -- The tests of stamp are for its partial index. PostgreSQL 17 would drop an IS NOT NULL.
+    q text := coalesce(from_queue, (SELECT max(queue) FROM pgrondo.timer WHERE stamp >= '0'));
     restamped int;
 BEGIN
     FOR visited IN 1..most_queues LOOP
@@ -101,7 +102,7 @@ BEGIN
             LIMIT most_timers FOR UPDATE SKIP LOCKED));
         GET DIAGNOSTICS restamped = ROW_COUNT;
         EXIT WHEN restamped > 0;
-        q := (SELECT max(queue) FROM pgrondo.timer WHERE queue < q AND stamp IS NOT NULL);
+        q := (SELECT max(queue) FROM pgrondo.timer WHERE queue < q AND stamp >= '0');
     END LOOP;
     RETURN q;
 END $$;

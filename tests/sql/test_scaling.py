@@ -109,7 +109,7 @@ def dead_jobs(db, count):
 
 @case(17_000)
 def live_jobs_in_an_old_segment(db, count):
-    db.enqueue_many(count)
+    db.enqueue_many(count, delay="365d")
     maintain(db)
     db.run("UPDATE pgrondo.segment SET state = 'sealed', sealed_at = now() WHERE segment = 1")
     db.run("UPDATE pgrondo.segment SET state = 'open' WHERE segment = 2")

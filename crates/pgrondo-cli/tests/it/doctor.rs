@@ -81,7 +81,7 @@ async fn what_a_whole_server_shares_is_examined() {
     let db = Installation::at(server.url()).await;
     let healthy = db.ok("doctor --strict").await;
     assert!(
-        healthy.lines().count() == 13 && healthy.lines().all(|line| line.starts_with("ok ")),
+        healthy.lines().count() == 15 && healthy.lines().all(|line| line.starts_with("ok ")),
         "{healthy}"
     );
 

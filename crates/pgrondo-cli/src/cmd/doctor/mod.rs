@@ -3,6 +3,7 @@
 mod health;
 mod queue;
 mod server;
+mod surprises;
 
 use std::time::Duration;
 
@@ -191,6 +192,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
             exam.check("workers", health::workers(client)).await?;
             exam.check("failures", health::failures(client)).await?;
             exam.check("schedules", health::schedules(client)).await?;
+            exam.check("specs", surprises::specs(client)).await?;
+            exam.check("grants", surprises::grants(client)).await?;
         }
     }
     if globals.json {

@@ -1,6 +1,7 @@
 """Ten times the queues, schedules, parents or members take more transactions, not larger ones.
 
 Each case makes work for one loop, at a size that about fills a step, and then at ten times that.
+test_waiters_at_scale.py does the same for the loops that run inside a claim.
 """
 
 import pytest
@@ -147,6 +148,23 @@ def tickets_from_another_cluster(db, count):
     db.run("SELECT pgrondo.enqueue('k') FROM generate_series(1, %s)", count)
     db.run("UPDATE pgrondo.ready SET stamp = '900000000000'")
     return none("ready WHERE stamp = '900000000000'")
+
+
+@case(1100)
+def children_of_a_cancelled_parent(db, count):
+    parent = db.enqueue(delay="365d")
+    db.enqueue_many(count, queue="children", after=[parent])
+    maintain(db)
+    db.call("cancel", parent)
+    return none("blocked")
+
+
+@case(100)
+def batches_that_have_expired(db, count):
+    db.run("SELECT pgrondo.close_batch(pgrondo.create_batch()) FROM generate_series(1, %s)", count)
+    maintain(db)
+    age(db, DAY + 1)
+    return none("batch")
 
 
 @case(50, "fire_schedules")

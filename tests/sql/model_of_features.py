@@ -15,7 +15,7 @@ TICKETS = """SELECT j.id, t.place, t.why, t.queue, t.attempt
              FROM pgrondo._tickets(0, 1000000) t, pgrondo._ids(t.block, t.mask) j"""
 ENDINGS = """SELECT j.id, a.outcome FROM pgrondo._all_attempts a, pgrondo._ids(a.block, a.mask) j
              WHERE a.final"""
-BATCHES = """SELECT v.*, b.xmin::text AS version
+BATCHES = """SELECT v.*, b.xmin::text AS version, b.settled_at
              FROM pgrondo.batches v JOIN pgrondo.batch b USING (id)"""
 
 
@@ -80,10 +80,14 @@ class Batch:
 class Model:
     def __init__(self, observer):
         self.db = observer
+        # Planning a query over every segment is slow, and with no threshold nothing is prepared.
+        observer.conn.prepare_threshold = 10**9
         self.jobs, self.batches, self.settings = {}, {}, {}
 
-    def read(self, sql):
-        return self.db.conn.execute(sql, prepare=True).fetchall()
+    def read(self, *queries):
+        with self.db.conn.pipeline():
+            cursors = [self.db.conn.execute(sql, prepare=True) for sql in queries]
+        return [cursor.fetchall() for cursor in cursors]
 
     def having(self, *statuses):
         return [job for job in self.jobs.values() if job.status in statuses and not job.pruned]
@@ -133,7 +137,7 @@ class Model:
 
     def observe(self, expected):
         """`expected` gives the statuses that the commit may leave, for the jobs that it touched."""
-        tickets, endings = self.read(TICKETS), self.read(ENDINGS)
+        tickets, endings, batches = self.read(TICKETS, ENDINGS, BATCHES)
         for rows in (tickets, endings):
             assert len({row.id for row in rows}) == len(rows), "a job is there twice"
             assert {row.id for row in rows} <= self.jobs.keys(), "a job came from nowhere"
@@ -141,7 +145,7 @@ class Model:
         before = {job.id: job.status for job in self.jobs.values()}
         for job in self.jobs.values():
             self.update(job, tickets.get(job.id), endings.get(job.id))
-        self.check_batches()
+        self.check_batches({row.id: row for row in batches})
         for job in self.jobs.values():
             if before[job.id] in LIVE or job.status in LIVE:
                 self.note_what_has_come(job)
@@ -182,12 +186,12 @@ class Model:
             assert not job.parked or job.signals_sent > job.signals_taken, f"{job} has no signal"
             job.has_started, job.parked = True, False
 
-    def check_batches(self):
-        rows = {row.id: row for row in self.read(BATCHES)}
+    def check_batches(self, rows):
         for batch in self.batches.values():
             count = Counter(job.status for job in self.members(batch.id))
             if row := rows.get(batch.id):
                 batch.version = row.version
+                assert not (row.settled_at and LIVE & count.keys()), f"{batch} takes no jobs"
                 assert (row.total, row.completed, row.cancelled, row.dead) == (
                     *(count.total(), count["completed"], count["cancelled"]),
                     count["dead"] + count["discarded"],

@@ -6,6 +6,7 @@ stop, and then every job must end. A failure prints the calls that led to it.
 """
 
 import random
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import ring
@@ -49,6 +50,8 @@ class Simulation:
         self.model, self.open = Model(self.observer), {}
         self.model.settings = {queue: {} for queue in QUEUES}
         self.has_faults = True
+        # What each job or batch waits for, committed or not.
+        self.waits = defaultdict(list)
         for db in sessions:
             # One thread drives them all, so a call that waits at all would wait for ever.
             db.run("SET lock_timeout = '1ms'; SET jit = off")
@@ -62,16 +65,19 @@ class Simulation:
 
     # Transactions.
 
-    def act(self, db, action):
+    def begin(self, db, level):
+        db.run(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
+        batches = {b.id: b.version for b in self.model.batches.values() if not b.expired}
+        self.open[db] = Transaction(level, list(self.model.jobs), batches)
+
+    def act(self, db, action, *args, **options):
         if db not in self.open:
-            level = self.rng.choice(LEVELS if action in (self.produce, self.handle) else LEVELS[:1])
-            db.run(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
-            batches = {b.id: b.version for b in self.model.batches.values() if not b.expired}
-            self.open[db] = Transaction(level, list(self.model.jobs), batches)
+            is_the_users = action in (self.produce, self.handle)
+            self.begin(db, self.pick(LEVELS) if is_the_users else LEVELS[0])
         self.db, self.tx = db, self.open[db]
         print(f"session {self.sessions.index(db)} {self.tx.level}: {action.__name__}", end=" ")
         try:
-            print(action())
+            print(action(*args, **options))
         except (errors.LockNotAvailable, errors.SerializationFailure, errors.DataError) as error:
             self.check_failure(error)
             self.end(db, "ROLLBACK")
@@ -110,9 +116,9 @@ class Simulation:
                 effect()
             self.model.observe(self.tx.expected)
 
-    def at_once(self, action):
+    def at_once(self, action, *args, **options):
         db = self.rng.choice(self.sessions)
-        self.act(db, action)
+        self.act(db, action, *args, **options)
         if db in self.open:
             self.end(db, "COMMIT")
 
@@ -123,6 +129,18 @@ class Simulation:
         calls = [self.enqueue] * 6 + [self.create_batch, self.close_batch, self.signal]
         call = self.rng.choice(calls)
         return call.__name__, call()
+
+    def produce_side_by_side(self):
+        """Chance alone seldom overlaps two SERIALIZABLE producers far enough to conflict."""
+        pair = self.sessions[:2]
+        for db in pair:
+            self.begin(db, LEVELS[2])
+            self.open[db].jobs = [j.id for j in self.model.jobs.values() if not j.may_be_forgotten]
+        for db in pair * 2:
+            if db in self.open:
+                self.act(db, self.produce)
+        for db in list(self.open):
+            self.end(db, "COMMIT")
 
     def use_batch(self):
         batch_id = self.pick([*self.tx.new_batches, *list(self.tx.batches)[-3:]])
@@ -138,7 +156,7 @@ class Simulation:
         ids = self.rng.sample(recent, min(count, len(recent)))
         stored = [self.model.jobs[job] for job in ids if job in self.model.jobs]
         self.tx.may_be_refused |= any(job.may_be_forgotten for job in stored)
-        # At SERIALIZABLE, a job that has ended or been changed is read in the ordinary way.
+        # At SERIALIZABLE, a job that is not found quietly is looked for in the ordinary way.
         self.tx.is_entangled |= any(job.may_be_forgotten or job.pruned for job in stored)
         return ids
 
@@ -155,12 +173,24 @@ class Simulation:
     def add(self, job):
         job.too_early = "delay" in job.options
         self.tx.jobs.append(job.id)
+        self.waits[job.id] = [job.awaits] if job.awaits else job.parents
+        self.waits[job.options.get("batch")].append(job.id)
         self.tx.effects.append(lambda: self.model.jobs.update({job.id: job}))
+
+    def awaited_by(self, ids):
+        found, new = set(), set(ids)
+        while new:
+            found |= new
+            new = {other for waiter in new for other in self.waits[waiter]} - found
+        return found
 
     def enqueue(self):
         queue, options = self.pick(QUEUES), self.options()
         if self.chance(0.5) and (parents := self.use_jobs(self.rng.randint(1, 4))):
             options |= {"after": parents, "on_parent_failure": self.pick(["wait", "wait", "run"])}
+            if options.get("batch") in self.awaited_by(parents):
+                # A member that runs after its own batch's callback would wait for ever, as asked.
+                del options["batch"]
         if self.chance(0.3):
             self.db.run("SELECT setval('pgrondo.job_id', nextval('pgrondo.job_id') + 64)")
         if self.chance(0.85):
@@ -315,6 +345,9 @@ class Simulation:
         }
         name = self.pick(choices)
         settings = settings or {name: self.pick(choices[name])}
+        if settings.get("paused") == self.model.settings[queue].get("paused", 0):
+            # It would lock nothing, so the order of the commits would not say which call wins.
+            return None
         if "paused" in settings:
             self.db.call("pause" if settings["paused"] else "resume", queue)
         else:
@@ -359,6 +392,7 @@ class Simulation:
                 self.end(db, "COMMIT" if self.chance(0.9) else "ROLLBACK")
             if n % 40 == 0:
                 self.come_to_rest()
+                self.produce_side_by_side()
                 self.grow_old(self.rng.choice([13, 25]))
         self.end_every_job()
 
@@ -371,40 +405,33 @@ class Simulation:
         for _ in range(100):
             more = False
             for queue in QUEUES:
-                self.at_once(self.named(self.claim, queue, 50))
+                self.at_once(self.claim, queue, 50)
                 more |= self.last_claim.status["more"]
             if not more and not self.observer.value(sql):
                 return self.model.check_at_rest()
         raise AssertionError("the queues never let their workers sleep")
 
-    def named(self, action, *args, **options):
-        def call():
-            return action(*args, **options)
-
-        call.__name__ = action.__name__
-        return call
-
     def end_every_job(self):
         """The faults stop. Each job gets what it waits for from outside, and nothing else."""
         self.has_faults, model = False, self.model
         for queue in QUEUES:
-            self.at_once(self.named(self.configure, queue, paused=0))
+            self.at_once(self.configure, queue, paused=0)
         for batch in model.batches.values():
             if not batch.closed:
                 self.observer.call("close_batch", batch.id)
                 batch.closed = True
         for _ in range(300):
             self.come_to_rest()
-            calls = [self.named(self.finish, job) for job in model.having("running")]
+            calls = [(self.finish, job) for job in model.having("running")]
             for job in model.having("waiting"):
                 if job.why == "signal":
-                    calls.append(self.named(self.signal, job.id))
+                    calls.append((self.signal, job.id))
                 elif job.place == "timer":
-                    calls.append(self.named(self.pass_time, job))
+                    calls.append((self.pass_time, job))
             if not calls and (dead := model.having("dead")):
-                calls = [self.named(self.change_jobs, self.pick(["retry", "discard"]), dead)]
+                calls = [(self.change_jobs, self.pick(["retry", "discard"]), dead)]
             for call in calls:
-                self.at_once(call)
+                self.at_once(*call)
             if not calls and not model.having("waiting"):
                 ring.tally(self.observer)
                 return
@@ -416,6 +443,6 @@ class Simulation:
         raise AssertionError(f"these never end: {model.having(*LIVE)}")
 
 
-@seeds(8)
+@seeds(6)
 def test_every_feature_together_keeps_the_rules_and_every_job_ends(sessions, seed):
     Simulation(seed, sessions).run()

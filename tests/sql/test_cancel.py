@@ -2,7 +2,7 @@
 
 import pytest
 from interleaving import impatient, waiting
-from shortcuts import end, kill, lapse, make_due, tally
+from shortcuts import changed, end, kill, lapse, make_due, tally
 
 
 def test_a_waiting_job_ends_at_once_and_its_neighbours_stay(db):
@@ -109,3 +109,23 @@ def test_a_postponed_cancel_is_rolled_back_with_its_transaction(db, connect):
     one.run("COMMIT")
     two.run("ROLLBACK")
     assert db.drain() == [second]
+
+
+@pytest.mark.parametrize("obstacle", ["the queue's lock", "a move"])
+def test_a_job_whose_cancel_was_postponed_never_starts(db, connect, obstacle):
+    first, second, third = db.enqueue_many(3)
+    one, two = connect(), connect()
+    one.run("BEGIN")
+    one.call("cancel", first)
+    assert two.call("cancel", second)
+    one.run("COMMIT")
+    one.run("BEGIN; SELECT pgrondo._try_lock_queue('default')")
+    queue = "other" if obstacle == "a move" else "default"
+    if obstacle == "a move":
+        changed(db, "move", {"ids": [second, third]}, to=queue)
+    assert db.claim(9, queue).ids == [third]
+    assert db.state(second) == "cancelled"
+    one.run("COMMIT")
+    assert db.call("retry", second)
+    assert db.drain(queue) + db.drain() == [second]
+    assert db.rows("SELECT * FROM pgrondo.late_cancel") == []

@@ -294,3 +294,20 @@ def test_more_jobs_than_a_key_lists_come_back_in_order(db):
     db.finish(start(db, 53), outcome="released")
     db.call("cancel", ids.pop(3))
     assert db.drain(max_jobs=7) == ids
+
+
+def test_a_strict_key_waits_for_a_job_that_was_moved_away_and_back(db):
+    ids = first, _ = strict(db, 2)
+    end(db, first, outcome="failed", delay="1h")
+    for queue in ("other", "default"):
+        assert changed(db, "move", {"ids": ids}, to=queue) == 2
+    assert db.drain() == []
+    make_due(db, first)
+    assert db.drain() == ids
+
+
+def test_a_strict_key_s_urgent_timer_does_not_pass_its_earlier_one(db):
+    backlog = db.enqueue_many(2500, delay=99)
+    ids = strict(db, 1, delay=99) + strict(db, 1, delay=99, priority=1)
+    make_due(db, *backlog, *ids)
+    assert [job for job in db.drain(max_jobs=500) if job in ids] == ids

@@ -64,6 +64,13 @@ guards(cancel.test_a_cancel_follows_a_job_into_running,
 guards(cancel.test_cancels_of_different_jobs_on_shared_tickets_do_not_wait_for_each_other,
        "a cancel waits for no other", "_cancel", "NOT pgrondo._is_free(cancelling, 0)", "false",
        state="ready")
+guards(cancel.test_a_job_whose_cancel_was_postponed_never_starts,
+       "a claim looks for late cancels", "_take_allowed", "IF has_rechecks", "IF false",
+       obstacle="the queue's lock")
+guards(keys.test_a_strict_key_s_urgent_timer_does_not_pass_its_earlier_one,
+       "strict keys are not read ahead", "_lock_urgent_timers", "default_limit) = 1", "0) = -1")
+guards(keys.test_a_strict_key_waits_for_a_job_that_was_moved_away_and_back,
+       "a job that is back stays parked", "_parked_after", "p) = q", "p) = ''")
 guards_against(claim.test_no_index_holds_a_mask,
                "no index on mask", "CREATE INDEX ON pgrondo.ready (block, mask)")
 guards_against(claim.test_every_table_can_be_published,

@@ -7,6 +7,13 @@ INSERT INTO pgrondo.version (version, oldest_client) VALUES (2, 1);
 -- is built on the engine. Each returns the seconds until it is due again, or null.
 CREATE TABLE pgrondo.timed_routine (name text PRIMARY KEY);
 
+-- Jobs that have been cancelled, and end once their ticket is free. It has no key, so that two
+-- cancels of one job do not wait for each other.
+CREATE TABLE pgrondo.late_cancel (id bigint NOT NULL, spent int, reason text)
+WITH (vacuum_truncate = off);
+CREATE INDEX ON pgrondo.late_cancel (id);
+ALTER TABLE pgrondo.late_cancel REPLICA IDENTITY FULL;
+
 -- Firing reads only the schedules that it fires. The table is small, and no producer writes to it,
 -- so building these holds nobody up.
 CREATE INDEX schedule_due ON pgrondo.schedule (next_at, name) WHERE retry_at IS NULL;

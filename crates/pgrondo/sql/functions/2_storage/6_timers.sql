@@ -74,6 +74,7 @@ CREATE OR REPLACE FUNCTION pgrondo._lock_urgent_timers(
 DECLARE
     window_size CONSTANT int := 60000;
     reached CONSTANT jsonb := pgrondo._recall('read_ahead', q);
+    default_limit CONSTANT int := (SELECT key_limit FROM pgrondo.queue WHERE name = q);
     start record;
     read record;
     left_some boolean;
@@ -84,12 +85,17 @@ BEGIN
         start.due := reached ->> 'due';
         start.id := reached -> 'id';
     END IF;
-    SELECT array_agg(id ORDER BY priority, due, id) FILTER (WHERE priority < start.worst) AS ids,
+    -- A strict key's job must not pass the earlier ones of its key.
+    SELECT array_agg(id ORDER BY priority, due, id) FILTER (
+               WHERE priority < start.worst AND (
+                   traits ? 'key' AND coalesce((traits -> 'key_limit')::int, default_limit) = 1
+               ) IS NOT TRUE) AS ids,
            max(n) = window_size AS is_full,
            max(due) FILTER (WHERE n = window_size) AS due,
            max(id) FILTER (WHERE n = window_size) AS id
     INTO read FROM (
-        SELECT id, due, priority, row_number() OVER (ORDER BY due, id ROWS UNBOUNDED PRECEDING) AS n
+        SELECT id, due, priority, traits,
+               row_number() OVER (ORDER BY due, id ROWS UNBOUNDED PRECEDING) AS n
         FROM pgrondo.timer t
         WHERE t.queue = q AND (t.due, t.id) > (start.due, start.id) AND t.due <= at
         ORDER BY t.due, t.id LIMIT window_size) ahead;

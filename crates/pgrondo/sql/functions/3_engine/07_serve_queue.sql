@@ -119,8 +119,8 @@ END $$;
 -- The stage that takes jobs, as far as the queue's limits allow. took_any counts expired jobs too.
 CREATE OR REPLACE FUNCTION pgrondo._take_allowed(
     q text, settings pgrondo.queue, lanes smallint[], seen pg_snapshot, lease bigint, wanted int,
-    bytes bigint, INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[], OUT took_any boolean,
-    OUT held text, OUT wait float8
+    bytes bigint, has_rechecks boolean, INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[],
+    OUT took_any boolean, OUT held text, OUT wait float8
 ) LANGUAGE plpgsql AS $$
 DECLARE
     -- One claim that filled every key would leave nothing to start while its jobs run and finish.
@@ -145,6 +145,9 @@ BEGIN
     spans := step.spans;
     took_any := cardinality(step.taken) > 0;
     taken := pgrondo._drop_expired(pgrondo._merge(step.taken));
+    IF has_rechecks AND cardinality(taken) > 0 THEN
+        taken := pgrondo._still_wanted(taken);
+    END IF;
     IF pgrondo._is_limited(settings) AND cardinality(taken) > 0 THEN
         PERFORM pgrondo._after_starting(settings, lease, taken);
     END IF;
@@ -193,7 +196,8 @@ BEGIN
         held := 'paused';
     ELSIF cardinality(lanes) > 0 AND wanted > 0 THEN
         stage := pgrondo._take_allowed(
-            q, settings, lanes, heads.seen, lease, wanted, bytes, spans => bookmark.spans);
+            q, settings, lanes, heads.seen, lease, wanted, bytes, spans => bookmark.spans,
+            has_rechecks => pgrondo._waiter_recheck_lane() = ANY (heads.lanes));
         bookmark.spans := stage.spans;
         taken := stage.taken;
         cleared_way := cleared_way OR stage.took_any;

@@ -95,6 +95,21 @@ BEGIN
     RETURN CASE WHEN listed = '{}' THEN floors ELSE floors || unlisted || listed END;
 END $$;
 
+-- A job that left the queue may have been moved back since, and events come in any order. So one
+-- that is said to be out stays parked if it waits for its time here.
+CREATE OR REPLACE FUNCTION pgrondo._parked_after(
+    q text, parked bigint[], arrived bigint[], ended bigint[]
+) RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    parked := pgrondo._without(parked, arrived) || arrived;
+    IF parked && ended THEN
+        parked := ARRAY(
+            SELECT p FROM unnest(parked) p
+            WHERE p <> ALL (ended) OR (SELECT t.queue FROM pgrondo.timer t WHERE t.id = p) = q);
+    END IF;
+    RETURN parked;
+END $$;
+
 -- The one constructor of a key's state. holders are its running jobs, and parked those that keep
 -- their place in a strict key while they wait to run again.
 CREATE OR REPLACE FUNCTION pgrondo._key_state(
@@ -162,8 +177,7 @@ BEGIN
                CASE WHEN old.holders IS NULL OR old.holders <@ c.stopped THEN '{}'
                     ELSE pgrondo._without(old.holders, c.stopped) END AS holders,
                CASE WHEN c.parked IS NULL AND (cardinality(old.parked) > 0) IS NOT TRUE THEN '{}'
-                    ELSE pgrondo._without(
-                        pgrondo._without(old.parked, c.parked) || c.parked, c.ended)
+                    ELSE pgrondo._parked_after(q, old.parked, c.parked, c.ended)
                END AS parked,
                CASE WHEN c.arrivals IS NULL THEN coalesce(old.floors, '{}')
                     ELSE pgrondo._floors_after(coalesce(old.floors, '{}'), c.arrivals) END AS floors

@@ -125,24 +125,3 @@ BEGIN
         PERFORM pgrondo._settle(cancelled);
     END IF;
 END $$;
-
--- Has these jobs cancelled once their tickets are free, for a caller that must not wait for them.
--- An entry is [id, spent, reason]. A retry changes spent, and so is not undone by a late recheck.
-CREATE OR REPLACE FUNCTION pgrondo._cancel_later(
-    ids bigint[], reason text, again boolean DEFAULT false
-) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pgrondo._recheck_entries(
-        t.queue, 'cancel', array_agg(jsonb_build_array(id, t.traits -> 'spent', reason)), again)
-    FROM unnest(ids) id, pgrondo._ticket_of(id) t GROUP BY t.queue;
-END $$;
-
-CREATE OR REPLACE FUNCTION pgrondo._recheck_cancels(notes jsonb[]) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pgrondo._cancel_later(tried.missed, asked.reason, again => true)
-    FROM (SELECT e ->> 2 AS reason, array_agg((e -> 0)::bigint) AS ids
-          FROM unnest(pgrondo._entries(notes, 'cancel')) e, pgrondo._ticket_of((e -> 0)::bigint) t
-          WHERE coalesce(t.traits -> 'spent', 'null') = e -> 1 GROUP BY 1) asked,
-         pgrondo._try_cancel(asked.ids, asked.reason) tried;
-END $$;

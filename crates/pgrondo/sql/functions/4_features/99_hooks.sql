@@ -156,6 +156,12 @@ BEGIN
     SELECT * INTO allowed, held, wait FROM pgrondo._allowance(settings, wanted);
 END $$;
 
+-- Those of a claim's jobs that may start, though their queue has rechecks that are not served yet.
+CREATE OR REPLACE FUNCTION pgrondo._still_wanted(tickets pgrondo.ticket[]) RETURNS pgrondo.ticket[]
+LANGUAGE sql AS $$
+    SELECT pgrondo._drop_cancelled(tickets)
+$$;
+
 CREATE OR REPLACE FUNCTION pgrondo._after_starting(
     settings pgrondo.queue, lease bigint, tickets pgrondo.ticket[]
 ) RETURNS void LANGUAGE plpgsql AS $$

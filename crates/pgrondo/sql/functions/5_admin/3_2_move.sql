@@ -45,6 +45,6 @@ BEGIN
         t.queue := target;
         moved := moved || t;
     END LOOP;
-    PERFORM pgrondo._tell_keys(keyed, 'out'), pgrondo._route(moved);
+    PERFORM pgrondo._tell_keys(keyed, 'out'), pgrondo._route(pgrondo._drop_cancelled(moved));
     RETURN changed;
 END $$;

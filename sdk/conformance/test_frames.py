@@ -1,5 +1,6 @@
 """A scripted supervisor sends frames in orders that a real one only chances on."""
 
+import os
 import time
 
 import pytest
@@ -103,6 +104,19 @@ def test_a_trace_goes_on_through_a_program_that_records_no_spans(language):
             assert (asked["jobs"][0].get("options") or {}).get("meta") == given
             child.send({"type": "reply", "id": id, "ref": asked["ref"], "error": "enough"})
             assert child.next() == ("failed", id)
+
+
+def test_opentelemetry_is_imported_before_the_hello_and_not_within_a_job(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import pathlib, sys\n"
+        "def note(event, args):\n"
+        "    if event == 'import' and args[0] == 'opentelemetry':\n"
+        "        pathlib.Path(__file__).with_name('imported').touch()\n"
+        "sys.addaudithook(note)\n"
+    )
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with Script("python", env={"PYTHONPATH": path}):
+        assert (tmp_path / "imported").exists()
 
 
 @each_sdk

@@ -267,3 +267,12 @@ def test_a_fan_in_costs_in_proportion_to_its_parents(db):
     small, large = buffers_of_a_fan_in(db, FAN_IN // 10), buffers_of_a_fan_in(db, FAN_IN)
     print(f"{FAN_IN // 10} parents: {small} buffers; {FAN_IN}: {large}; ratio {large / small:.2f}")
     assert large <= 12 * small
+
+
+def test_a_child_starts_though_its_parent_s_neighbour_has_many_in_a_queue_with_no_worker(db):
+    parent, neighbour = db.enqueue_many(2, queue="parents")
+    db.enqueue_many(300, queue="unserved", after=[neighbour])
+    child = db.enqueue(after=[parent])
+    serve(db)
+    end(db, parent, "parents")
+    assert db.drain() == [child]

@@ -311,3 +311,14 @@ def test_a_strict_key_s_urgent_timer_does_not_pass_its_earlier_one(db):
     ids = strict(db, 1, delay=99) + strict(db, 1, delay=99, priority=1)
     make_due(db, *backlog, *ids)
     assert [job for job in db.drain(max_jobs=500) if job in ids] == ids
+
+
+def test_a_replayed_job_that_had_parents_goes_to_the_head_of_its_strict_key(db):
+    parent = db.enqueue(queue="parents")
+    (first,) = strict(db, 1, after=[parent])
+    end(db, parent, "parents")
+    claim = start(db)
+    rest = strict(db, 2)
+    db.finish(claim, outcome="failed", fatal=True)
+    db.call("retry", first)
+    assert db.drain() == [first, *rest]

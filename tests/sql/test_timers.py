@@ -110,3 +110,12 @@ def test_a_backlog_of_timers_is_read_ahead_only_once(db):
     make_due(db, *db.enqueue_many(8000, delay=99))
     db.claim()
     assert entries_read(db, "timer_due", db.claim) < 2100
+
+
+def test_a_timer_that_was_passed_over_is_found_once_worse_ones_are_at_the_head(db):
+    first = db.enqueue_many(1000, delay=99)
+    backlog = db.enqueue_many(5000, delay=99, priority=5)
+    last = db.enqueue(delay=99)
+    make_due(db, *first, *backlog, last)
+    assert db.claim(1000).ids == first
+    assert db.claim().ids == [last]

@@ -3,6 +3,7 @@
 import { Channel, type Frame } from "./channel.js";
 import { isThenable, type JobFrame, Run } from "./run.js";
 import type { Task } from "./task.js";
+import { loadTracing } from "./tracing.js";
 import { stringify } from "./values.js";
 
 /** How long jobs that never suspend may keep the event loop from frames, timers and other jobs. */
@@ -36,6 +37,7 @@ export class Child {
   }
 
   async serve(schedules: object[]): Promise<void> {
+    loadTracing();
     const kinds = [...this.tasks.keys()];
     const hello = {
       type: "hello",

@@ -23,6 +23,11 @@ function api(): typeof OpenTelemetry | null {
   return loaded;
 }
 
+/** Loads the API now, or the first job would spend its timeout on that. */
+export function loadTracing(): void {
+  api();
+}
+
 function globalFilename(): string | undefined {
   return typeof __filename === "string" ? __filename : undefined;
 }

@@ -25,6 +25,7 @@ from queue import SimpleQueue
 from time import CLOCK_MONOTONIC, clock_gettime, monotonic
 from typing import Any
 
+from . import _tracing
 from ._attempt import Run, completed, line, raised, unwrap
 from ._channel import Channel
 from .errors import Cancelled
@@ -59,6 +60,7 @@ class Child:
             sys.stdout.reconfigure(line_buffering=True)
         signal.signal(_INTERRUPT, self._on_interrupt)
         self._call_hooks(on_start)
+        _tracing.load()
         # Each job gets a copy, so that the context variables that it sets end with it.
         self.variables = contextvars.copy_context()
         hello = {

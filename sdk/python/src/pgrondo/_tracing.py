@@ -20,6 +20,11 @@ def _propagator() -> Any:
     return TraceContextTextMapPropagator()
 
 
+def load() -> None:
+    """Imports the API now, or the first traced job would spend its timeout on that."""
+    _spans()
+
+
 def current() -> dict[str, str]:
     """The active span as `traceparent` and `tracestate`, or nothing."""
     carrier: dict[str, str] = {}

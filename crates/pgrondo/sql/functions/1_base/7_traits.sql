@@ -12,6 +12,7 @@
 --     started   it has a key or a unique key, has run, and will run again
 --     unique    the digest of its unique key
 --     watched   a child may be waiting for it
+--     watchers  the first 16 queues of such children
 
 CREATE OR REPLACE FUNCTION pgrondo._traits(options jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$

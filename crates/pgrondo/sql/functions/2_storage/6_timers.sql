@@ -81,7 +81,9 @@ DECLARE
 BEGIN
     SELECT due, id, max(priority) OVER () AS worst INTO start FROM pgrondo.timer
     WHERE id = ANY (in_hand) ORDER BY due + interval '0' DESC, id DESC LIMIT 1;
-    IF ((reached ->> 'due')::timestamptz, (reached -> 'id')::bigint) > (start.due, start.id) THEN
+    -- What it passed over while better jobs were in hand may be urgent now.
+    IF ((reached ->> 'due')::timestamptz, (reached -> 'id')::bigint) > (start.due, start.id)
+       AND (reached -> 'worst')::int >= start.worst THEN
         start.due := reached ->> 'due';
         start.id := reached -> 'id';
     END IF;
@@ -103,9 +105,11 @@ BEGIN
     left_some := coalesce(cardinality(read.ids) > room OR reached @> '{"left_some": true}', false);
     PERFORM pgrondo._memorize('read_ahead', q, CASE
         WHEN read.is_full THEN jsonb_build_object(
-            'due', pgrondo._utc_json(read.due), 'id', read.id, 'left_some', left_some)
+            'due', pgrondo._utc_json(read.due), 'id', read.id, 'worst', start.worst,
+            'left_some', left_some)
         WHEN left_some THEN '{}'
-        ELSE jsonb_build_object('due', pgrondo._utc_json(at), 'id', 0) END::text);
+        ELSE jsonb_build_object('due', pgrondo._utc_json(at), 'id', 0, 'worst', start.worst)
+    END::text);
     RETURN ARRAY(
         SELECT t.id FROM (
             SELECT id, due, queue FROM pgrondo.timer WHERE id = ANY (read.ids[:room])

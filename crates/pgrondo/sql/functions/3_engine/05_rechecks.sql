@@ -43,6 +43,20 @@ BEGIN
     END LOOP;
 END $$;
 
+-- What a recheck has made ready lies in the tails, though they were empty when the claim looked.
+CREATE OR REPLACE FUNCTION pgrondo._with_full_tails(spans pgrondo.span[]) RETURNS pgrondo.span[]
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    span pgrondo.span;
+BEGIN
+    FOR i IN 1..cardinality(spans) LOOP
+        span := spans[i];
+        span.occupied := span.occupied OR pgrondo._is_tail(span.last_stamp);
+        spans[i] := span;
+    END LOOP;
+    RETURN spans;
+END $$;
+
 -- Serves one claim's share of each lane of rechecks. caught_up says that no key has any left, and
 -- fresh that some had not been put back before and that more are waiting.
 CREATE OR REPLACE FUNCTION pgrondo._serve_rechecks(
@@ -55,15 +69,15 @@ DECLARE
     took record;
     note pgrondo.ticket;
     key_notes jsonb[] := '{}';
-    waiter_notes jsonb[] := '{}';
-    span pgrondo.span;
+    waiter_notes jsonb[];
 BEGIN
-    caught_up := true;
     fresh := false;
-    FOREACH lane IN ARRAY pgrondo._recheck_lanes() LOOP
+    -- Waiters first, so that a key hears of the jobs that they release before it starts another.
+    FOREACH lane IN ARRAY ARRAY[pgrondo._waiter_recheck_lane(), pgrondo._key_recheck_lane()] LOOP
         took := pgrondo._take(q, lane, seen, spans, wanted => weight_of_a_claim, bytes => 1);
         spans := took.spans;
-        caught_up := caught_up AND (took.wanted > 0 OR lane <> pgrondo._key_recheck_lane());
+        caught_up := took.wanted > 0;
+        waiter_notes := '{}';
         FOREACH note IN ARRAY took.taken LOOP
             fresh := fresh OR (took.wanted = 0 AND NOT note.traits ? 'again');
             -- By its content: version 1 wrote every recheck to one lane.
@@ -73,10 +87,11 @@ BEGIN
                 waiter_notes := waiter_notes || note.traits;
             END IF;
         END LOOP;
+        IF cardinality(waiter_notes) > 0 THEN
+            PERFORM pgrondo._serve_waiters(q, waiter_notes);
+            spans := pgrondo._with_full_tails(spans);
+        END IF;
     END LOOP;
-    IF cardinality(waiter_notes) > 0 THEN
-        PERFORM pgrondo._serve_waiters(q, waiter_notes);
-    END IF;
     IF cardinality(key_notes) > 0 THEN
         IF settings.keyed IS NOT TRUE THEN
             INSERT INTO pgrondo.queue AS old (name, keyed) VALUES (q, true)
@@ -88,11 +103,5 @@ BEGIN
             fresh := true;
         END IF;
     END IF;
-
-    -- What this made ready lies in the tails.
-    FOR i IN 1..cardinality(spans) LOOP
-        span := spans[i];
-        span.occupied := span.occupied OR pgrondo._is_tail(span.last_stamp);
-        spans[i] := span;
-    END LOOP;
+    spans := pgrondo._with_full_tails(spans);
 END $$;

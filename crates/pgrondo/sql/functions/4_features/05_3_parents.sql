@@ -145,13 +145,20 @@ DECLARE
     locked CONSTANT pgrondo.ticket[] := pgrondo._try_lock_tickets(
         ARRAY(SELECT j.id FROM pgrondo._by_block(entries) e, pgrondo._ids(e.block, e.mask) j),
         '{ready, running, timer, blocked, dead}');
+    most_watchers CONSTANT int := 16;
+    watchers jsonb;
     marked jsonb;
     held pgrondo.ticket;
     missed jsonb[];
 BEGIN
     FOREACH held IN ARRAY locked LOOP
-        CONTINUE WHEN held.traits @> watched;
-        held.traits := pgrondo._with(held.traits, watched);
+        watchers := coalesce(held.traits -> 'watchers', '[]');
+        CONTINUE WHEN held.traits @> watched AND watchers ? q;
+        IF NOT watchers ? q AND jsonb_array_length(watchers) < most_watchers THEN
+            watchers := watchers || to_jsonb(q);
+        END IF;
+        held.traits := pgrondo._with(held.traits,
+                                     watched || jsonb_build_object('watchers', watchers));
         PERFORM pgrondo._rewrite(held);
     END LOOP;
     SELECT jsonb_object_agg(block, mask) INTO marked
@@ -188,7 +195,8 @@ $$;
 
 -- For jobs that have ended, or that had ended and are live again. It reads a few edges for each
 -- block. If those are all, it leaves a recheck in each child's queue. Otherwise it leaves one in
--- the queue of one child, and that queue's claims look after the children of every queue.
+-- each queue that has watched these jobs, since any other may have no worker, or else in the queue
+-- of one child. The claims that serve it look after the children of every queue.
 CREATE OR REPLACE FUNCTION pgrondo._tell_children(parents pgrondo.ticket[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -197,15 +205,24 @@ BEGIN
     PERFORM pgrondo._recheck_entries(
         told.queue, 'parents',
         array_agg(jsonb_build_array(p.block, p.mask, told.first_child, told.last_child)))
-    FROM (SELECT block, bit_or(mask) AS mask FROM unnest(parents) GROUP BY block) p, LATERAL (
+    FROM (
+        SELECT block, bit_or(mask) AS mask, array_remove(array_agg(DISTINCT w), NULL) AS watchers
+        FROM unnest(parents) LEFT JOIN jsonb_array_elements_text(traits -> 'watchers') w ON true
+        GROUP BY block
+    ) p, LATERAL (
         WITH sample AS MATERIALIZED (
             SELECT id, queue, pgrondo._overlap(mask, p.mask) AS is_child
             FROM pgrondo._edges_into(p.block, most => few)
-        ), size AS (SELECT count(*) < few AS is_whole FROM sample)
+        ), size AS (
+            SELECT count(*) < few AS is_whole FROM sample
+        )
         SELECT queue, min(id), max(id) FROM sample, size WHERE is_whole AND is_child GROUP BY queue
         UNION ALL
-        (SELECT queue, pgrondo._block_start(p.block), pgrondo._highest() FROM sample, size
-         WHERE NOT is_whole ORDER BY is_child DESC LIMIT 1)
+        SELECT queue, pgrondo._block_start(p.block), pgrondo._highest()
+        FROM size, unnest(coalesce(
+            nullif(p.watchers, '{}'),
+            ARRAY(SELECT queue FROM sample ORDER BY is_child DESC LIMIT 1))) queue
+        WHERE NOT is_whole
     ) told (queue, first_child, last_child)
     GROUP BY told.queue;
 END $$;

@@ -1,6 +1,6 @@
 //! The supervisor: a worker whose handlers are processes.
 //!
-//! The library's worker claims and finishes jobs. Its handler passes each to the `engine`, which
+//! The library's worker claims and finishes jobs. Its executor passes each to the `engine`, which
 //! does the I/O that the pure `state` machine decides on. This file starts the two and stops them.
 //!
 //! This crate is a part of the `pgrondo` command, and its API may change in any release.
@@ -25,7 +25,7 @@ use tokio::task::JoinSet;
 
 pub use config::{BadConfig, DEFAULT_FILE, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
-use engine::{Engine, Inbox, Input, Metrics, Surroundings, schedule};
+use engine::{Engine, Inbox, Input, Metrics, Processes, Surroundings, schedule};
 pub use os::terminal;
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
@@ -41,7 +41,7 @@ pub enum Order {
 
 pub struct Supervisor {
     pub client: Client,
-    /// Configured, but for its handler.
+    /// Configured, but for its executor.
     pub worker: Worker,
     pub plan: Plan,
     pub probes: Option<TcpListener>,
@@ -65,8 +65,7 @@ impl Supervisor {
         let Self { client, plan, .. } = self;
         let (inbox, inputs) = mpsc::unbounded_channel();
         let _guard = StopOnDrop(inbox.clone());
-        let to_engine = inbox.clone();
-        let mut worker = (self.worker).handle_raw(move |job| engine::handle(&to_engine, job));
+        let mut worker = self.worker.executor(Processes(inbox.clone()));
         worker = worker.byte_budget(engine::BYTE_BUDGET);
         os::return_large_buffers();
         if let Some(longest) = plan.pools.iter().map(|pool| pool.policy.kill_after).max() {

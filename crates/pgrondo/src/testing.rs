@@ -28,7 +28,7 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use crate::admin::JobRecord;
-use crate::worker::raw;
+use crate::worker::executor;
 use crate::{Client, Job, NewJob, Result, Target, Worker};
 
 const LIVE: &str = "SELECT * FROM pgrondo.jobs WHERE kind = $1 AND ($2 IS NULL OR args = $2::jsonb) \
@@ -55,23 +55,23 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    fn of(outcome: &raw::Outcome) -> Option<Self> {
+    fn of(outcome: &executor::Outcome) -> Option<Self> {
         Some(match outcome.clone() {
-            raw::Outcome::Completed { result } => {
+            executor::Outcome::Completed { result } => {
                 let result = result.and_then(|json| serde_json::from_str(json.get()).ok());
                 Self::Completed(result.unwrap_or_default())
             }
-            raw::Outcome::Failed {
+            executor::Outcome::Failed {
                 error, fatal: true, ..
             } => Self::Fatal(error),
-            raw::Outcome::Failed { error, .. } | raw::Outcome::Crashed { error, .. } => {
+            executor::Outcome::Failed { error, .. } | executor::Outcome::Crashed { error, .. } => {
                 Self::Failed(error)
             }
-            raw::Outcome::Cancelled { error } => Self::Cancelled(error),
-            raw::Outcome::Snoozed { delay } => Self::Snoozed(delay),
-            raw::Outcome::Waiting { signal, .. } => Self::Waiting(signal),
-            raw::Outcome::UnknownKind { .. } => Self::UnknownKind,
-            raw::Outcome::Released => return None,
+            executor::Outcome::Cancelled { error } => Self::Cancelled(error),
+            executor::Outcome::Snoozed { delay } => Self::Snoozed(delay),
+            executor::Outcome::Waiting { signal, .. } => Self::Waiting(signal),
+            executor::Outcome::UnknownKind { .. } => Self::UnknownKind,
+            executor::Outcome::Released => return None,
         })
     }
 }

@@ -13,14 +13,15 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use nix::libc::{SIGINT, SIGTERM};
 use pgrondo::duration;
-use pgrondo::worker::raw::Outcome;
+use pgrondo::worker::Stop;
+use pgrondo::worker::executor::Outcome;
 
 use super::spawn::{self, Running};
 use super::{Engine, Input};
 use crate::config::PoolConfig;
 use crate::os::{Link, ProcessTable, describe};
 use crate::protocol::encode;
-use crate::state::{Blame, ChildId, Event, JobId, PoolId, Reason};
+use crate::state::{Blame, ChildId, Event, JobId, PoolId};
 
 /// A killed process that is stuck in the kernel, or that nobody reaps, runs no more code.
 const LONGEST_DEATH: Duration = Duration::from_secs(2);
@@ -145,8 +146,8 @@ impl Engine {
 
     pub(super) fn execute(&mut self, id: ChildId, job: JobId) {
         let child = self.children.get_mut(&id).expect("a child sent a job");
-        let context = &self.runs[&job].context;
-        match spawn::for_job(&child.config, self.around.client.schema(), context) {
+        let slot = &self.runs[&job].slot;
+        match spawn::for_job(&child.config, slot) {
             Ok(running) => {
                 self.pids.insert(running.process.pid, id);
                 self.pools[child.pool].failed_starts = 0;
@@ -164,7 +165,7 @@ impl Engine {
         self.remove_child(id, cause, Blame::Nobody);
     }
 
-    pub(super) fn ask(&mut self, id: ChildId, job: JobId, reason: Reason) {
+    pub(super) fn ask(&mut self, id: ChildId, job: JobId, reason: Stop) {
         if let Some(child) = self.children.get_mut(&id) {
             child.asked = true;
             self.to_signal.push(id);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use pgrondo::worker::raw::Outcome;
+use pgrondo::worker::executor::{LeasedJob, Outcome, RunId};
 use serde_json::value::RawValue;
 
-use super::{Engine, Input, RunId, request};
+use super::{Engine, Input, request};
 use crate::config::Declared;
 use crate::os::{Reading, monotonic};
 use crate::protocol::encode::{self, Refusal};
@@ -94,8 +94,7 @@ impl Engine {
                 message,
             } => {
                 if self.holds(id, job) {
-                    let context = &self.runs[&job].context;
-                    context.raw().report_progress(fraction, message);
+                    self.runs[&job].slot.report_progress(fraction, message);
                 }
             }
             Frame::Log {
@@ -185,11 +184,10 @@ impl Engine {
             }
             (Some(run), Ok(call)) => {
                 run.open_requests += 1;
-                let (run, context) = (run.id(), run.context.clone());
-                let (client, inbox) = (self.around.client.clone(), self.around.inbox.clone());
+                let (job, inbox) = (LeasedJob::clone(&run.slot), self.around.inbox.clone());
                 self.around.runtime.spawn(async move {
-                    let answer = request::serve(&client, &context, call).await;
-                    let _ = inbox.send(Input::Reply(run, reference, answer));
+                    let answer = request::serve(&job, call).await;
+                    let _ = inbox.send(Input::Reply(job.run_id(), reference, answer));
                 });
                 return;
             }
@@ -201,7 +199,7 @@ impl Engine {
         if let Some(run) = self.current(id) {
             run.open_requests -= 1;
             if let Some(child) = run.child {
-                self.write_reply(child, id.job, reference, answer);
+                self.write_reply(child, id.id, reference, answer);
             }
         }
     }

@@ -1,22 +1,34 @@
-//! Jobs, from the worker's handler to their outcomes.
+//! Jobs, from the worker's slots to their outcomes.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use pgrondo::duration;
 use pgrondo::worker::Stop;
-use pgrondo::worker::raw::Outcome;
-use pgrondo::{Context, duration};
-use tokio::sync::oneshot;
+use pgrondo::worker::executor::{Executor, Outcome, RunId, Slot};
 
-use super::{Engine, Inbox, Input, RunId};
+use super::{Engine, Inbox, Input};
 use crate::protocol::encode::{self, Terms};
-use crate::state::{Answer, ChildId, Event, Job, JobId, Place, PoolId, Reason, Verdict};
+use crate::state::{Answer, ChildId, Event, Job, JobId, Place, PoolId, Time, Verdict};
 
 /// A job with more than this never waits inside a child, which bounds the memory of those that do.
 const SMALL_JOB: usize = 4096;
 
+/// The worker's executor. It hands everything to the engine's thread.
+pub struct Processes(pub Inbox);
+
+impl Executor for Processes {
+    fn start(self: Arc<Self>, slot: Slot) {
+        let _ = self.0.send(Input::Job(slot));
+    }
+
+    fn stop(&self, run: RunId, reason: Stop, deadline: Option<Instant>) {
+        let _ = self.0.send(Input::Stop(run, reason, deadline));
+    }
+}
+
 pub struct Run {
-    pub context: Context,
-    outcome: oneshot::Sender<Outcome>,
+    pub slot: Slot,
     pool_id: PoolId,
     timeout: Option<Duration>,
     pub child: Option<ChildId>,
@@ -24,114 +36,67 @@ pub struct Run {
     pub open_requests: usize,
 }
 
-impl Run {
-    pub fn id(&self) -> RunId {
-        RunId {
-            job: self.context.id(),
-            lease: self.context.raw().lease(),
-        }
-    }
-
-    fn is_small(&self) -> bool {
-        let meta = self.context.raw_meta().unwrap_or_default();
-        let raw = self.context.raw();
-        raw.args_len() + meta.len() + raw.stored_steps().map_or(0, str::len) <= SMALL_JOB
-    }
-}
-
-/// The worker's handler. It hands the job over before its first poll, so jobs keep their order.
-pub fn handle(inbox: &Inbox, context: Context) -> impl Future<Output = Outcome> + use<> {
-    let (sender, outcome) = oneshot::channel();
-    let run = Run {
-        context: context.clone(),
-        outcome: sender,
-        pool_id: 0,
-        timeout: None,
-        child: None,
-        answer: None,
-        open_requests: 0,
-    };
-    let (id, inbox) = (run.id(), inbox.clone());
-    let _ = inbox.send(Input::Job(run));
-    async move {
-        let relay_stops = async {
-            let reason = match context.cancelled().await {
-                Stop::Cancel => Reason::Cancel,
-                Stop::Shutdown => Reason::Shutdown,
-                _ => Reason::Lost,
-            };
-            let _ = inbox.send(Input::Stop(id, reason));
-            // A cancel has no deadline but the pool's own.
-            if reason != Reason::Cancel {
-                context.raw().overdue().await;
-                let _ = inbox.send(Input::Overdue(id));
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            // A run that is dropped has not started.
-            outcome = outcome => outcome.unwrap_or(Outcome::Released),
-            never = relay_stops => never,
-        }
-    }
+fn is_small(job: &Slot) -> bool {
+    let texts = [job.meta(), job.stored_steps()].into_iter().flatten();
+    job.args_len() + texts.map(str::len).sum::<usize>() <= SMALL_JOB
 }
 
 impl Engine {
-    pub(super) fn admit(&mut self, mut run: Run) {
-        let Some(pool) = run
-            .context
-            .raw()
-            .group()
-            .and_then(|name| self.pool_named(name))
-        else {
+    /// One of the worker's times as one of the state machine's. If anything, it is early.
+    fn time_of(&self, at: Instant) -> Time {
+        self.now + at.saturating_duration_since(Instant::now())
+    }
+
+    pub(super) fn admit(&mut self, slot: Slot) {
+        let Some(pool) = slot.group().and_then(|name| self.pool_named(name)) else {
             return;
         };
-        let id = run.context.id();
-        if let Some(old) = self.runs.get(&id).map(Run::id) {
-            self.successors.insert(id, run);
-            return self.stop(old, Reason::Lost);
+        // A child knows a job by its id, so a new run waits until the old one has been stopped.
+        let id = slot.id;
+        if let Some(old) = self.runs.get(&id).map(|run| run.slot.run_id()) {
+            self.successors.insert(id, slot);
+            return self.stop(old, Stop::LeaseLost, None);
         }
-        let pool = &self.pools[pool];
-        let solo = run.context.raw().is_solo();
-        let needs_own_child = solo && pool.config.policy.jobs_per_child > 1;
-        run.pool_id = if needs_own_child {
-            pool.solo_id
-        } else {
-            pool.main_id
-        };
-        run.timeout = run.context.timeout().or(pool.config.timeout);
+        let (pool, solo) = (&self.pools[pool], slot.is_solo());
         let job = Job {
             id,
-            timeout: run.timeout,
+            timeout: slot.timeout().or(pool.config.timeout),
             solo,
-            may_go_ahead: run.is_small() && !solo,
-            latest_start: (run.context.raw().latest_start())
-                .map(|at| self.now + at.saturating_duration_since(std::time::Instant::now())),
+            may_go_ahead: is_small(&slot) && !solo,
+            latest_start: slot.latest_start().map(|at| self.time_of(at)),
         };
-        let pool = run.pool_id;
+        let pool = match solo && pool.config.policy.jobs_per_child > 1 {
+            true => pool.solo_id,
+            false => pool.main_id,
+        };
+        let run = Run {
+            slot,
+            pool_id: pool,
+            timeout: job.timeout,
+            child: None,
+            answer: None,
+            open_requests: 0,
+        };
         self.runs.insert(id, run);
         self.tell(Event::Job { pool, job });
     }
 
-    pub(super) fn current(&mut self, id: RunId) -> Option<&mut Run> {
-        self.runs.get_mut(&id.job).filter(|run| run.id() == id)
+    pub(super) fn current(&mut self, run: RunId) -> Option<&mut Run> {
+        (self.runs.get_mut(&run.id)).filter(|held| held.slot.run_id() == run)
     }
 
-    pub(super) fn stop(&mut self, id: RunId, reason: Reason) {
-        let job = id.job;
-        if let Some(run) = self.current(id) {
+    pub(super) fn stop(&mut self, run: RunId, reason: Stop, deadline: Option<Instant>) {
+        let (job, deadline) = (run.id, deadline.map(|at| self.time_of(at)));
+        if let Some(run) = self.current(run) {
             let at = run.child.map_or(Place::Pool(run.pool_id), Place::Child);
-            self.tell(Event::Stop { job, at, reason });
-        } else if self.successors.get(&job).is_some_and(|run| run.id() == id) {
+            self.tell(Event::Stop {
+                job,
+                at,
+                reason,
+                deadline,
+            });
+        } else if (self.successors.get(&job)).is_some_and(|slot| slot.run_id() == run) {
             self.successors.remove(&job);
-        }
-    }
-
-    pub(super) fn force(&mut self, id: RunId) {
-        if let Some(child) = self.current(id).and_then(|run| run.child) {
-            let failure = false;
-            self.tell(Event::Kill { child, failure });
         }
     }
 
@@ -140,7 +105,7 @@ impl Engine {
             return;
         };
         run.child = Some(id);
-        if (child.kinds.as_ref()).is_some_and(|kinds| !kinds.contains(run.context.kind())) {
+        if (child.kinds.as_ref()).is_some_and(|kinds| !kinds.contains(run.slot.kind())) {
             return self.answer(id, job, Outcome::UnknownKind { delay: None });
         }
         if child.config.exec {
@@ -148,22 +113,21 @@ impl Engine {
         }
         child.held += 1;
         child.retag((child.held == 1).then_some(job));
-        let (context, raw) = (&run.context, run.context.raw());
         let terms = Terms {
             timeout: run.timeout,
             start_by,
-            steps: raw.stored_steps().filter(|_| child.wants_steps),
+            steps: run.slot.stored_steps().filter(|_| child.wants_steps),
         };
         if let Some(link) = child.link_to_write(id, &mut self.unflushed) {
-            encode::job_start(link.outbox(), context, terms);
+            encode::job_start(link.outbox(), &run.slot, terms);
             // Large args can be taken once. Such a job is never sent ahead, and so never sent again.
-            match raw.take_args() {
+            match run.slot.take_args() {
                 Some(large) => link.append(large),
-                None => link.outbox().extend(context.raw_args().as_bytes()),
+                None => link.outbox().extend(run.slot.args().as_bytes()),
             }
             link.outbox().extend(encode::JOB_END);
         }
-        child.last_sent = run.is_small().then_some(job);
+        child.last_sent = is_small(&run.slot).then_some(job);
     }
 
     pub(super) fn take_back(&mut self, id: ChildId, job: JobId) {
@@ -200,28 +164,23 @@ impl Engine {
         };
         let outcome = match verdict {
             Verdict::AsAnswered => run.answer.unwrap_or(Outcome::Released),
-            Verdict::Released | Verdict::Stopped(Reason::Shutdown | Reason::Lost) => {
-                Outcome::Released
+            Verdict::Released => Outcome::Released,
+            Verdict::Stopped(reason) if reason.is_excused() => Outcome::Released,
+            Verdict::Stopped(Stop::Timeout) => {
+                let limit = duration::format(run.timeout.unwrap_or_default());
+                Outcome::failed(with_its_error(format!("timed out after {limit}")))
             }
-            Verdict::Stopped(Reason::Cancel) => Outcome::Cancelled {
+            Verdict::Stopped(_) => Outcome::Cancelled {
                 error: with_its_error("cancelled while running".to_owned()),
             },
-            Verdict::Stopped(Reason::Timeout) => {
-                let limit = duration::format(run.timeout.unwrap_or_default());
-                Outcome::Failed {
-                    error: with_its_error(format!("timed out after {limit}")),
-                    delay: None,
-                    fatal: false,
-                }
-            }
-            Verdict::Crashed { alone } => {
+            Verdict::Crashed { only_job } => {
                 let death = run.child.and_then(|child| self.deaths.get(&child));
                 let error = death.map(super::Death::report).unwrap_or_default();
-                Outcome::Crashed { error, alone }
+                Outcome::Crashed { error, only_job }
             }
         };
-        self.pools[Self::index_of(run.pool_id)].log(&run.context, &outcome);
-        let _ = run.outcome.send(outcome);
+        self.pools[Self::index_of(run.pool_id)].log(&run.slot, &outcome);
+        run.slot.end(outcome);
         if !self.successors.is_empty()
             && let Some(successor) = self.successors.remove(&job)
         {

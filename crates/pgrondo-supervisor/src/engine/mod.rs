@@ -15,12 +15,13 @@ mod spawn;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::unistd::Pid;
 use pgrondo::Client;
-use pgrondo::worker::Control;
+use pgrondo::worker::executor::{RunId, Slot};
+use pgrondo::worker::{Control, Stop};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -30,14 +31,14 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 pub use self::budget::BYTE_BUDGET;
 use self::budget::LargeFrames;
 use self::children::{Child, Death};
+pub use self::jobs::Processes;
 use self::jobs::Run;
-pub use self::jobs::handle;
 use self::pools::Pool;
 pub use self::report::Metrics;
 use super::config::PoolConfig;
 use super::os::{Reaper, monotonic};
 use super::protocol::encode::Refusal;
-use super::state::{ChildId, Command, Event, JobId, Reason, State};
+use super::state::{ChildId, Command, Event, JobId, State};
 
 const TICK: Duration = Duration::from_millis(250);
 /// How often to look whether a dead child's process group is gone too, or a large frame may be read.
@@ -45,17 +46,9 @@ const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
 pub type Inbox = UnboundedSender<Input>;
 
-/// A job may come back under a new lease while its old run is still being stopped.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct RunId {
-    job: JobId,
-    lease: i64,
-}
-
 pub enum Input {
-    Job(Run),
-    Stop(RunId, Reason),
-    Overdue(RunId),
+    Job(Slot),
+    Stop(RunId, Stop, Option<Instant>),
     Socket(ChildId),
     Reply(RunId, i64, Result<String, Refusal>),
     /// These are the pools from now on, and those that run already replace their children.
@@ -93,7 +86,7 @@ pub struct Engine {
     pids: HashMap<Pid, ChildId>,
     runs: HashMap<JobId, Run>,
     /// New runs of jobs whose old run has not ended.
-    successors: HashMap<JobId, Run>,
+    successors: HashMap<JobId, Slot>,
     draining: bool,
     failure: Option<anyhow::Error>,
     ticks: u64,
@@ -189,9 +182,8 @@ impl Engine {
 
     fn take(&mut self, input: Input) {
         match input {
-            Input::Job(run) => self.admit(run),
-            Input::Stop(run, reason) => self.stop(run, reason),
-            Input::Overdue(run) => self.force(run),
+            Input::Job(slot) => self.admit(slot),
+            Input::Stop(run, reason, deadline) => self.stop(run, reason, deadline),
             Input::Socket(child) => self.serve_socket(child),
             Input::Reply(run, reference, answer) => self.reply(run, reference, &answer),
             Input::Configure(pools) => self.configure(pools),

@@ -4,9 +4,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use pgrondo::Context;
 use pgrondo::worker::Queue;
-use pgrondo::worker::raw::Outcome;
+use pgrondo::worker::executor::{Job, Outcome};
 
 use super::Engine;
 use crate::config::PoolConfig;
@@ -44,7 +43,7 @@ impl Pool {
     }
 
     /// Says what went wrong in a line; the job's record has the whole of it.
-    pub fn log(&mut self, job: &Context, outcome: &Outcome) {
+    pub fn log(&mut self, job: &Job, outcome: &Outcome) {
         let (pool, kind) = (&*self.name, job.kind());
         match outcome {
             Outcome::Failed { error, .. } => {
@@ -58,7 +57,7 @@ impl Pool {
                 }
                 .unwrap_or_default();
                 let line = escape(&line[..line.floor_char_boundary(500)]);
-                let (attempt, job) = (job.attempt(), job.id());
+                let (attempt, job) = (job.attempt, job.id);
                 tracing::warn!(pool, job, kind, attempt, "the job failed: {line}");
             }
             Outcome::UnknownKind { .. }
@@ -178,14 +177,12 @@ impl Engine {
     }
 
     pub(super) fn tend_gates(&mut self) {
-        let status = self.around.control.status();
-        let paused = status.queues.iter().filter(|queue| queue.paused);
-        let paused: HashSet<_> = paused.map(|queue| queue.name.as_str()).collect();
+        let is_ready = *self.around.control.watch_ready().borrow();
         for index in 0..self.pools.len() {
             let pool = &mut self.pools[index];
-            let is_paused = |name: &String| paused.contains(name.as_str());
+            let is_paused = |name: &String| self.around.control.is_paused(name);
             pool.paused = pool.config.queues.iter().all(is_paused);
-            let open = status.ready && !pool.paused;
+            let open = is_ready && !pool.paused;
             if std::mem::replace(&mut pool.open, open) != open {
                 for pool in pool.ids() {
                     self.tell(Event::Gate { pool, open });

@@ -14,6 +14,9 @@ use super::pools::Pool;
 use crate::os::ProcessTable;
 use crate::state::{Event, Phase};
 
+/// A pool's report is written with every heartbeat. The worker's own list has all of the queues.
+const MOST_QUEUES: usize = 1000;
+
 const STUCK_AFTER: Duration = Duration::from_secs(30);
 const TICKS_PER_REPORT: u64 = 4;
 /// Reading every process is the dearest thing that an idle supervisor does.
@@ -164,7 +167,7 @@ impl Engine {
         let policy = &pool.config.policy;
         json!({
             "name": *pool.name,
-            "queues": pool.config.queues,
+            "queues": Vec::from_iter(pool.config.queues.iter().take(MOST_QUEUES)),
             "min": if pool.config.exec { 0 } else { policy.min_children },
             "max": policy.max_children,
             "restarts": pool.restarts,

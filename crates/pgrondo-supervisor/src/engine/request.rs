@@ -1,7 +1,7 @@
-//! Calls the database for a child, which has no connection of its own.
+//! Turns a child's requests into the worker's calls, and their answers into replies.
 
-use pgrondo::worker::raw::Signal;
-use pgrondo::{Client, Context, Error, ErrorKind};
+use pgrondo::worker::executor::{LeasedJob, Signal};
+use pgrondo::{Error, ErrorKind};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -31,19 +31,18 @@ fn text(value: Option<&RawValue>) -> &str {
 }
 
 /// Gives the reply's value, as JSON text.
-pub async fn serve(client: &Client, job: &Context, call: Call) -> Result<String, Refusal> {
-    let raw = job.raw();
+pub async fn serve(job: &LeasedJob, call: Call) -> Result<String, Refusal> {
     Ok(match call {
-        Call::LoadStep { name } => match raw.step(&name).await? {
+        Call::LoadStep { name } => match job.step(&name).await? {
             Some(result) => format!(r#"{{"found":true,"result":{result}}}"#),
             None => r#"{"found":false}"#.to_owned(),
         },
-        Call::SaveStep { name, result } => raw.save_step(&name, result.get()).await?.to_string(),
+        Call::SaveStep { name, result } => job.save_step(&name, result.get()).await?.to_string(),
         Call::Sleep { name, duration } => {
-            let left = raw.sleep_step(&name, duration).await?;
+            let left = job.sleep_step(&name, duration).await?;
             left.as_secs_f64().to_string()
         }
-        Call::AwaitSignal { name, nth, timeout } => match raw
+        Call::AwaitSignal { name, nth, timeout } => match job
             .await_signal(&name, nth, timeout)
             .await?
         {
@@ -54,31 +53,31 @@ pub async fn serve(client: &Client, job: &Context, call: Call) -> Result<String,
                 json!({ "status": "waiting", "wait": wait }).to_string()
             }
         },
-        Call::LoadCheckpoint => text(raw.checkpoint().await?.as_deref()).to_owned(),
+        Call::LoadCheckpoint => text(job.checkpoint().await?.as_deref()).to_owned(),
         Call::SaveCheckpoint(checkpoint) => {
             let progress = format!(r#"{{"checkpoint":{checkpoint}}}"#);
-            raw.save_progress(&progress).await?;
+            job.save_progress(&progress).await?;
             "null".to_owned()
         }
         Call::Parents => {
-            let parents = raw.parents().await?.into_iter().map(|parent| {
+            let parents = job.parents().await?.into_iter().map(|parent| {
                 let (id, result) = (parent.id, text(parent.result.as_deref()));
                 let (kind, state, error) = (json!(parent.kind), json!(parent.state), json!(parent.error));
                 format!(r#"{{"id":{id},"kind":{kind},"state":{state},"result":{result},"error":{error}}}"#)
             });
             format!("[{}]", parents.collect::<Vec<_>>().join(","))
         }
-        Call::Enqueue(jobs) => raw.enqueue(jobs.get()).await?,
+        Call::Enqueue(jobs) => job.enqueue(jobs.get()).await?,
         Call::Isolate => {
-            if !raw.isolate().await? {
-                let error = format!("job {} is no longer held by this lease", job.id());
+            if !job.isolate().await? {
+                let error = format!("job {} is no longer held by this lease", job.id);
                 return Err(Refusal {
                     code: "stale",
                     error,
                 });
             }
-            raw.keep_running();
-            json!({ "lease": raw.lease().to_string(), "schema": client.schema().name() })
+            job.keep_running();
+            json!({ "lease": job.lease().to_string(), "schema": job.client().schema().name() })
                 .to_string()
         }
     })

@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus, Stdio};
 
-use pgrondo::worker::raw::Outcome;
-use pgrondo::{Context, Schema};
+use pgrondo::Schema;
+use pgrondo::worker::executor::{LeasedJob, Outcome};
 use serde::Deserialize;
 use serde_json::value::to_raw_value;
 use tokio::io::AsyncWriteExt;
@@ -70,20 +70,18 @@ struct Trace {
     tracestate: Option<String>,
 }
 
-pub fn for_job(config: &PoolConfig, schema: &Schema, job: &Context) -> io::Result<Running> {
+pub fn for_job(config: &PoolConfig, job: &LeasedJob) -> io::Result<Running> {
     let (mut args, stdin) = pipe::pipe()?;
-    let mut command = command(config, schema);
+    let mut command = command(config, job.client().schema());
     command
-        .env("PGRONDO_JOB_ID", job.id().to_string())
+        .env("PGRONDO_JOB_ID", job.id.to_string())
         .env("PGRONDO_KIND", job.kind())
-        .env("PGRONDO_QUEUE", job.queue())
-        .env("PGRONDO_ATTEMPT", job.attempt().to_string())
+        .env("PGRONDO_QUEUE", &*job.claim.queue)
+        .env("PGRONDO_ATTEMPT", job.attempt.to_string())
         .env("PGRONDO_MAX_ATTEMPTS", job.max_attempts().to_string())
-        .env("PGRONDO_LEASE", job.raw().lease().to_string())
+        .env("PGRONDO_LEASE", job.lease().to_string())
         .stdin(stdin.into_blocking_fd()?);
-    let trace = job
-        .raw_meta()
-        .and_then(|meta| serde_json::from_str(meta).ok());
+    let trace = job.meta().and_then(|meta| serde_json::from_str(meta).ok());
     let Trace {
         traceparent,
         tracestate,
@@ -94,13 +92,13 @@ pub fn for_job(config: &PoolConfig, schema: &Schema, job: &Context) -> io::Resul
             None => command.env_remove(name),
         };
     }
-    let mut running = Running::start(config, command, None, Some(job.id()))?;
+    let mut running = Running::start(config, command, None, Some(job.id))?;
     // It has the lease, and may complete the job in a transaction of its own.
-    job.raw().keep_running();
+    job.keep_running();
     let job = job.clone();
     running.feeder.spawn(async move {
-        let large = job.raw().take_args();
-        let text = large.as_deref().unwrap_or(job.raw_args());
+        let large = job.take_args();
+        let text = large.as_deref().unwrap_or(job.args());
         if args.write_all(text.as_bytes()).await.is_ok() {
             let _ = args.write_all(b"\n").await;
         }

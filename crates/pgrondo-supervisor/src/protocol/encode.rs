@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use pgrondo::Context;
+use pgrondo::worker::Stop;
+use pgrondo::worker::executor::Job;
 use serde::Serialize;
 
-use crate::state::{JobId, Reason};
+use crate::state::JobId;
 
 /// Why a request has no value.
 #[derive(Debug)]
@@ -69,33 +70,33 @@ pub struct Terms<'a> {
 pub const JOB_END: &[u8] = b"}\n";
 
 /// A job's frame up to its args, which may be too large to copy.
-pub fn job_start(out: &mut Vec<u8>, job: &Context, terms: Terms<'_>) {
+pub fn job_start(out: &mut Vec<u8>, job: &Job, terms: Terms<'_>) {
     let Terms {
         timeout,
         start_by,
         steps,
     } = terms;
     Writer::new(out, "job")
-        .put("id", job.id())
+        .put("id", job.id)
         .put("kind", job.kind())
-        .put("queue", job.queue())
-        .put("attempt", job.attempt())
+        .put("queue", &*job.claim.queue)
+        .put("attempt", job.attempt)
         .put("max_attempts", job.max_attempts())
         .put_if("key", job.key())
         .put_if("batch", job.batch())
         .put_if("timeout", timeout.map(|limit| limit.as_secs_f64()))
         .put_if("start_by", start_by.map(|time| time.as_millis() as u64))
-        .raw("meta", job.raw_meta())
+        .raw("meta", job.meta())
         .raw("steps", steps)
         .key("args");
 }
 
-pub fn stop(out: &mut Vec<u8>, id: JobId, reason: Reason) {
+pub fn stop(out: &mut Vec<u8>, id: JobId, reason: Stop) {
     let reason = match reason {
-        Reason::Timeout => "timeout",
-        Reason::Cancel => "cancel",
-        Reason::Shutdown => "shutdown",
-        Reason::Lost => "lost",
+        Stop::Timeout => "timeout",
+        Stop::Cancel => "cancel",
+        Stop::Shutdown => "shutdown",
+        _ => "lost",
     };
     let frame = Writer::new(out, "stop").put("id", id);
     frame.put("reason", reason).end();

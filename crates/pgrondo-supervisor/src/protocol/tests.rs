@@ -1,4 +1,4 @@
-use pgrondo::worker::raw::Outcome;
+use pgrondo::worker::executor::Outcome;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

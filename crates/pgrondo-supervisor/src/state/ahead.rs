@@ -9,7 +9,7 @@
 use std::time::Duration;
 
 use super::pace::Pace;
-use super::{ChildId, Command, Phase, State, Verdict};
+use super::{ChildId, Command, State, Verdict};
 
 /// A child in which a job has waited for this long is asked for all that wait.
 pub(super) const RECALL_AFTER: Duration = Duration::from_millis(100);
@@ -53,8 +53,7 @@ impl State {
 
     pub(super) fn take_back(&mut self, id: ChildId) {
         // What a child said after it wrote garbage was not heard, so it may have started any job.
-        let is_heard = matches!(self.children[id].phase, Phase::Serving | Phase::Retiring);
-        if !is_heard || !self.ahead_is_too_late(id) {
+        if !self.children[id].is_heard() || !self.ahead_is_too_late(id) {
             return;
         }
         let child = &mut self.children[id];
@@ -64,7 +63,7 @@ impl State {
         for held in waiting {
             let job = held.job.id;
             (self.commands).push_back(Command::TakeBack { child: id, job });
-            match held.stop {
+            match held.stop.reason() {
                 Some(_) => self.finish(pool, job, Verdict::Released),
                 None => self.requeue(pool, held),
             }

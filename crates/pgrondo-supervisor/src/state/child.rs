@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use super::{Job, JobId, PoolId, Reason, Time, Verdict};
+use pgrondo::worker::executor::StopState;
+
+use super::{Job, JobId, PoolId, Time, Verdict};
 
 /// A slot is reused; its generation never is. Older children sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,7 +67,7 @@ pub(super) struct Held {
     pub serial: u64,
     /// When it started, or else when it came to where it waits.
     pub since: Time,
-    pub stop: Option<(Reason, Time)>,
+    pub stop: StopState<Time>,
     pub recalled: bool,
 }
 
@@ -97,6 +99,11 @@ pub(super) struct Child {
 }
 
 impl Child {
+    /// Whether it takes orders, and its answers are read.
+    pub fn is_heard(&self) -> bool {
+        matches!(self.phase, Phase::Serving | Phase::Retiring)
+    }
+
     pub fn new(pool: PoolId, failures: u32) -> Self {
         Self {
             pool,

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use pgrondo::worker::Stop;
+use pgrondo::worker::executor::{Due, StopState};
+
 use super::ahead::{RECALL_AFTER, START_WITHIN};
 use super::child::{Held, Listing, Role};
 use super::pace::Pace;
 use super::{
-    Alarm, Answer, Blame, ChildId, Command, Job, JobId, Phase, Place, PoolId, Protection, Reason,
-    State, Time, Verdict,
+    Alarm, Answer, Blame, ChildId, Command, Job, JobId, Phase, Place, PoolId, Protection, State,
+    Time, Verdict,
 };
 
 /// How long the pool keeps jobs that it took when it had more slots.
@@ -25,7 +28,7 @@ impl State {
             job,
             serial: pool.arrivals,
             since: self.now,
-            stop: None,
+            stop: StopState::NOT_ASKED,
             recalled: false,
         });
     }
@@ -110,12 +113,9 @@ impl State {
         child.active_at = self.now;
         let held = &mut child.jobs[index];
         held.since = self.now;
-        let limit = match held.stop {
-            Some(_) => Some(pool.policy.kill_after),
-            None => held.job.timeout,
-        };
-        if let Some(limit) = limit {
-            self.arm(Alarm::Child(id), self.now + limit);
+        let kill_after = pool.policy.kill_after;
+        if let Some((_, at)) = held.stop.next(Some(self.now), held.job.timeout, kill_after) {
+            self.arm(Alarm::Child(id), at);
         }
     }
 
@@ -163,9 +163,9 @@ impl State {
         }
         self.relist(id);
         let is_idle = self.children[id].jobs.is_empty();
-        match (answer, held.stop) {
+        match (answer, held.stop.reason()) {
             (Answer::Returned, None) if held.recalled => self.requeue(pool, held),
-            (Answer::Failed, Some((reason, _))) if had_started => {
+            (Answer::Failed, Some(reason)) if had_started => {
                 // It is still serving if the job was asked to stop before its turn came.
                 self.relieve(id, Role::Relieved);
                 self.retire(id);
@@ -205,7 +205,7 @@ impl State {
         self.commands.push_back(Command::Finish { job, verdict });
     }
 
-    pub(super) fn stop(&mut self, job: JobId, at: Place, reason: Reason) {
+    pub(super) fn stop(&mut self, job: JobId, at: Place, reason: Stop, deadline: Option<Time>) {
         let is_it = |held: &Held| held.job.id == job;
         match at {
             Place::Pool(pool) => {
@@ -216,26 +216,24 @@ impl State {
             }
             Place::Child(id) => {
                 if let Some(index) = self.children[id].jobs.iter().position(is_it) {
-                    self.ask(id, index, reason);
+                    self.ask(id, index, reason, deadline);
                 }
             }
         }
     }
 
-    fn ask(&mut self, id: ChildId, index: usize, reason: Reason) {
+    fn ask(&mut self, id: ChildId, index: usize, reason: Stop, deadline: Option<Time>) {
         let child = &mut self.children[id];
         let held = &mut child.jobs[index];
-        if held.stop.is_some() {
+        let (job, is_first) = (held.job.id, held.stop.ask(reason, self.now, deadline));
+        let (is_heard, has_started) = (child.is_heard(), index < child.concurrency);
+        if let Some((_, at)) = self.next_for_job(id, index) {
+            self.arm(Alarm::Child(id), at);
+        }
+        if !is_first || !is_heard {
             return;
         }
-        held.stop = Some((reason, self.now));
-        let job = held.job.id;
-        if !matches!(child.phase, Phase::Serving | Phase::Retiring) {
-            return;
-        }
-        if index < child.concurrency {
-            let deadline = self.now + self.pools[child.pool].policy.kill_after;
-            self.arm(Alarm::Child(id), deadline);
+        if has_started {
             // The recall goes first, or the next job would start in a child that is about to end.
             self.relieve(id, Role::Relieved);
             self.retire(id);
@@ -247,24 +245,36 @@ impl State {
         });
     }
 
+    /// A child that is no longer heard has a time limit of its own, which only the worker's
+    /// deadline can shorten.
+    fn next_for_job(&self, id: ChildId, index: usize) -> Option<(Due, Time)> {
+        let child = &self.children[id];
+        if matches!(child.phase, Phase::Killed { .. }) {
+            return None;
+        }
+        let held = &child.jobs[index];
+        let started = (child.is_heard() && index < child.concurrency).then_some(held.since);
+        let kill_after = self.pools[child.pool].policy.kill_after;
+        held.stop.next(started, held.job.timeout, kill_after)
+    }
+
     pub(super) fn review_jobs(&mut self, id: ChildId) {
         let child = &self.children[id];
-        let (pool, started) = (child.pool, child.started().len());
-        let kill_after = self.pools[pool].policy.kill_after;
+        let kill_at = child.active_at + self.pools[child.pool].policy.kill_after;
         // With no job left to time, a child that never answers those taken back would stay for good.
-        if started == 0 && !child.is_idle() && self.is_past(id, child.active_at + kill_after) {
+        if child.is_heard()
+            && child.jobs.is_empty()
+            && !child.is_idle()
+            && self.is_past(id, kill_at)
+        {
             return self.kill(id, false);
         }
-        for index in 0..started {
-            let held = self.children[id].jobs[index];
-            if let Some((_, asked_at)) = held.stop {
-                if self.is_past(id, asked_at.max(held.since) + kill_after) {
-                    return self.kill(id, false);
-                }
-            } else if let Some(timeout) = held.job.timeout
-                && self.is_past(id, held.since + timeout)
-            {
-                self.ask(id, index, Reason::Timeout);
+        for index in 0..self.children[id].jobs.len() {
+            match self.next_for_job(id, index) {
+                Some((_, at)) if !self.is_past(id, at) => {}
+                Some((Due::Timeout, _)) => self.ask(id, index, Stop::Timeout, None),
+                Some((Due::Force, _)) => return self.kill(id, false),
+                None => {}
             }
         }
     }
@@ -275,22 +285,22 @@ impl State {
         let (pool, owed) = (child.pool, child.owed.take());
         let started = child.started().len();
         // A child may well exit in order to stop a job.
-        let was_stopping = child.started().any(|held| held.stop.is_some());
+        let was_stopping = child.started().any(|held| held.stop.reason().is_some());
         let jobs = std::mem::take(&mut child.jobs);
         self.pools[pool].running -= started;
         if let Some((job, verdict)) = owed {
             self.finish(pool, job, verdict);
         }
         for (index, held) in jobs.into_iter().enumerate() {
-            let alone = started == 1;
-            let verdict = match (held.stop, blame) {
+            let only_job = started == 1;
+            let verdict = match (held.stop.reason(), blame) {
                 _ if index >= started => Verdict::Released,
-                (Some((reason, _)), _) => Verdict::Stopped(reason),
+                (Some(reason), _) => Verdict::Stopped(reason),
                 _ if was_stopping => Verdict::Released,
                 (None, Blame::Nobody) => Verdict::Released,
-                (None, Blame::Jobs) => Verdict::Crashed { alone },
+                (None, Blame::Jobs) => Verdict::Crashed { only_job },
                 (None, Blame::RepeatOffender) => Verdict::Crashed {
-                    alone: alone && held.job.solo,
+                    only_job: only_job && held.job.solo,
                 },
             };
             self.finish(pool, held.job.id, verdict);

@@ -113,6 +113,7 @@ impl State {
                 if self.is_past(id, kill_at) {
                     self.kill(id, failure);
                 }
+                self.review_jobs(id);
             }
             Phase::Serving | Phase::Retiring => {
                 self.review_ahead(id);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use pgrondo::worker::Stop;
+
 use super::{ChildId, Policy, PoolId, Time};
 
 pub type JobId = i64;
@@ -29,15 +31,6 @@ impl Job {
 pub enum Place {
     Pool(PoolId),
     Child(ChildId),
-}
-
-/// Why a job is asked to stop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
-    Timeout,
-    Cancel,
-    Shutdown,
-    Lost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +62,9 @@ pub enum Event {
     Stop {
         job: JobId,
         at: Place,
-        reason: Reason,
+        reason: Stop,
+        /// Its child is killed by then, however long the pool would wait.
+        deadline: Option<Time>,
     },
     Hello {
         child: ChildId,
@@ -91,7 +86,7 @@ pub enum Event {
     HungUp {
         child: ChildId,
     },
-    /// The child must die now: for a `failure` of its own, or because a job cannot wait.
+    /// The child must die now: for a `failure` of its own, or because the supervisor cannot wait.
     Kill {
         child: ChildId,
         failure: bool,
@@ -145,9 +140,9 @@ pub enum Verdict {
     AsAnswered,
     Released,
     Crashed {
-        alone: bool,
+        only_job: bool,
     },
-    Stopped(Reason),
+    Stopped(Stop),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -178,7 +173,7 @@ pub enum Command {
     Ask {
         child: ChildId,
         job: JobId,
-        reason: Reason,
+        reason: Stop,
     },
     Recall {
         child: ChildId,

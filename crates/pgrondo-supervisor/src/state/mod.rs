@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use child::Children;
 pub use child::{ChildId, Phase};
-pub use message::{Answer, Blame, Command, Event, Job, JobId, Place, Reason, Verdict};
+pub use message::{Answer, Blame, Command, Event, Job, JobId, Place, Verdict};
 use pool::Pool;
 pub use pool::{Policy, PoolId};
 
@@ -76,7 +76,12 @@ impl State {
         };
         match event {
             Event::Job { job, .. } => self.accept(pool, job),
-            Event::Stop { job, at, reason } => self.stop(job, at, reason),
+            Event::Stop {
+                job,
+                at,
+                reason,
+                deadline,
+            } => self.stop(job, at, reason, deadline),
             Event::Hello {
                 child,
                 concurrency,

@@ -142,9 +142,9 @@ impl Context {
             .report_progress(Some(fraction), Some(message.into()));
     }
 
-    /// For the `pgrondo` binary. It may change in any release.
+    /// The untyped side of this context. It may change in any release.
     #[doc(hidden)]
-    pub fn raw(&self) -> &LeasedJob {
+    pub fn leased(&self) -> &LeasedJob {
         &self.job
     }
 }

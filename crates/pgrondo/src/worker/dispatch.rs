@@ -10,6 +10,10 @@ use super::source::{Sources, claim, random_lease};
 pub(super) async fn dispatch(sources: Arc<Sources>, executor: Arc<dyn Executor>) {
     let shared = &sources.shared;
     loop {
+        // Each of these was started by an earlier pass, so the executor has it.
+        for (run, reason, deadline) in shared.take_stops() {
+            executor.stop(run, reason, deadline);
+        }
         let pass = {
             let mut core = shared.core();
             let pass = core.pass(Instant::now(), shared.large_args.load(SeqCst), random_lease);

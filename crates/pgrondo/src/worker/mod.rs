@@ -12,15 +12,15 @@ mod context;
 mod control;
 mod core;
 mod dispatch;
-mod executor;
+#[doc(hidden)]
+pub mod executor;
 mod failure;
 mod handler;
 mod lifecycle;
 mod metrics;
 mod queue;
-#[doc(hidden)]
-pub mod raw;
 mod source;
+mod supervised;
 mod workflow;
 
 pub use self::builder::Worker;

@@ -64,7 +64,7 @@ fn a_job_stays_if_the_outcome_before_it_lay_in_the_socket() {
     assert_eq!(story.tell(Event::SocketDrained { child }), []);
     assert_eq!(
         story.exit(child),
-        [finish(2, Verdict::Crashed { alone: true })]
+        [finish(2, Verdict::Crashed { only_job: true })]
     );
 }
 

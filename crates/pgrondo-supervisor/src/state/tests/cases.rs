@@ -1,5 +1,7 @@
 //! Single stories, to the millisecond.
 
+use pgrondo::worker::Stop;
+
 use super::super::*;
 use super::story::{Story, finish, timed};
 use super::{job, ms, policy};
@@ -11,7 +13,7 @@ fn events_are_served_while_a_child_has_yet_to_attach() {
     assert_eq!(story.give(job(1)), [Command::Send { child, job: 1 }]);
     assert_eq!(
         story.exit(child),
-        [finish(1, Verdict::Crashed { alone: true })]
+        [finish(1, Verdict::Crashed { only_job: true })]
     );
     story.launch();
     assert_eq!(story.now, ms(500));
@@ -65,7 +67,7 @@ fn exits_and_a_shutdown_are_handled_between_a_thousand_starts() {
         story.give(job(id));
         assert_eq!(
             story.exit(child),
-            [finish(id, Verdict::Crashed { alone: true })]
+            [finish(id, Verdict::Crashed { only_job: true })]
         );
     }
     assert_eq!(story.state.start_queue.len(), 990);
@@ -114,7 +116,7 @@ fn a_timeout_asks_then_kills_and_the_neighbour_pays_nothing() {
     let child = story.serving();
     story.give(timed(1));
     story.give(job(2));
-    let (job, reason) = (1, Reason::Timeout);
+    let (job, reason) = (1, Stop::Timeout);
     let [
         ask,
         Command::Launch {
@@ -156,7 +158,7 @@ fn a_job_sent_ahead_is_neither_timed_nor_charged_until_it_starts() {
     );
     assert_eq!(story.state.next_turn(), Some(ms(10_000)));
     let verdicts = [
-        finish(2, Verdict::Crashed { alone: true }),
+        finish(2, Verdict::Crashed { only_job: true }),
         finish(3, Verdict::Released),
     ];
     assert_eq!(story.exit(child), verdicts);
@@ -271,4 +273,31 @@ fn a_child_does_exactly_its_quota_and_its_successor_is_ready_by_then() {
     }
     let child = successor.unwrap();
     assert_eq!(story.give(job(9)), [Command::Send { child, job: 9 }]);
+}
+
+#[test]
+fn the_workers_deadline_cuts_the_grace_short_even_for_a_child_that_hung_up() {
+    for hangs_up in [false, true] {
+        let mut story = Story::new(policy(1, 1, 1));
+        let child = story.serving();
+        story.give(job(1));
+        for (reason, deadline) in [(Stop::Cancel, None), (Stop::LeaseLost, Some(ms(300)))] {
+            let (job, at) = (1, Place::Child(child));
+            story.tell(Event::Stop {
+                job,
+                at,
+                reason,
+                deadline,
+            });
+        }
+        if hangs_up {
+            story.tell(Event::HungUp { child });
+        }
+        while !story.next().contains(&Command::Kill { child }) {}
+        assert_eq!(story.now, ms(300));
+        assert_eq!(
+            story.exit(child),
+            [finish(1, Verdict::Stopped(Stop::Cancel))]
+        );
+    }
 }

@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use pgrondo::worker::Stop;
+
 use super::super::child::Role;
 use super::super::*;
 
@@ -185,8 +187,13 @@ impl World {
             Step::Cancel(job) => {
                 let holder = (self.processes.iter()).find(|(_, it)| it.jobs.contains(&job));
                 let at = holder.map_or(Place::Pool(pool), |(id, _)| Place::Child(*id));
-                let reason = Reason::Cancel;
-                Event::Stop { job, at, reason }
+                let reason = Stop::Cancel;
+                Event::Stop {
+                    job,
+                    at,
+                    reason,
+                    deadline: None,
+                }
             }
             Step::Recycle(child) => Event::Recycle { child },
             Step::Gate(open) => Event::Gate { pool, open },
@@ -267,7 +274,7 @@ impl World {
                         .iter()
                         .take(process.concurrency)
                         .any(|id| *id == job);
-                    let is_fair = has_started || reason != Reason::Timeout;
+                    let is_fair = has_started || reason != Stop::Timeout;
                     self.require(is_fair, "a job that has not started does not time out");
                 }
                 Command::Recall { child } => {
@@ -340,8 +347,8 @@ impl World {
         let lingers = |it: &Process| it.jobs.contains(&job) || it.leftovers.contains(&job);
         let lingers = self.processes.values().any(lingers);
         self.require(!lingers, "a job is dead before its verdict");
-        if let Verdict::Crashed { alone } = verdict {
-            let is_fair = chargeable.contains(&job) && alone == (chargeable.len() == 1);
+        if let Verdict::Crashed { only_job } = verdict {
+            let is_fair = chargeable.contains(&job) && only_job == (chargeable.len() == 1);
             self.require(is_fair, "a crash is laid on the jobs that had started");
         }
     }
@@ -374,9 +381,9 @@ impl World {
                 Phase::Starting => Some(child.launched_at + pool.policy.start_timeout),
                 Phase::Leaving { kill_at, .. } => Some(kill_at),
                 Phase::Serving | Phase::Retiring => (child.started())
-                    .filter_map(|held| match held.stop {
-                        Some((_, at)) => Some(at.max(held.since) + pool.policy.kill_after),
-                        None => held.job.timeout.map(|limit| held.since + limit),
+                    .filter_map(|held| {
+                        let (timeout, grace) = (held.job.timeout, pool.policy.kill_after);
+                        Some(held.stop.next(Some(held.since), timeout, grace)?.1)
                     })
                     .min(),
                 _ => None,

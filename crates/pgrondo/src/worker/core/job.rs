@@ -32,6 +32,7 @@ pub struct Claim {
     /// The supervisor's pool that claimed.
     pub group: Option<Arc<str>>,
     pub sent: Instant,
+    pub stop_grace: Duration,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -158,7 +159,9 @@ impl Job {
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(self.options.as_ref()?.timeout?).ok()
+        // Any longer, and it could not be added to the present.
+        let seconds = self.options.as_ref()?.timeout?;
+        Duration::try_from_secs_f64(seconds.min(1e18)).ok()
     }
 
     /// The `meta` as JSON text.

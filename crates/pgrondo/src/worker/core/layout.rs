@@ -31,6 +31,12 @@ impl<H: Handle> Core<H> {
         served.map(|(name, _)| Arc::clone(name)).collect()
     }
 
+    /// Whether a queue is served, and its last claim found it paused.
+    pub fn is_paused(&self, source: SourceId, name: &str) -> bool {
+        let is_paused = |index: usize| self.queues[index].sleeper.is_paused();
+        self.named(source, name).into_iter().any(is_paused)
+    }
+
     /// How many jobs may run at once.
     pub fn slots(&self) -> usize {
         let mut groups: Vec<_> = self.queues.iter().map(|queue| queue.group).collect();

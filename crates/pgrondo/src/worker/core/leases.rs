@@ -114,7 +114,13 @@ impl<H: Handle> Core<H> {
     }
 
     /// Stops the running jobs that match, and releases the unstarted ones.
-    fn stop_where(&mut self, reason: Stop, by: Instant, now: Instant, is: impl Fn(&Job) -> bool) {
+    fn stop_where(
+        &mut self,
+        reason: Stop,
+        by: Option<Instant>,
+        now: Instant,
+        is: impl Fn(&Job) -> bool,
+    ) {
         let running = self.seats.iter().flatten().filter(|job| is(job));
         (self.stops).extend(running.map(|job| (job.clone(), reason, by)));
         self.release_where(now, is);
@@ -133,7 +139,7 @@ impl<H: Handle> Core<H> {
     pub fn cancel(&mut self, source: SourceId, mut ids: Vec<i64>, now: Instant) {
         ids.sort_unstable();
         self.overtake_claims(source, |asked| asked.cancelled.extend(&ids));
-        self.stop_where(Stop::Cancel, now + self.rules.stop_grace, now, |job| {
+        self.stop_where(Stop::Cancel, None, now, |job| {
             job.claim.source == source && ids.binary_search(&job.id).is_ok()
         });
     }
@@ -147,7 +153,8 @@ impl<H: Handle> Core<H> {
             returned.is_some_and(|returned| returned < sent)
         });
         if !leases.is_empty() {
-            self.stop_where(Stop::LeaseLost, now + self.rules.stop_grace, now, |job| {
+            let by = Some(now + self.rules.stop_grace);
+            self.stop_where(Stop::LeaseLost, by, now, |job| {
                 job.claim.source == source
                     && leases.contains(&job.claim.lease)
                     && !job.completes_itself.load(SeqCst)
@@ -160,11 +167,11 @@ impl<H: Handle> Core<H> {
         self.source(source).may_work_until = None;
         self.counts.fences += 1;
         self.overtake_claims(source, |asked| asked.void = true);
-        let by = by.min(now + self.rules.stop_grace);
+        let by = Some(by.min(now + self.rules.stop_grace));
         self.stop_where(Stop::LeaseLost, by, now, |job| job.claim.source == source);
     }
 
     pub fn stop_all(&mut self, reason: Stop, by: Instant, now: Instant) {
-        self.stop_where(reason, by, now, |_| true);
+        self.stop_where(reason, Some(by), now, |_| true);
     }
 }

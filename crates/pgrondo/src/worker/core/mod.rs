@@ -29,4 +29,4 @@ pub use queue::Share;
 pub use running::Started;
 pub use source::{Done, Request, Subscription};
 pub use state::{Core, Rules};
-pub use stop::{Stop, StopState};
+pub use stop::{Due, Stop, StopState};

@@ -26,8 +26,8 @@ pub enum Outcome {
     Released,
     /// Leave it for a worker that knows its kind.
     UnknownKind { delay: Option<Duration> },
-    /// Its process died.
-    Crashed { error: String, alone: bool },
+    /// Its process died. That spends the attempt only if no other job ran in it.
+    Crashed { error: String, only_job: bool },
     /// End it.
     Cancelled { error: String },
     /// Park it until a signal comes.
@@ -92,7 +92,9 @@ impl Outcome {
             } => (json!({"error": text(error), "fatal": fatal}), delay),
             Self::Snoozed { delay } => (json!({}), Some(delay)),
             Self::UnknownKind { delay } => (json!({}), delay),
-            Self::Crashed { error, alone } => (json!({"error": text(error), "alone": alone}), None),
+            Self::Crashed { error, only_job } => {
+                (json!({"error": text(error), "alone": only_job}), None)
+            }
             Self::Cancelled { error } => (json!({"error": text(error)}), None),
             Self::Waiting { signal, delay } => (json!({"signal": text(signal)}), delay),
         };

@@ -305,6 +305,7 @@ impl<H: Handle> Core<H> {
                 queue_index: offer.index,
                 group: queue.group_name.clone(),
                 sent: now,
+                stop_grace: self.rules.stop_grace,
             }),
             jobs,
             bytes: bytes.into_iter().chain(bytes_ahead).min(),

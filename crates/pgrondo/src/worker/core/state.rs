@@ -62,8 +62,8 @@ pub struct Core<H> {
     pub rules: Rules,
     pub counts: Counts,
     pub draining: bool,
-    /// Running jobs to ask to stop, each with the time at which to force it.
-    pub stops: Vec<(H, Stop, Instant)>,
+    /// Running jobs to ask to stop, each with the time by which it must have, if there is one.
+    pub stops: Vec<(H, Stop, Option<Instant>)>,
     pub(super) origin: Instant,
     pub(super) sources: Vec<SourceState>,
     pub(super) queues: Vec<QueueState<H>>,

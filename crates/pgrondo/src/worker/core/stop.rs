@@ -1,10 +1,11 @@
 //! When a run is asked to stop, when it is forced to, and what then becomes of its job.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::ops::Add;
+use std::time::Duration;
 
 /// Why a handler is asked to stop.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stop {
     /// The job's `timeout` has passed.
@@ -30,33 +31,96 @@ impl fmt::Display for Stop {
 
 impl std::error::Error for Stop {}
 
-/// The requests to stop one run.
-#[derive(Debug, Default, Clone, Copy)]
-pub struct StopState {
-    /// The first reason, and the earliest time at which any reason is to be enforced.
-    pub asked: Option<(Stop, Instant)>,
-    /// When the run times out, and the grace that it then has.
-    timeout: Option<(Instant, Duration)>,
+impl Stop {
+    /// Whether the worker, and not the job, is the cause. A job that fails after such a request is
+    /// released, with no attempt spent.
+    #[doc(hidden)]
+    pub fn is_excused(self) -> bool {
+        matches!(self, Self::Shutdown | Self::LeaseLost)
+    }
 }
 
-impl StopState {
-    pub fn start_timeout(&mut self, timeout: Duration, grace: Duration, now: Instant) {
-        self.timeout = now.checked_add(timeout).map(|at| (at, grace));
+/// What is to happen to a run when its time has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Due {
+    /// Ask it to stop, for [`Stop::Timeout`].
+    Timeout,
+    /// Abort its task, or kill its process.
+    Force,
+}
+
+/// The requests to stop one run, on any monotonic clock `T`. Every executor keeps to this: the
+/// first reason stands, and the run is forced to stop after its grace, or at the worker's deadline.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StopState<T> {
+    asked: Option<(Stop, T)>,
+    deadline: Option<T>,
+}
+
+impl<T: Copy + Ord + Add<Duration, Output = T>> StopState<T> {
+    pub const NOT_ASKED: Self = Self {
+        asked: None,
+        deadline: None,
+    };
+
+    /// Returns whether this is the first request.
+    pub fn ask(&mut self, reason: Stop, now: T, deadline: Option<T>) -> bool {
+        let is_first = self.asked.is_none();
+        self.asked.get_or_insert((reason, now));
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+        is_first
     }
 
-    /// Takes note of a timeout that has passed.
-    pub fn advance(&mut self, now: Instant) {
-        if let Some((at, grace)) = self.timeout.take_if(|(at, _)| *at <= now) {
-            self.ask(Stop::Timeout, at + grace);
+    pub fn reason(&self) -> Option<Stop> {
+        self.asked.map(|(reason, _)| reason)
+    }
+
+    /// What is due next, and when. The timeout and the grace count only once the run has started.
+    pub fn next(
+        &self,
+        started: Option<T>,
+        timeout: Option<Duration>,
+        grace: Duration,
+    ) -> Option<(Due, T)> {
+        let Some((_, asked_at)) = self.asked else {
+            return Some((Due::Timeout, started? + timeout?));
+        };
+        let grace_ends = started.map(|started| started.max(asked_at) + grace);
+        let force_at = grace_ends.into_iter().chain(self.deadline).min()?;
+        Some((Due::Force, force_at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_reason_stands_and_the_earliest_deadline_wins() {
+        let at = Duration::from_secs;
+        let (timeout, grace) = (Some(at(30)), at(5));
+        let mut stop = StopState::NOT_ASKED;
+        assert_eq!(stop.next(None, timeout, grace), None);
+        assert_eq!(
+            stop.next(Some(at(10)), timeout, grace),
+            Some((Due::Timeout, at(40)))
+        );
+
+        assert!(stop.ask(Stop::Cancel, at(8), None));
+        assert_eq!(stop.next(None, timeout, grace), None);
+        assert_eq!(
+            stop.next(Some(at(10)), timeout, grace),
+            Some((Due::Force, at(15)))
+        );
+
+        assert!(!stop.ask(Stop::LeaseLost, at(11), Some(at(12))));
+        assert!(!stop.ask(Stop::Shutdown, at(11), Some(at(16))));
+        assert_eq!(stop.reason(), Some(Stop::Cancel));
+        for started in [None, Some(at(10))] {
+            assert_eq!(
+                stop.next(started, timeout, grace),
+                Some((Due::Force, at(12)))
+            );
         }
-    }
-
-    pub fn ask(&mut self, reason: Stop, force_at: Instant) {
-        let (_, at) = self.asked.get_or_insert((reason, force_at));
-        *at = force_at.min(*at);
-    }
-
-    pub fn timeout_at(&self) -> Option<Instant> {
-        self.timeout.map(|(at, _)| at)
     }
 }

@@ -1,8 +1,12 @@
-//! How a job is run and stopped. [`Tasks`] runs handlers on the worker's own runtime, and the
-//! supervisor runs them in processes.
+//! How a job is run and stopped. There are two executors: tasks on the worker's own runtime, and
+//! the supervisor's processes. This module is public for the supervisor only, and may change in any
+//! release.
 
 mod slot;
 mod tasks;
 
 pub use slot::{Executor, Slot};
-pub use tasks::{Handler, Tasks, panicked};
+pub(super) use tasks::{Handler, Tasks};
+
+pub use crate::worker::core::{Due, Job, Outcome, RunId, StopState};
+pub use crate::worker::source::{LargeArgs, LeasedJob, Signal};

@@ -4,14 +4,17 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::trace;
-use crate::worker::core::{Done, Outcome, Started};
+use crate::worker::core::{Done, Outcome, RunId, Started, Stop};
 use crate::worker::source::{LeasedJob, Run, Sources};
 
 /// Runs the jobs that the core starts.
 pub trait Executor: Send + Sync + 'static {
     /// Takes a job. They come in the order of their claims. This must not block.
     fn start(self: Arc<Self>, slot: Slot);
+
+    /// Has a job asked to stop, and forced to as its [`StopState`](super::StopState) says. The job
+    /// may have ended meanwhile. This must not block.
+    fn stop(&self, run: RunId, reason: Stop, deadline: Option<Instant>);
 }
 
 /// A job that holds one of the worker's slots. Dropping this releases the job.
@@ -38,23 +41,6 @@ impl Slot {
             },
             started: Some(started),
         }
-    }
-
-    /// The span that the job's attempt runs in.
-    pub fn span(&self) -> tracing::Span {
-        let span = tracing::info_span!(
-            parent: None,
-            "job",
-            id = self.id,
-            kind = self.kind(),
-            queue = &*self.claim.queue,
-            attempt = self.attempt,
-            traceparent = tracing::field::Empty,
-        );
-        if let Some(meta) = self.meta() {
-            trace::resume(&span, meta);
-        }
-        span
     }
 
     /// Frees the slot, and has the job finished.

@@ -10,9 +10,9 @@ use futures_util::FutureExt;
 use tracing::Instrument;
 
 use super::slot::{Executor, Slot};
-use crate::duration;
-use crate::worker::core::{Outcome, Stop};
+use crate::worker::core::{Outcome, RunId, Stop};
 use crate::worker::source::{LeasedJob, Run};
+use crate::{duration, trace};
 
 /// How long a task keeps its thread, when its handlers never wait for anything.
 const TIME_SLICE: Duration = Duration::from_micros(500);
@@ -31,13 +31,17 @@ impl<H: Handler> Executor for Tasks<H> {
     fn start(self: Arc<Self>, slot: Slot) {
         tokio::spawn(async move { work(&self.0, slot).await });
     }
+
+    /// Each task watches its own run, which knows already.
+    fn stop(&self, _: RunId, _: Stop, _: Option<Instant>) {}
 }
 
 async fn work(handler: &impl Handler, mut slot: Slot) {
-    let mut yielded_at = Instant::now();
+    let mut now = Instant::now();
+    let mut yielded_at = now;
     loop {
-        let outcome = attempt(handler, &slot).instrument(slot.span()).await;
-        let now = Instant::now();
+        let outcome = attempt(handler, &slot, now).instrument(span(&slot)).await;
+        now = Instant::now();
         let Some((next, woke_dispatcher)) = slot.pass_on(outcome, now) else {
             return;
         };
@@ -45,23 +49,35 @@ async fn work(handler: &impl Handler, mut slot: Slot) {
         // A task that we woke runs next on this thread, and the next handler may block it.
         if woke_dispatcher || now >= yielded_at + TIME_SLICE {
             tokio::task::yield_now().await;
-            yielded_at = Instant::now();
+            now = Instant::now();
+            yielded_at = now;
         }
     }
 }
 
-async fn attempt(handler: &impl Handler, job: &LeasedJob) -> Outcome {
-    if job.stop_reason().is_some() {
+/// The span that the job's attempt runs in.
+fn span(job: &Run) -> tracing::Span {
+    let span = tracing::info_span!(
+        parent: None,
+        "job",
+        id = job.id,
+        kind = job.kind(),
+        queue = &*job.claim.queue,
+        attempt = job.attempt,
+        traceparent = tracing::field::Empty,
+    );
+    if let Some(meta) = job.meta() {
+        trace::resume(&span, meta);
+    }
+    span
+}
+
+async fn attempt(handler: &impl Handler, job: &LeasedJob, now: Instant) -> Outcome {
+    // Busy threads may have kept the job waiting since it got its slot.
+    if job.stop_reason().is_some() || job.latest_start().is_some_and(|latest| latest < now) {
         return Outcome::Released;
     }
-    if let Some(timeout) = job.timeout() {
-        let now = Instant::now();
-        // Busy threads may have kept the job waiting since it got its slot.
-        if job.latest_start().is_some_and(|latest| latest < now) {
-            return Outcome::Released;
-        }
-        job.start_timeout(timeout, job.sources.shared.rules().stop_grace, now);
-    }
+    job.start(now);
     let handled = AssertUnwindSafe(async {
         tokio::select! {
             biased;
@@ -91,7 +107,7 @@ fn excuse(run: &Run, outcome: Outcome) -> Outcome {
         return outcome;
     };
     match (run.stop_reason(), run.timeout()) {
-        (Some(Stop::Shutdown | Stop::LeaseLost), _) => Outcome::Released,
+        (Some(reason), _) if reason.is_excused() => Outcome::Released,
         (Some(reason @ Stop::Timeout), Some(timeout)) => {
             let mut text = format!("{reason} after {}", duration::format(timeout));
             if *error != reason.to_string() {
@@ -104,7 +120,7 @@ fn excuse(run: &Run, outcome: Outcome) -> Outcome {
     }
 }
 
-pub fn panicked(panic: &(dyn Any + Send)) -> Outcome {
+fn panicked(panic: &(dyn Any + Send)) -> Outcome {
     let text = panic.downcast_ref::<&str>().copied();
     let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
     let error = format!("the handler panicked: {}", text.unwrap_or("no message"));

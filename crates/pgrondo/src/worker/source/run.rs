@@ -5,13 +5,13 @@ use std::ops::Deref;
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, OnceCell};
 
-use crate::worker::core::{Job, Stop, StopState};
+use crate::worker::core::{Due, Job, Stop, StopState};
 
 /// Args and results of steps are large above this size, and are then not kept for a whole run.
 pub const LARGE: usize = 64 << 10;
@@ -83,7 +83,8 @@ pub struct Extras {
 #[derive(Debug)]
 struct Parts {
     job: Job,
-    stop: Mutex<StopState>,
+    /// The requests to stop, and when the handler started.
+    stop: Mutex<(StopState<Instant>, Option<Instant>)>,
     stop_changed: Notify,
     extras: Mutex<Option<Box<Extras>>>,
     steps_loaded: OnceCell<()>,
@@ -105,7 +106,7 @@ impl Run {
     pub(super) fn new(job: Job) -> Self {
         Self(Arc::new(Parts {
             job,
-            stop: Mutex::default(),
+            stop: Mutex::new((StopState::NOT_ASKED, None)),
             stop_changed: Notify::new(),
             extras: Mutex::default(),
             steps_loaded: OnceCell::new(),
@@ -135,51 +136,52 @@ impl Run {
         self.completes_itself.store(true, SeqCst);
     }
 
-    pub(crate) fn start_timeout(&self, timeout: Duration, grace: Duration, now: Instant) {
-        lock(&self.0.stop).start_timeout(timeout, grace, now);
+    /// Counts the job's timeout from now, for an executor that has no clock of its own.
+    pub(crate) fn start(&self, now: Instant) {
+        lock(&self.0.stop).1 = Some(now);
     }
 
     /// A timeout takes effect when someone looks, so a handler that blocks its thread sees it too.
-    fn stop_state(&self) -> MutexGuard<'_, StopState> {
-        let mut state = lock(&self.0.stop);
-        if state.timeout_at().is_some() {
-            state.advance(Instant::now());
+    fn stop_state(&self) -> (Option<Stop>, Option<(Due, Instant)>) {
+        let (stop, started) = &mut *lock(&self.0.stop);
+        let next = |stop: &StopState<_>| stop.next(*started, self.timeout(), self.claim.stop_grace);
+        if let Some((Due::Timeout, at)) = next(stop)
+            && at <= Instant::now()
+        {
+            stop.ask(Stop::Timeout, at, None);
         }
-        state
+        (stop.reason(), next(stop))
     }
 
-    /// Asks the handler to stop, and has it forced to at `force_at`.
-    pub(super) fn stop(&self, reason: Stop, force_at: Instant) {
-        self.stop_state().ask(reason, force_at);
+    pub(super) fn ask_to_stop(&self, reason: Stop, now: Instant, deadline: Option<Instant>) {
+        // A timeout that has passed unseen came first.
+        self.stop_state();
+        lock(&self.0.stop).0.ask(reason, now, deadline);
         self.0.stop_changed.notify_waiters();
     }
 
     pub fn stop_reason(&self) -> Option<Stop> {
-        self.stop_state().asked.map(|(reason, _)| reason)
+        self.stop_state().0
     }
 
     /// Waits until the handler is asked to stop.
-    pub async fn asked_to_stop(&self) -> Stop {
+    pub(crate) async fn asked_to_stop(&self) -> Stop {
         self.stopped(false).await
     }
 
     /// Waits until asking is over, and the handler must be forced to stop.
-    pub async fn overdue(&self) -> Stop {
+    pub(crate) async fn overdue(&self) -> Stop {
         self.stopped(true).await
     }
 
     async fn stopped(&self, overdue: bool) -> Stop {
         loop {
             let changed = pin!(self.0.stop_changed.notified());
-            let state = *self.stop_state();
-            let look_at = match state.asked {
-                Some((reason, at)) if !overdue || at <= Instant::now() => return reason,
-                Some((_, at)) => Some(at),
-                None => state.timeout_at(),
-            };
-            match look_at {
-                Some(at) => drop(tokio::time::timeout_at(at.into(), changed).await),
-                None => changed.await,
+            match self.stop_state() {
+                (Some(reason), _) if !overdue => return reason,
+                (Some(reason), Some((_, at))) if at <= Instant::now() => return reason,
+                (_, Some((_, at))) => drop(tokio::time::timeout_at(at.into(), changed).await),
+                (_, None) => changed.await,
             }
         }
     }

@@ -1,14 +1,14 @@
 //! The core behind its lock, and whatever else all of a worker's sources have in common.
 
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::run::Run;
-use crate::worker::core::{Core, Rules};
+use super::run::{Run, lock};
+use crate::worker::core::{Core, Rules, RunId, Stop};
 
 /// What the worker says of itself in its heartbeats.
 #[derive(Debug, Default)]
@@ -24,6 +24,8 @@ pub struct Shared {
     core: Mutex<Core<Run>>,
     rules: OnceLock<Rules>,
     profile: Mutex<Profile>,
+    /// Requests to stop that the executor has yet to hear of.
+    stops: Mutex<Vec<(RunId, Stop, Option<Instant>)>>,
     /// The size of the args that count against the byte budget.
     pub large_args: Arc<AtomicUsize>,
     /// Asks the dispatcher for a pass.
@@ -41,6 +43,7 @@ impl Shared {
             core: Mutex::new(Core::new(sources, Instant::now())),
             rules: OnceLock::new(),
             profile: Mutex::default(),
+            stops: Mutex::default(),
             large_args: Arc::default(),
             dispatch: Arc::default(),
             passed: Notify::new(),
@@ -60,24 +63,30 @@ impl Shared {
     }
 
     pub fn core(&self) -> MutexGuard<'_, Core<Run>> {
-        self.core.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.core)
     }
 
     pub fn profile(&self) -> MutexGuard<'_, Profile> {
-        self.profile.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.profile)
     }
 
     /// Changes the core, and has the dispatcher look at it.
     pub fn update<T>(&self, change: impl FnOnce(&mut Core<Run>, Instant) -> T) -> T {
         let mut core = self.core();
-        let value = change(&mut core, Instant::now());
+        let now = Instant::now();
+        let value = change(&mut core, now);
         // This is not left to the dispatcher, whose thread the handlers may be blocking.
-        for (run, reason, force_at) in core.stops.drain(..) {
-            run.stop(reason, force_at);
+        for (run, reason, deadline) in core.stops.drain(..) {
+            run.ask_to_stop(reason, now, deadline);
+            lock(&self.stops).push((run.run_id(), reason, deadline));
         }
         drop(core);
         self.dispatch.notify_one();
         value
+    }
+
+    pub fn take_stops(&self) -> Vec<(RunId, Stop, Option<Instant>)> {
+        std::mem::take(&mut lock(&self.stops))
     }
 
     /// Waits until a pass of the dispatcher leaves the core in some state.

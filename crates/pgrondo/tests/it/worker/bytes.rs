@@ -27,8 +27,11 @@ async fn claims_stop_at_the_byte_budget_until_args_are_let_go_of() {
     rig.count_reaches("pgrondo.progress", 1).await;
     assert_eq!(rig.count("pgrondo.jobs WHERE state = 'ready'").await, 2);
 
-    let args = held[0].raw().take_args().unwrap();
-    assert_eq!((args.len(), held[0].raw().args_len()), (100_000, 100_000));
+    let args = held[0].leased().take_args().unwrap();
+    assert_eq!(
+        (args.len(), held[0].leased().args_len()),
+        (100_000, 100_000)
+    );
     drop(args);
     let third = starts.next().await;
     // Args that nobody took are let go of with their job.

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Mutex;
 
 use pgrondo::admin::JobState::*;
-use pgrondo::worker::{Output, Queue, raw};
+use pgrondo::worker::{Output, Queue};
 use pgrondo::{Context, ErrorKind, Failure, Job, NewJob, Schedule};
 use pgrondo_harness::{wait_until, within};
 use serde::{Deserialize, Serialize};
@@ -293,48 +293,4 @@ async fn a_mistake_in_the_settings_ends_the_worker_with_its_cause() {
         assert!(cause == "Mars" || error.kind() == ErrorKind::InvalidInput);
         assert!(!control.ready().await);
     }
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_raw_handler_gets_its_groups_jobs_in_order_and_its_outcome_is_kept() {
-    let rig = Rig::new().await;
-    let ids = rig.enqueue_many(300, job().queue("q").backoff(HOUR)).await;
-    let (sender, mut seen) = tokio::sync::mpsc::unbounded_channel();
-    let worker = start(
-        rig.worker()
-            .handle_raw(move |ctx| {
-                sender
-                    .send((ctx.id(), ctx.raw().group().unwrap().to_owned()))
-                    .unwrap();
-                async {
-                    raw::Outcome::Crashed {
-                        error: "died".into(),
-                        alone: true,
-                    }
-                }
-            })
-            .claim_ahead(std::time::Duration::ZERO),
-    );
-    worker.set_group("pool", 0, &[Queue::new("q")]).unwrap();
-    worker.set_info("pools", json!(["a\0"]));
-    assert!(worker.ready().await);
-    rig.count_reaches(
-        "pgrondo.workers WHERE info ? 'pools' AND queues = '{q}' AND kinds IS NULL",
-        1,
-    )
-    .await;
-    assert!(seen.is_empty());
-
-    worker.set_slots("pool", 32);
-    for id in ids {
-        assert_eq!(
-            within("a job", seen.recv()).await.unwrap(),
-            (id, "pool".to_owned())
-        );
-    }
-    rig.count_reaches(
-        "pgrondo.jobs WHERE state = 'retrying' AND error = 'died'",
-        300,
-    )
-    .await;
 }

@@ -110,7 +110,7 @@ async fn a_handler_whose_job_was_taken_away_is_stopped() {
     let held = starts.next().await;
 
     rig.pg
-        .execute("SELECT pgrondo.release($1)", &[&held.raw().lease()])
+        .execute("SELECT pgrondo.release($1)", &[&held.leased().lease()])
         .await
         .unwrap();
     held.progress(0.5, "this brings the next beat forward");
@@ -163,7 +163,7 @@ async fn jobs_that_were_twice_present_at_a_crash_each_run_as_the_only_job_held()
     let mut solos = 0;
     for _ in 0..6 {
         let held = starts.next().await;
-        if held.raw().is_solo() {
+        if held.leased().is_solo() {
             solos += 1;
             assert_eq!(rig.count("pgrondo.jobs WHERE state = 'running'").await, 1);
         }

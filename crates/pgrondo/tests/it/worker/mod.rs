@@ -3,6 +3,7 @@
 mod ahead;
 mod bytes;
 mod doorbell;
+mod executor;
 mod handlers;
 mod leases;
 mod outages;

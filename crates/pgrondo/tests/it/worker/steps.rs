@@ -15,7 +15,7 @@ async fn the_steps_of_many_jobs_share_a_commit() {
     rig.enqueue_many(16, job()).await;
     let (_worker, mut starts) = start_holding(rig.worker());
     let jobs = starts.take(16).await;
-    let saves = jobs.iter().map(|job| job.raw().save_step("one", "1"));
+    let saves = jobs.iter().map(|job| job.leased().save_step("one", "1"));
     assert!(join_all(saves).await.iter().all(Result::is_ok));
 
     assert_eq!(rig.count(STEPS).await, 16);
@@ -36,13 +36,14 @@ async fn each_step_of_a_shared_commit_gets_its_own_answer() {
     let held = starts.next().await;
 
     let saves = [
-        held.raw().save_step("first wins", "1"),
-        held.raw().save_step("surrogate", r#""\ud800""#),
-        held.raw().save_step("first wins", "2"),
-        stale.raw().save_step("stale", "3"),
-        held.raw().save_step("nul", r#""a\u0000""#),
-        held.raw().save_step("as jsonb", r#"{"bb":1e2,"a":null}"#),
-        held.raw().save_step("null", "null"),
+        held.leased().save_step("first wins", "1"),
+        held.leased().save_step("surrogate", r#""\ud800""#),
+        held.leased().save_step("first wins", "2"),
+        stale.leased().save_step("stale", "3"),
+        held.leased().save_step("nul", r#""a\u0000""#),
+        held.leased()
+            .save_step("as jsonb", r#"{"bb":1e2,"a":null}"#),
+        held.leased().save_step("null", "null"),
     ];
     let shown = |answer: pgrondo::Result<Box<RawValue>>| match answer {
         Ok(stored) => stored.to_string(),
@@ -76,8 +77,8 @@ async fn a_step_waits_for_its_locked_ticket_and_holds_up_no_other() {
     rig.enqueue(job()).await;
     let free = starts.next().await;
 
-    let (late, ()) = tokio::join!(locked.raw().save_step("late", "1"), async {
-        let early = within("the other step", free.raw().save_step("early", "2"));
+    let (late, ()) = tokio::join!(locked.leased().save_step("late", "1"), async {
+        let early = within("the other step", free.leased().save_step("early", "2"));
         early.await.unwrap();
         assert_eq!(rig.count(STEPS).await, 1);
         tx.commit().await.unwrap();
@@ -95,12 +96,12 @@ async fn stored_steps_come_with_the_job_once_its_queue_has_used_steps() {
     let (_worker, mut starts) = start_holding(worker.queue("default").queue("plain"));
     rig.enqueue(job().backoff(MS)).await;
     let first = starts.next().await;
-    assert_eq!(first.raw().stored_steps(), None);
+    assert_eq!(first.leased().stored_steps(), None);
     first.step("one", async { Ok(1) }).await.unwrap();
     first.end(Err("again".into()));
 
     let retry = starts.next().await;
-    assert_eq!(retry.raw().stored_steps(), Some(r#"{"one": 1}"#));
+    assert_eq!(retry.leased().stored_steps(), Some(r#"{"one": 1}"#));
     // So nothing is read for it.
     rig.pg
         .execute("DELETE FROM pgrondo.step", &[])
@@ -111,7 +112,7 @@ async fn stored_steps_come_with_the_job_once_its_queue_has_used_steps() {
 
     for (queue, steps) in [("default", Some("{}")), ("plain", None)] {
         rig.enqueue(job().queue(queue)).await;
-        assert_eq!(starts.next().await.raw().stored_steps(), steps);
+        assert_eq!(starts.next().await.leased().stored_steps(), steps);
     }
 }
 
@@ -123,7 +124,7 @@ async fn a_step_too_large_to_come_with_its_job_is_read_when_it_is_needed() {
     let large = "x".repeat(2 << 20);
     for (attempt, work) in [(1, &*large), (2, "run again")] {
         let held = starts.next().await;
-        assert_eq!(held.raw().stored_steps(), None);
+        assert_eq!(held.leased().stored_steps(), None);
         assert_eq!(held.step("small", async { Ok(attempt) }).await.unwrap(), 1);
         for work in [work, "asked twice"] {
             let stored = held.step("large", async { Ok(work.to_owned()) }).await;

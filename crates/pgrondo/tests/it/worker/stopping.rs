@@ -1,14 +1,10 @@
 //! Timeouts, cancellation and shutdown.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use pgrondo::Target;
 use pgrondo::admin::JobState::*;
-use pgrondo::worker::{Queue, Stop, raw};
-use pgrondo_harness::{wait_until, within};
+use pgrondo::worker::Stop;
+use pgrondo_harness::within;
 use serde_json::Value;
-use tokio::sync::Barrier;
 
 use super::rig::*;
 
@@ -136,45 +132,6 @@ async fn stopping_at_once_cuts_both_graces_short() {
     worker.ended().await;
 
     assert_eq!(rig.job(id).await.state, Ready);
-}
-
-#[tokio::test]
-async fn a_raw_handler_is_only_told_to_stop_and_decides_when_it_has_ended() {
-    let rig = Rig::new().await;
-    let id = rig.enqueue(job().timeout(MS).backoff(HOUR)).await;
-    let barrier = Arc::new(Barrier::new(2));
-    let ours = Arc::clone(&barrier);
-    let worker = start(
-        rig.worker()
-            .stop_grace(Duration::ZERO)
-            .handle_raw(move |ctx| {
-                let barrier = Arc::clone(&barrier);
-                async move {
-                    let reason = ctx.raw().overdue().await;
-                    barrier.wait().await;
-                    barrier.wait().await;
-                    raw::Outcome::failed(reason.to_string())
-                }
-            }),
-    );
-    worker
-        .set_group("pool", 1, &[Queue::new("default")])
-        .unwrap();
-    wait_until("the job to start", async || worker.status().running == 1).await;
-
-    worker.stop_now();
-    within("the order to kill", ours.wait()).await;
-    assert_eq!(
-        (rig.job(id).await.state, worker.has_ended()),
-        (Running, false)
-    );
-    ours.wait().await;
-    worker.ended().await;
-
-    assert_eq!(
-        rig.job(id).await.error.unwrap(),
-        "the worker is shutting down"
-    );
 }
 
 #[tokio::test]

@@ -225,7 +225,7 @@ async fn with_a_stale_lease_the_handlers_transaction_fails() {
     let held = starts.next().await;
     let completion = held.isolate().await.unwrap();
     rig.pg
-        .execute("SELECT pgrondo.release($1)", &[&held.raw().lease()])
+        .execute("SELECT pgrondo.release($1)", &[&held.leased().lease()])
         .await
         .unwrap();
 

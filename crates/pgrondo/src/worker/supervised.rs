@@ -1,56 +1,24 @@
-//! The worker as the supervisor uses it, with processes for handlers. This module is public for the
-//! `pgrondo` binary only, and may change in any release.
+//! The settings that only the supervisor has. They may change in any release.
 
 use std::collections::HashSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use tokio::sync::watch;
-use tracing::Instrument;
 
 use super::builder::Worker;
-use super::context::Context;
 use super::control::Control;
 use super::core::clean_json;
-pub use super::core::{Outcome, RunId};
-use super::executor::{Executor, Slot, panicked};
+use super::executor::Executor;
 use super::queue::Queue;
 use super::source::check_name;
-pub use super::source::{LargeArgs, LeasedJob, Signal};
 use crate::error::Result;
 
-struct RawHandler<H>(H);
-
-impl<H, F> Executor for RawHandler<H>
-where
-    H: Fn(Context) -> F + Send + Sync + 'static,
-    F: Future<Output = Outcome> + Send + 'static,
-{
-    fn start(self: Arc<Self>, slot: Slot) {
-        let (job, state, span) = (LeasedJob::clone(&slot), Arc::default(), slot.span());
-        // Called here and not in the task, so that it sees jobs in the order of their claims.
-        let call = || span.in_scope(|| self.0(Context { job, state }));
-        match catch_unwind(AssertUnwindSafe(call)) {
-            Ok(future) => drop(tokio::spawn(async move {
-                let outcome = AssertUnwindSafe(future.instrument(span)).catch_unwind();
-                slot.end(outcome.await.unwrap_or_else(|panic| panicked(&*panic)));
-            })),
-            Err(panic) => slot.end(panicked(&*panic)),
-        }
-    }
-}
-
 impl Worker {
-    /// Takes every job, in the order of the claims. The worker only asks this handler to stop, and
-    /// takes its outcome as it is. Timeouts and solo jobs are left to the handler. The call itself
-    /// must not block.
+    /// Has every job run by an executor that has processes of its own. It keeps solo jobs apart,
+    /// and a shutdown waits until it has ended each job.
     #[doc(hidden)]
-    pub fn handle_raw<F>(mut self, handler: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Outcome> + Send + 'static,
-    {
-        self.executor = Some(Arc::new(RawHandler(handler)));
+    pub fn executor(mut self, executor: impl Executor) -> Self {
+        self.executor = Some(Arc::new(executor));
         self
     }
 
@@ -120,6 +88,11 @@ impl Control {
     /// Follows [`Status::ready`](super::Status::ready).
     pub fn watch_ready(&self) -> watch::Receiver<bool> {
         self.0.health.watch()
+    }
+
+    /// Whether the worker found a queue paused.
+    pub fn is_paused(&self, queue: &str) -> bool {
+        self.0.shared.core().is_paused(self.0.id, queue)
     }
 
     /// The size of the outcomes that have not reached the database.

@@ -10,6 +10,9 @@ use super::source::Lease;
 use super::state::{Core, Solo};
 use super::stop::Stop;
 
+/// The pauses between them double from a millisecond, so these take about 130 ms.
+const MOST_LOOKS_AT_LOCKS: u8 = 6;
+
 /// What a claim brought.
 #[derive(Debug)]
 pub struct Claimed<H> {
@@ -86,8 +89,12 @@ impl<H: Handle> Core<H> {
         source.calls_under_way -= 1;
         source.is_looking = false;
         for (index, event) in news {
-            self.queues[index].is_looked_at = false;
-            self.tell(index, now, event);
+            let queue = &mut self.queues[index];
+            queue.is_looked_at = false;
+            // A ticket also seems locked after a rollback, and only a claim can tell.
+            let seems_locked = matches!(event, Event::Claimed(seen) if seen.more);
+            let must_claim = seems_locked && !(1..=MOST_LOOKS_AT_LOCKS).contains(&queue.outrun);
+            self.tell(index, now, if must_claim { Event::Sighted } else { event });
         }
     }
 

@@ -181,7 +181,7 @@ impl<H: Handle> Core<H> {
                 continue;
             }
             // Of a herd that one job woke, all but the winner need only see that it is gone.
-            let looks = !are_few || (queue.was_outrun && may_look);
+            let looks = !are_few || (queue.outrun > 0 && may_look);
             (queue.place, queue.expects_work) = (Place::Resting, !looks);
             if looks && self.poll_sleeper(index, now, true) {
                 self.queues[index].is_looked_at = true;

@@ -65,8 +65,8 @@ pub struct QueueState<H> {
     pub is_looked_at: bool,
     /// There is a reason to think that its next claim will find jobs.
     pub expects_work: bool,
-    /// Its last claim saw only tickets that others had locked, and will most likely take.
-    pub was_outrun: bool,
+    /// How many claims and looks in a row saw only tickets that others will most likely take.
+    pub outrun: u8,
     /// How many jobs the latest claim could take ahead.
     pub batch: usize,
     /// The queue has a rate limit or a cap, which count a job from its claim.
@@ -112,7 +112,7 @@ impl<H: Handle> QueueState<H> {
             asked: None,
             is_looked_at: false,
             expects_work: false,
-            was_outrun: false,
+            outrun: 0,
             batch: 0,
             limited: false,
             uses_steps: false,

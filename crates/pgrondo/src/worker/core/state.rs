@@ -166,7 +166,10 @@ impl<H: Handle> Core<H> {
             Event::Claimed(answer) => answer.jobs > 0,
             _ => queue.expects_work,
         };
-        queue.was_outrun = matches!(event, Event::Claimed(seen) if seen.more && seen.jobs == 0);
+        queue.outrun = match event {
+            Event::Claimed(seen) if seen.more && seen.jobs == 0 => queue.outrun.saturating_add(1),
+            _ => 0,
+        };
         self.watch(index);
     }
 

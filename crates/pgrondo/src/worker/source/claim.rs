@@ -32,6 +32,8 @@ struct Status<'a> {
     wait: Option<f64>,
     held: Option<String>,
     limited: Option<bool>,
+    /// From a look: every ticket that it saw seems to be locked.
+    locked: Option<bool>,
     #[serde(borrow)]
     mark: Option<&'a RawValue>,
 }
@@ -201,7 +203,7 @@ async fn see(source: &Source, queues: &[&str]) -> Result<Vec<Event>> {
     for row in source.query(LOOK, params, Tries::default()).await? {
         let status: Status = (row.try_get::<_, JsonText<'_>>(1)?).parse("a queue's status")?;
         events[row.try_get::<_, i32>(0)? as usize - 1] = match status.answer() {
-            Answer { more: true, .. } => Event::Sighted,
+            Answer { more: true, .. } if status.locked != Some(true) => Event::Sighted,
             answer => Event::Claimed(answer),
         };
     }

@@ -96,6 +96,17 @@ fn a_job_ahead_is_given_back_well_within_a_lease_period_however_far_it_may_be_cl
     assert_eq!(sim.released, 4);
 }
 
+#[test]
+fn a_ticket_that_a_rival_has_locked_is_only_looked_at_for_a_while_and_then_claimed() {
+    let mut sim = Simulation::new(4, ["q"]);
+    sim.locked_until = Some(sim.now + 50 * MS);
+    sim.enqueue(1, job("q", MS));
+    sim.run(100 * MS);
+    assert_eq!((sim.claims, sim.starts.len()), (1, 0));
+    sim.run(100 * MS);
+    assert_eq!(sim.starts.len(), 1);
+}
+
 fn many_names(count: usize) -> Vec<&'static str> {
     (0..count).map(|n| &*n.to_string().leak()).collect()
 }

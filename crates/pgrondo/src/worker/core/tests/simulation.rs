@@ -46,6 +46,9 @@ pub(super) struct Simulation {
     pub(super) now: Instant,
     pub(super) claim_time: Duration,
     pub(super) limited: bool,
+    /// Claims take nothing until then, as another worker has locked the tickets.
+    /// To a look they seem locked for good.
+    pub(super) locked_until: Option<Instant>,
     pub(super) finishes_land: bool,
     pub(super) claims: usize,
     pub(super) looks: usize,
@@ -90,6 +93,7 @@ impl Simulation {
             now,
             claim_time: CLAIM_TIME,
             limited: false,
+            locked_until: None,
             finishes_land: true,
             claims: 0,
             looks: 0,
@@ -152,6 +156,13 @@ impl Simulation {
                 }
                 Step::Look(look) => {
                     let see = |(index, name): (usize, Arc<str>)| match self.ready.get(&*name) {
+                        Some(ready) if !ready.is_empty() && self.locked_until.is_some() => (
+                            index,
+                            Event::Claimed(Answer {
+                                more: true,
+                                ..Answer::default()
+                            }),
+                        ),
                         Some(ready) if !ready.is_empty() => (index, Event::Sighted),
                         _ => (index, Event::Claimed(Answer::default())),
                     };
@@ -212,6 +223,7 @@ impl Simulation {
 
     fn claim(&mut self, order: &Order) -> Claimed<Held> {
         self.claims += 1;
+        let is_locked = self.locked_until.is_some_and(|until| self.now < until);
         let ready = self.ready.get_mut(&*order.claim.queue).into_iter();
         let taken = ready.flat_map(|ready| std::iter::from_fn(|| ready.pop_first()));
         let run = |(priority, id): (u8, i64)| {
@@ -227,12 +239,15 @@ impl Simulation {
             };
             Arc::new(core::Job::new(Arc::clone(&order.claim), &row))
         };
-        let runs: Vec<_> = taken.take(order.jobs).map(run).collect();
+        let runs: Vec<_> = taken
+            .take(if is_locked { 0 } else { order.jobs })
+            .map(run)
+            .collect();
         let jobs = runs.len();
         let answer = Answer {
             jobs,
             full: jobs == order.jobs,
-            more: jobs > 0,
+            more: jobs > 0 || is_locked,
             ..Answer::default()
         };
         Claimed {

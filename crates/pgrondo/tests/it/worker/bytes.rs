@@ -1,8 +1,8 @@
 //! Large args and results.
 
-use pgrondo::NewJob;
 use pgrondo::admin::JobState::*;
-use pgrondo_harness::{Proxy, wait_until};
+use pgrondo::{Client, NewJob, Worker};
+use pgrondo_harness::{Proxy, wait_for, wait_until};
 
 use super::rig::*;
 
@@ -43,13 +43,25 @@ async fn claims_stop_at_the_byte_budget_until_args_are_let_go_of() {
 async fn a_connection_that_carried_large_args_or_a_large_result_is_closed() {
     let rig = Rig::new().await;
     let proxy = Proxy::to(&rig.url);
-    let id = rig.enqueue(sized(9 << 20)).await;
-    let (_worker, mut starts) = start_holding(worker_at(proxy.url()));
-    let closed = || proxy.accepted() - proxy.links().len();
+    let client = Client::builder().url(proxy.url()).pool_size(1).build();
+    let worker = Worker::new(client.unwrap()).poll(None);
+    let (_worker, mut starts) = start_holding(worker.handle_kind("small", succeed));
+    // The pool's one connection, which a small job shows.
+    let pooled = async || {
+        let small = rig.enqueue(NewJob::raw("small", "{}")).await;
+        rig.reaches(small, Completed).await;
+        proxy.links_that_sent("finish(").pop()
+    };
+
+    let large = sized(9 << 20);
+    let link = wait_for("a connection", &pooled).await;
+    let id = rig.enqueue(large).await;
     let held = starts.next().await;
-    wait_until("the claim's to close", async || closed() == 1).await;
-    let args = held.args().unwrap();
-    held.end(Ok(args));
+    wait_until("the claim's to close", async || !link.is_open()).await;
+
+    let result = held.args().unwrap();
+    let link = wait_for("a new connection", &pooled).await;
+    held.end(Ok(result));
     rig.reaches(id, Completed).await;
-    wait_until("the finish's to close", async || closed() == 2).await;
+    wait_until("the finish's to close", async || !link.is_open()).await;
 }

@@ -134,6 +134,17 @@ def test_a_look_says_what_each_queue_needs(db, by_bookmarks):
     }
 
 
+def test_a_look_says_when_another_claim_has_all_that_it_saw(db, connect):
+    patch(db, "look", lambda text: text.replace(":= 0.001", ":= 99"))
+    singles(db, 2)
+    other = connect()
+    other.run("BEGIN")
+    other.claim()
+    assert look(db, ["default"]) == {1: {"more": True}}
+    other.claim()
+    assert look(db, ["default"]) == {1: {"more": True, "locked": True}}
+
+
 def test_a_look_that_was_slow_reads_no_dead_rows_again(db, connect):
     patch(db, "look", lambda text: text.replace(":= 0.001", ":= -1"))
     hold_old_snapshot(connect())

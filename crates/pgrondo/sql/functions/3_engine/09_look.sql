@@ -5,7 +5,7 @@
 -- by its bookmarks for a while.
 
 CREATE OR REPLACE FUNCTION pgrondo._look_by_bookmarks(
-    q text, OUT has_tickets boolean, OUT next_due timestamptz
+    q text, OUT has_tickets boolean, OUT all_locked boolean, OUT next_due timestamptz
 ) LANGUAGE plpgsql AS $$
 DECLARE
     bookmarks CONSTANT record := pgrondo._open_bookmarks(q);
@@ -23,6 +23,7 @@ CREATE OR REPLACE FUNCTION pgrondo.look(queues text[]) RETURNS TABLE (nth int, s
 LANGUAGE plpgsql AS $$
 DECLARE
     slow_seconds CONSTANT float8 := 0.001;
+    few CONSTANT int := 8;
     paused text[];
     q text;
     began float8;
@@ -40,10 +41,14 @@ BEGIN
         IF pgrondo._recall('slow_until', q)::float8 > began THEN
             seen := pgrondo._look_by_bookmarks(q);
         ELSE
-            SELECT EXISTS (SELECT FROM pgrondo.ready WHERE queue = q) AS has_tickets,
+            -- An xmax means that a claim has the ticket and has not committed, or has rolled back.
+            SELECT count(*) > 0 AS has_tickets,
+                   count(*) < few AND bool_and(is_locked) AS all_locked,
                    (SELECT due FROM pgrondo.timer WHERE queue = q AND due < 'infinity'
                     ORDER BY due LIMIT 1) AS next_due
-            INTO seen;
+            INTO seen
+            FROM (SELECT xmax <> '0' AS is_locked FROM pgrondo.ready
+                  WHERE queue = q LIMIT few) head;
             IF pgrondo._epoch() > began + slow_seconds THEN
                 PERFORM pgrondo._memorize('slow_until', q, pgrondo._lapses_at(began)::text);
             END IF;
@@ -52,6 +57,7 @@ BEGIN
         wait := date_part('epoch', seen.next_due - clock_timestamp());
         status := jsonb_strip_nulls(jsonb_build_object(
             'more', (seen.has_tickets OR coalesce(wait <= 0, false)) AND q <> ALL (paused),
+            'locked', CASE WHEN seen.all_locked AND (wait <= 0) IS NOT TRUE THEN true END,
             'wait', CASE WHEN wait > 0 THEN wait END,
             'held', CASE WHEN q = ANY (paused) THEN 'paused' END));
         RETURN NEXT;

@@ -143,7 +143,6 @@ impl Control {
     }
 
     /// Adds the worker's metrics to a registry that has no prefix.
-    #[doc(hidden)]
     pub fn register_metrics(&self, registry: &mut Registry) {
         registry.register_collector(Box::new(Metrics(Arc::clone(&self.0))));
     }

@@ -6,7 +6,7 @@ from datetime import timedelta
 import psycopg
 import pytest
 from interleaving import entries_read, hold_old_snapshot, impatient, stopped, waiting
-from shortcuts import end, kill, make_due, serve, start
+from shortcuts import changed, end, kill, make_due, serve, start
 from test_no_decay import buffers
 
 
@@ -289,3 +289,13 @@ def test_serializable_producers_of_different_new_keys_all_commit(connect):
     for session in sessions:
         session.run("COMMIT")
     assert set(sessions[0].drain()) == jobs
+
+
+@pytest.mark.parametrize("outcome", ["dead", "completed"])
+def test_of_jobs_with_one_key_that_are_retried_together_only_the_first_runs(db, outcome):
+    ids = []
+    for _ in range(3):
+        ids.append(unique(db))
+        (kill if outcome == "dead" else end)(db, ids[-1])
+    assert changed(db, "retry", {"ids": ids}) == 1
+    assert db.drain() == ids[:1]

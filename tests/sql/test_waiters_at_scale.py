@@ -177,7 +177,8 @@ def test_a_large_batch_ends_and_is_reclaimed_in_bounded_steps(db):
 
     endings = []
     db.run("SET enable_seqscan = off; SET enable_bitmapscan = off")
-    assert_bounded(costs_at, 4000 * SCALE, factor=3)
+    # Both sizes are above what one step may read.
+    assert_bounded(costs_at, 6000 * SCALE, factor=3)
     assert max(endings[1]) <= 2 * max(endings[0])
 
 

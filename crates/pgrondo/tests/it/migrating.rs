@@ -237,7 +237,7 @@ async fn a_role_with_no_right_on_the_database_can_install_into_a_schema_made_for
 #[tokio::test]
 async fn a_failed_migration_names_its_file_and_leaves_nothing_behind() {
     let scratch = Scratch::new().await;
-    let in_the_way = "CREATE SCHEMA pgrondo; CREATE TABLE pgrondo.jobs ()";
+    let in_the_way = "CREATE SCHEMA pgrondo; CREATE TABLE pgrondo.ready ()";
     scratch
         .connect()
         .await
@@ -249,7 +249,7 @@ async fn a_failed_migration_names_its_file_and_leaves_nothing_behind() {
     assert_says(
         client.migrate().await,
         ErrorKind::Database,
-        &["the migration failed in ", ".sql", "\"jobs\""],
+        &["the migration failed in ", ".sql", "\"ready\""],
     );
 
     assert_eq!(

@@ -161,7 +161,7 @@ BEGIN
                    CASE WHEN t.outcome IN ('failed', 'snoozed') THEN t.ready_at END AS retry_at,
                    t.outcome IN ('completed', 'cancelled', 'dead', 'discarded') AS final,
                    unnest(CASE t.why WHEN 'results' THEN pgrondo._id_array(t.block, t.mask)
-                                     ELSE '{NULL}' END) AS id
+                                     ELSE ARRAY[NULL::bigint] END) AS id
             FROM unnest(tickets) t WHERE t.segment = target) each;
     END IN SEGMENT;
 END $$

@@ -22,7 +22,7 @@ DECLARE
     lowest pgrondo.key_candidate := candidates[1];
     -- In a strict key the lowest id goes first whatever its priority, and so inherits the best one.
     is_strict boolean := coalesce(lowest.key_limit = 1, false);
-    floors bigint[] := '{NULL, NULL, NULL, NULL, NULL}';
+    floors bigint[] := ARRAY[NULL, NULL, NULL, NULL, NULL]::bigint[];
     holders bigint[] := state.holders;
     parked bigint[] := state.parked;
     stopped boolean := false;

@@ -64,9 +64,13 @@ CREATE OR REPLACE FUNCTION pgrondo._revive(
 DECLARE
     t pgrondo.ticket;
     revived pgrondo.ticket[] := '{}';
+    keys_taken bytea[] := '{}';
 BEGIN
     FOREACH t IN ARRAY tickets LOOP
         IF t.traits ? 'unique' THEN
+            -- One that this call has revived has no ticket yet to show that it holds the key.
+            CONTINUE WHEN pgrondo._digest_in(t.traits) = ANY (keys_taken);
+            keys_taken := keys_taken || pgrondo._digest_in(t.traits);
             CONTINUE WHEN NOT pgrondo._retake_unique(pgrondo._first_id(t.block, t.mask),
                                                      pgrondo._digest_in(t.traits));
         END IF;

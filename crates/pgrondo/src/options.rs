@@ -229,7 +229,12 @@ impl Options {
     }
 
     pub(crate) fn set_duration(&mut self, name: &'static str, duration: Duration) {
-        self.set(name.into(), &duration.as_secs_f64());
+        // The server checks whole numbers sooner than it does 30.0.
+        if duration.subsec_nanos() == 0 {
+            self.set(name.into(), &duration.as_secs());
+        } else {
+            self.set(name.into(), &duration.as_secs_f64());
+        }
     }
 
     pub(crate) fn set_time(&mut self, name: &'static str, time: Option<SystemTime>) {

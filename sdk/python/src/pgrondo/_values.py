@@ -96,7 +96,8 @@ def seconds(duration: float | str | timedelta) -> float:
 def setting(value: object) -> Any:
     """A duration or a time as SQL takes it; anything else as it is."""
     if isinstance(value, timedelta):
-        return value.total_seconds()
+        # The server checks whole numbers sooner than it does 30.0.
+        return value.total_seconds() if value.microseconds else int(value.total_seconds())
     if isinstance(value, datetime):
         if value.utcoffset() is None:
             raise ValueError(f"{value} has no time zone: use datetime.now(UTC) or pass tzinfo")

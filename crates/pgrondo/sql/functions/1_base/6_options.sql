@@ -28,10 +28,16 @@ LANGUAGE sql IMMUTABLE AS $$
         ('notify',            'none',   'boolean',  NULL, NULL, NULL)
 $$;
 
+-- The options that only say how to run a job, and not when.
+CREATE OR REPLACE FUNCTION pgrondo._ordinary_options() RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT '{priority, max_attempts, backoff, timeout, meta}'::text[]
+$$;
+
 -- An enqueue runs no query to read the table: these constants are made from it now.
 --
--- _unsettled_path lists the options whose value is not yet valid and in its stored form. A path is
--- set up once for a session, where every expression of a function is set up for each transaction.
+-- A value is settled if it is valid and in its stored form. _unsettled_path lists the options that
+-- are not, and _ordinary_path says whether all the ordinary ones are. A path is set up once for a
+-- session, where every expression of a function is set up for each transaction.
 DO $$
 DECLARE
     constant_function CONSTANT text := 'CREATE OR REPLACE FUNCTION pgrondo.%s() RETURNS %2$s'
@@ -43,15 +49,18 @@ BEGIN
            array_agg(name) FILTER (WHERE kept <> 'ticket') AS not_traits,
            jsonb_object_agg(name, jsonb_strip_nulls(to_jsonb(o))) AS rules,
            -- meta comes first, as every traced job has it.
-           string_agg(format('(@.key == "%s" && %s)', name, settled), ' || '
-                      ORDER BY name <> 'meta')
-               FILTER (WHERE settled IS NOT NULL) AS settled
+           string_agg(format('(@.key == "%s" && %s)', name, replace(settled, 'VALUE', '@.value')),
+                      ' || ' ORDER BY name <> 'meta')
+               FILTER (WHERE settled IS NOT NULL) AS settled,
+           string_agg(format('(!exists($.%s) || %s)', name,
+                             replace(settled, 'VALUE', '$.' || name)), ' && ')
+               FILTER (WHERE name = ANY (pgrondo._ordinary_options())) AS ordinary
     INTO made
     FROM pgrondo._option_table() o, LATERAL (SELECT CASE
         WHEN type IN ('integer', 'duration')
-            THEN format('@.value.type() == "number" && @.value >= %s && @.value <= %s', low, high)
-        WHEN type IN ('object', 'boolean') THEN format('@.value.type() == "%s"', type)
-        WHEN type = 'label' THEN '@.value.type() == "string" && @.value != ""' END) s (settled);
+            THEN format('VALUE.type() == "number" && VALUE >= %s && VALUE <= %s', low, high)
+        WHEN type IN ('object', 'boolean') THEN format('VALUE.type() == "%s"', type)
+        WHEN type = 'label' THEN 'VALUE.type() == "string" && VALUE != ""' END) s (settled);
 
     EXECUTE format(constant_function, '_option_names', 'text[]', made.names);
     EXECUTE format(constant_function, '_options_not_stored', 'text[]', made.not_stored);
@@ -59,7 +68,15 @@ BEGIN
     EXECUTE format(constant_function, '_option_rules', 'jsonb', made.rules);
     EXECUTE format(constant_function, '_unsettled_path', 'jsonpath',
                    format('strict $.keyvalue() ? (!(%s)).key', made.settled));
+    EXECUTE format(constant_function, '_ordinary_path', 'jsonpath', made.ordinary);
 END $$;
+
+-- A path sees no sizes, and cannot tell 5.0, which workers would not read, from 5.
+CREATE OR REPLACE FUNCTION pgrondo._suits_paths(options jsonb) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT NOT pgrondo._is_large(pg_column_size(options))
+       AND strpos((options - 'meta')::text, '.') = 0
+$$;
 
 -- One option's value in its stored form, or null if it amounts to none.
 CREATE OR REPLACE FUNCTION pgrondo._option(name text, value jsonb) RETURNS jsonb
@@ -133,10 +150,9 @@ BEGIN
     IF NOT pgrondo._has_only(options, pgrondo._option_names()) THEN
         RETURN pgrondo._given(options, pgrondo._option_names(), 'option');
     END IF;
-    -- A path sees no sizes, and cannot tell 5.0, which workers would not read, from 5.
     unsettled := jsonb_path_query_array(options, CASE
-        WHEN pgrondo._is_large(pg_column_size(options)) OR strpos((options - 'meta')::text, '.') > 0
-        THEN '$.keyvalue().key' ELSE pgrondo._unsettled_path() END);
+        WHEN pgrondo._suits_paths(options) THEN pgrondo._unsettled_path()
+        ELSE '$.keyvalue().key' END);
     FOR i IN 0..jsonb_array_length(unsettled) - 1 LOOP
         name := unsettled ->> i;
         options := jsonb_set_lax(

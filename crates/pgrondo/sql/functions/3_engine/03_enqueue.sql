@@ -74,26 +74,33 @@ CREATE OR REPLACE FUNCTION pgrondo.enqueue(
     kind text, args jsonb DEFAULT '{}', queue text DEFAULT 'default', options jsonb DEFAULT '{}'
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    segment CONSTANT smallint := pgrondo._open_segment();
-    at CONSTANT timestamptz := clock_timestamp();
+    segment smallint;
+    at timestamptz;
     id bigint;
     rang boolean;
 BEGIN
     IF options IS DISTINCT FROM '{}' THEN
-        options := pgrondo._options(options);
+        IF pgrondo._has_only(options, pgrondo._ordinary_options()) IS NOT TRUE THEN
+            RETURN (pgrondo._enqueue_one(kind, args, queue, pgrondo._options(options))).id;
+        ELSIF (options @@ pgrondo._ordinary_path() AND pgrondo._suits_paths(options)) IS NOT TRUE
+        THEN
+            options := pgrondo._options(options);
+        END IF;
     END IF;
-    -- A job that only says how to run it goes straight to ready.
-    IF options - '{priority, max_attempts, backoff, timeout, meta}'::text[] = '{}'
-       AND pgrondo._is_small(pg_column_size(args))
-       AND pgrondo._is_name(kind) AND pgrondo._is_name(queue) THEN
-        id := pgrondo._insert_job(segment, at, queue, kind, args, nullif(options, '{}'));
-        INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
-        VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), at, pgrondo._priority(options),
-                segment, queue, nullif(options - 'meta' - 'priority', '{}'));
-        rang := pgrondo._ring(queue);
-        RETURN id;
+    IF (pgrondo._is_small(pg_column_size(args)) AND pgrondo._is_name(kind)
+        AND pgrondo._is_name(queue)) IS NOT TRUE THEN
+        RETURN (pgrondo._enqueue_one(kind, args, queue, options)).id;
     END IF;
-    RETURN (pgrondo._enqueue_one(kind, args, queue, options)).id;
+
+    -- An ordinary job goes straight to ready.
+    segment := pgrondo._open_segment();
+    at := clock_timestamp();
+    id := pgrondo._insert_job(segment, at, queue, kind, args, nullif(options, '{}'));
+    INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
+    VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), at, pgrondo._priority(options), segment,
+            queue, nullif(options - '{meta, priority}'::text[], '{}'));
+    rang := pgrondo._ring(queue);
+    RETURN id;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.enqueue_many(
@@ -181,6 +188,13 @@ BEGIN
         coalesce(pgrondo._text(nullif(job -> 'queue', 'null'), 'queue'), 'default'));
 END $$;
 
+-- False or null where only _check_job can tell.
+CREATE OR REPLACE FUNCTION pgrondo._is_plainly_a_job(job jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT pgrondo._has_only(job, '{kind, args, queue, options}')
+       AND job @@ '$.kind.type() == "string" && !($.queue.type() != "string")'
+$$;
+
 CREATE OR REPLACE FUNCTION pgrondo.enqueue_jobs(jobs jsonb)
 RETURNS TABLE (id bigint, duplicate boolean) LANGUAGE plpgsql AS $$
 DECLARE
@@ -191,7 +205,20 @@ DECLARE
     common jsonb;
     by_itself boolean;
     pending pgrondo.job_0[] := '{}';
+    added record;
 BEGIN
+    -- Clients send each unique job this way, to learn whether it was a duplicate.
+    job := CASE WHEN jobs -> 1 IS NULL THEN jobs -> 0 END;
+    IF pgrondo._is_plainly_a_job(job) THEN
+        added := pgrondo._enqueue_one(
+            job ->> 'kind', job -> 'args', coalesce(job ->> 'queue', 'default'),
+            pgrondo._options(job -> 'options'));
+        id := added.id;
+        duplicate := added.duplicate;
+        RETURN NEXT;
+        RETURN;
+    END IF;
+
     FOR job IN SELECT jsonb_array_elements(pgrondo._array(coalesce(jobs, 'null'), 'jobs')) LOOP
         IF jsonb_typeof(job) <> 'object' THEN
             PERFORM pgrondo._check_job(job);

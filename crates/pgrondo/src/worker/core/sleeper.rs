@@ -27,8 +27,8 @@ const STREAK: u8 = 4;
 const LINGER: u8 = 4;
 
 /// A claim costs about the same for one job as for many. So while jobs trickle in fast, the next
-/// claim begins this long after the last for each job that it found. Only above 4,000 jobs a second
-/// does that come to more than the claim itself took, and each claim then finds more.
+/// claim waits this long for each job that the last one found, and finds more. The wait counts from
+/// the answer: on a busy server claims are slow, and without a pause they would starve producers.
 const GATHER_PER_JOB: Duration = Duration::from_micros(250);
 const LONGEST_GATHER: Duration = Duration::from_millis(8);
 
@@ -256,8 +256,7 @@ impl Sleeper {
         if answer.full || answer.jobs >= PLENTY {
             self.pending = true;
         } else if self.streak == STREAK {
-            let gather = (GATHER_PER_JOB * answer.jobs as u32).max(FIRST_PAUSE);
-            let at = (claim.began + gather).clamp(now, now + LONGEST_GATHER);
+            let at = now + (GATHER_PER_JOB * answer.jobs as u32).clamp(FIRST_PAUSE, LONGEST_GATHER);
             (self.poll_at, self.streak_until) = (Some(at), at + OFTEN);
         } else if answer.jobs == 0 {
             // Work is rare, so it keeps the lock, and this claim may be all that the bell costs.

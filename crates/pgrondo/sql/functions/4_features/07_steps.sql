@@ -36,7 +36,7 @@ CREATE OR REPLACE FUNCTION pgrondo.save_steps(
     leases bigint[], ids bigint[], names text[], results jsonb[]
 ) RETURNS TABLE (nth int, status text, result jsonb) LANGUAGE plpgsql AS $$
 DECLARE
-    unsaved int[];
+    stored text[];
     entry record;
 BEGIN
     IF (cardinality(ids) = ALL (
@@ -45,36 +45,33 @@ BEGIN
         PERFORM pgrondo._refuse(
             'save_steps needs leases, ids, names and results of the same length');
     END IF;
-    WITH asked AS MATERIALIZED (
-        SELECT *
-        FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
-    ), allowed AS MATERIALIZED (
-        SELECT DISTINCT ON (a.id, a.name COLLATE "C") a.* FROM asked a, LATERAL (
+    WITH saved AS (
+        INSERT INTO pgrondo.step
+        SELECT a.id, 'step', a.name, 1, clock_timestamp(), coalesce(a.value, 'null')
+        FROM unnest(leases, ids, names, results) a (lease, id, name, value), LATERAL (
             SELECT FROM pgrondo.running r
             WHERE r.lease = a.lease AND r.block = pgrondo._block_of(a.id)
               AND pgrondo._has(r.mask, a.id)
             FOR KEY SHARE SKIP LOCKED) held
         WHERE pgrondo._is_name(a.name) AND pgrondo._fits(a.value)
-        ORDER BY a.id, a.name COLLATE "C", a.n
-    ), saved AS (
-        INSERT INTO pgrondo.step
-        SELECT a.id, 'step', a.name, 1, clock_timestamp(), coalesce(a.value, 'null')
-        FROM (SELECT * FROM allowed ORDER BY n) a
-        ON CONFLICT DO NOTHING RETURNING id, name
+        ON CONFLICT DO NOTHING RETURNING id || ' ' || name AS step
     )
-    SELECT array_agg(n) INTO unsaved FROM (
-        SELECT n FROM asked
-        EXCEPT SELECT n FROM allowed WHERE (id, name) IN (SELECT id, name FROM saved)) rest;
-    IF unsaved IS NULL THEN
+    SELECT array_agg(step) INTO stored FROM saved;
+    IF cardinality(stored) = cardinality(ids) THEN
         RETURN;
     END IF;
 
-    -- This needs a new snapshot: a cancel may have moved a job to a ticket that the first missed.
+    -- A new snapshot: a cancel may have moved a job to a ticket that the first one could not see.
     FOR entry IN
-        SELECT *
+        SELECT *, id || ' ' || name AS step
         FROM unnest(leases, ids, names, results) WITH ORDINALITY a (lease, id, name, value, n)
-        WHERE n = ANY (unsaved)
     LOOP
+        -- Of entries with one name, the first that could be stored was.
+        IF entry.step = ANY (stored) AND pgrondo._fits(entry.value)
+           AND pgrondo._holds(entry.lease, entry.id) THEN
+            stored := array_remove(stored, entry.step);
+            CONTINUE;
+        END IF;
         nth := entry.n;
         result := to_jsonb(pgrondo._step_fault(entry.name, entry.value));
         IF result IS NOT NULL THEN

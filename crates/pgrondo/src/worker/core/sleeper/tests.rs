@@ -197,12 +197,13 @@ fn while_bells_come_often_it_polls_a_few_times_before_it_sleeps_and_never_pauses
 }
 
 #[test]
-fn at_two_thousand_jobs_a_second_it_does_not_pause_between_claims() {
+fn a_slow_claim_is_followed_by_a_pause_all_the_same() {
     let mut script = Script::busy();
     script.wait();
     for _ in 0..100 {
-        script.now += 2 * MS;
-        assert_eq!(script.on(found(4)), [Claim]);
+        script.now += 3 * MS;
+        assert_eq!(script.on(found(8)), []);
+        assert_eq!(script.wait(), (GATHER_PER_JOB * 8, vec![Claim]));
     }
 }
 

@@ -151,6 +151,18 @@ def test_a_heartbeat_ignores_progress_that_is_stale_bad_or_locked(db, connect, r
     assert db.job(run.id).progress is None
 
 
+def test_a_heartbeat_names_the_progress_that_a_checkpoint_made_it_skip(db, connect, run):
+    mine = {"lease": run.claim.lease, "id": run.id, "fraction": 0.5}
+    handler = connect()
+    handler.run("BEGIN")
+    handler.call("save_progress", run.claim.lease, run.id, Jsonb({"checkpoint": 1}))
+    assert impatient(db).heartbeat(run.claim, progress=[mine])["skipped_progress"] == [run.id]
+    handler.run("COMMIT")
+    assert db.job(run.id).progress is None
+    assert "skipped_progress" not in db.heartbeat(run.claim, progress=[mine])
+    assert db.job(run.id).progress["fraction"] == 0.5
+
+
 def test_a_stale_lease_changes_nothing(db, run):
     run.finish("released")
     Run(db)

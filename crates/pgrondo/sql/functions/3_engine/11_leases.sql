@@ -20,6 +20,7 @@ DECLARE
     at CONSTANT timestamptz := clock_timestamp();
     same_queues CONSTANT boolean := info @> '{"same_queues": true}';
     me pgrondo.worker;
+    added jsonb;
 BEGIN
     info := coalesce(info, '{}');
     IF worker IS NULL OR jsonb_typeof(info) <> 'object' THEN
@@ -46,9 +47,9 @@ BEGIN
         queues = CASE WHEN same_queues THEN w.queues ELSE excluded.queues END,
         info = excluded.info
     RETURNING w.* INTO me;
-    PERFORM pgrondo._after_heartbeat(info);
+    added := pgrondo._after_heartbeat(info);
 
-    RETURN (
+    RETURN added || (
         SELECT jsonb_build_object(
             'cancel', ARRAY(
                 SELECT j.id FROM pgrondo.running r, pgrondo._ids(r.block, r.mask) j

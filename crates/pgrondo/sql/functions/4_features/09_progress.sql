@@ -33,8 +33,8 @@ BEGIN
 END $$;
 
 -- Progress from a heartbeat, which must never wait or fail. Whoever else writes a job's progress
--- holds its ticket, so a report for a ticket that is locked is dropped.
-CREATE OR REPLACE FUNCTION pgrondo._report_progress(report jsonb) RETURNS void
+-- holds its ticket, so a report for a ticket that is locked is skipped. Returns the job's id then.
+CREATE OR REPLACE FUNCTION pgrondo._offer_progress(report jsonb) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     job CONSTANT bigint := substring(report ->> 'id' FROM '^[0-9]{1,18}$');
@@ -43,4 +43,5 @@ BEGIN
     IF t.lease::text = report ->> 'lease' THEN
         PERFORM pgrondo._store_progress(job, report - 'checkpoint');
     END IF;
+    RETURN CASE WHEN t.lease IS NULL THEN job END;
 END $$;

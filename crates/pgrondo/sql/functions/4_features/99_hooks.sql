@@ -178,12 +178,16 @@ $$;
 -- Running and ending
 -- -------------------------------------------------------------------------------
 
-CREATE OR REPLACE FUNCTION pgrondo._after_heartbeat(info jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- Returns what the features add to the heartbeat's answer.
+CREATE OR REPLACE FUNCTION pgrondo._after_heartbeat(info jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    skipped bigint[];
 BEGIN
     IF jsonb_typeof(info -> 'progress') = 'array' THEN
-        PERFORM pgrondo._report_progress(report)
-        FROM jsonb_array_elements(info -> 'progress') report;
+        skipped := array_remove(ARRAY(SELECT pgrondo._offer_progress(report)
+                                      FROM jsonb_array_elements(info -> 'progress') report), NULL);
     END IF;
+    RETURN jsonb_strip_nulls(jsonb_build_object('skipped_progress', nullif(skipped, '{}')));
 END $$;
 
 -- These jobs are to be cancelled once their tickets are free.

@@ -30,6 +30,7 @@ struct Answer {
     lost: Option<Vec<i64>>,
     upkeep: Option<bool>,
     rescue: Option<bool>,
+    skipped_progress: Option<Vec<i64>>,
 }
 
 /// The thread. It ends when this is dropped.
@@ -191,7 +192,7 @@ impl Link<'_> {
         // Each of several hosts has a deadline of its own.
         let session = self.session().await?;
         let sent = Instant::now();
-        let (leases, progress, mut info) = report(source);
+        let (leases, mut progress, mut info) = report(source);
         let queues = served_queues(source);
         if stored_queues.as_ref() == Some(&queues) {
             info["same_queues"] = true.into();
@@ -207,19 +208,17 @@ impl Link<'_> {
         let row = in_time(limit, session.query_one(sql, params)).await;
         // Progress that the database refused is dropped, or it would stop the heartbeat for good.
         if row.as_ref().is_err_and(Error::is_transient) {
-            for run in source.shared.core().running() {
-                let is_its =
-                    |unsent: &&Progress| (unsent.lease, unsent.id) == (run.lease(), run.id);
-                if let Some(unsent) = progress.iter().find(is_its) {
-                    run.extras(|extras| {
-                        extras.progress = extras.progress.take().or(Some(unsent.clone()))
-                    });
-                }
-            }
+            keep_for_next_beat(source, &progress);
         }
-        let answer = row?
+        let answer: Answer = row?
             .try_get::<_, JsonText<'_>>(0)?
             .parse("the heartbeat's answer")?;
+        if let Some(skipped) = &answer.skipped_progress {
+            // The job's ticket was locked, as by a checkpoint saved at that very moment.
+            progress.retain(|report| skipped.contains(&report.id));
+            keep_for_next_beat(source, &progress);
+            source.beat_soon.notify_one();
+        }
         self.stored_queues = Some(queues);
         Ok((sent, answer))
     }
@@ -244,6 +243,16 @@ impl Link<'_> {
             source.health.set(Part::Claim, None);
         }
         source.health.succeeded(Part::Heartbeat);
+    }
+}
+
+/// A report that the job has made since takes precedence.
+fn keep_for_next_beat(source: &Source, progress: &[Progress]) {
+    for run in source.shared.core().running() {
+        let is_its = |unsent: &&Progress| (unsent.lease, unsent.id) == (run.lease(), run.id);
+        if let Some(unsent) = progress.iter().find(is_its) {
+            run.extras(|extras| extras.progress = extras.progress.take().or(Some(unsent.clone())));
+        }
     }
 }
 

@@ -33,13 +33,15 @@ class Run:
         self.interrupt: Callable[[], object] | None = None
 
 
-def completed(id: int, result: object) -> bytes:
+def completed(run: Run, result: object) -> bytes:
+    id = run.id
     if result is None:
         return b'{"type":"completed","id":%d}\n' % id
     try:
-        text = dumps(result, "the result")
+        text = dumps(run.task._storable(result), "the result")
     except (TypeError, ValueError) as error:
-        return line({"type": "failed", "id": id, "error": clean(str(error))})
+        # The work is done, and another attempt would only do it again.
+        return line({"type": "failed", "id": id, "error": clean(str(error)), "fatal": True})
     return b'{"type":"completed","id":%d,"result":%b}\n' % (id, text.encode())
 
 

@@ -204,7 +204,7 @@ class Child:
         except BaseException as error:
             _drop_broken_django_connections()
             return raised(run, unwrap(error))
-        return completed(run.id, result)
+        return completed(run, result)
 
     def _on_interrupt(self, _signal: int, _frame: object) -> None:
         run = self.on_main
@@ -243,7 +243,7 @@ class Child:
                         raise asyncio.CancelledError(run.stop_reason)
                     variables = self.variables.copy()
                     work = variables.run(run.task._start, run, self.channel)
-                    outcome = completed(run.id, await _within(variables, work))
+                    outcome = completed(run, await _within(variables, work))
             except BaseException as error:
                 outcome = raised(run, unwrap(error))
             run.armed, run.interrupt = False, None

@@ -1,20 +1,23 @@
 """A set of tasks and schedules, and the entry point that serves them."""
 
 import os
-import shlex
-import sys
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from ._client import Client
 from ._enqueue import NewJob, spell
+from ._policy import RunOptions
+from ._serving import Serving
 from .context import AsyncContext, Context
 from .options import Options, Timing
 from .task import Task
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Hook = TypeVar("Hook", bound=Callable[[], object])
+
+
+class TaskOptions(Options, RunOptions, total=False):
+    """A task's defaults for the enqueue, and how it is run."""
 
 
 class _Decorator(Protocol):
@@ -26,18 +29,17 @@ class _Decorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
 
 
-class App(Client):
+class App(Client, Serving):
     """Holds no connection. `schema` defaults to `PGRONDO_SCHEMA`, else to ``pgrondo``."""
 
     def __init__(self, *, schema: str | None = None) -> None:
         super().__init__(schema or os.environ.get("PGRONDO_SCHEMA") or "pgrondo")
         self._tasks: dict[str, Task[..., Any]] = {}
         self._schedules: dict[str, dict[str, Any]] = {}
-        self._on_start: list[Callable[[], object]] = []
-        self._on_stop: list[Callable[[], object]] = []
+        Serving.__init__(self)
 
     @overload
-    def task(self, kind: str | None = None, **options: Unpack[Options]) -> _Decorator: ...
+    def task(self, kind: str | None = None, **options: Unpack[TaskOptions]) -> _Decorator: ...
     @overload
     def task(self, kind: Callable[Concatenate[Context, P], R]) -> Task[P, R]: ...
     @overload
@@ -65,30 +67,6 @@ class App(Client):
         timed = NewJob(job.kind, job.args, {**job.options, **timing})
         self._schedules[name] = {"name": name, "spec": spec, **spell(timed, {})}
 
-    def on_start(self, hook: Hook) -> Hook:
-        """Decorate a function to call before the first job. An async one shares the tasks' loop."""
-        self._on_start.append(hook)
-        return hook
-
-    def on_stop(self, hook: Hook) -> Hook:
-        """Decorate a function to call when the child is retired."""
-        self._on_stop.append(hook)
-        return hook
-
-    def serve(self) -> None:
-        """Run jobs for `pgrondo run`, until it retires this process."""
-        # Popped, so that a subprocess does not take itself for a child of the supervisor.
-        descriptor = os.environ.pop("PGRONDO_FD", None)
-        if descriptor is None:
-            print(self._how_to_run(), file=sys.stderr)
-            raise SystemExit(2)
-        from ._serve import Child
-
-        schedules = list(self._schedules.values())
-        Child(int(descriptor), self._tasks).serve(schedules, self._on_start, self._on_stop)
-
-    def _how_to_run(self) -> str:
-        queues = {task._options.get("queue") or "default" for task in self._tasks.values()}
-        flags = [] if queues <= {"default"} else [f"--queue={queue}" for queue in sorted(queues)]
-        command = shlex.join(["pgrondo", "run", *flags, "--", *sys.orig_argv])
-        return f"This program gets its jobs from a supervisor. Start it with:\n\n    {command}"
+    def _declaration(self) -> dict[str, Any]:
+        """What the hello says of this app, besides its tasks."""
+        return {"schedules": list(self._schedules.values())}

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from queue import SimpleQueue
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from . import _drivers, _enqueue, _tracing
+from . import _drivers
 from ._attempt import Deliver, Link, Run
 from ._enqueue import NewJob
 from ._statement import Statement, nothing
@@ -171,7 +171,7 @@ class Context(_BaseContext):
 
     def enqueue(self, *jobs: NewJob) -> list[JobId]:
         """Enqueue jobs through the supervisor's connection. They commit at once."""
-        spelt = [_enqueue.spell(job, _tracing.current()) for job in jobs]
+        spelt = [self._run.task._spell(job) for job in jobs]
         return [JobId._of(row) for row in self._call("enqueue", jobs=spelt)]
 
     def isolate(self) -> None:
@@ -240,7 +240,7 @@ class AsyncContext(_BaseContext):
         return each(Parent)(await self._call("parents"))
 
     async def enqueue(self, *jobs: NewJob) -> list[JobId]:
-        spelt = [_enqueue.spell(job, _tracing.current()) for job in jobs]
+        spelt = [self._run.task._spell(job) for job in jobs]
         return [JobId._of(row) for row in await self._call("enqueue", jobs=spelt)]
 
     async def isolate(self) -> None:

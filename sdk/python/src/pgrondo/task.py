@@ -2,19 +2,18 @@
 
 import copy
 import inspect
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from . import _enqueue, _tracing
-from ._attempt import Link, Run
 from ._client import Client
 from ._drivers import AsyncTarget, Pending, operation, run
 from ._enqueue import NewJob
+from ._policy import Policy
+from ._runnable import Runnable
 from ._statement import Statement
-from .context import AsyncContext, Context
 from .options import Options, merge
 from .records import JobId
 
@@ -31,14 +30,7 @@ def _signature_of(function: Callable[..., object]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    hint = parameter.annotation
-    if isinstance(hint, str) and re.fullmatch(r"(pgrondo\.)?(Async)?Context", hint):
-        return True
-    return parameter.name == "ctx" or hint is Context or hint is AsyncContext
-
-
-class Task(Generic[P, R_co]):
+class Task(Runnable, Generic[P, R_co]):
     """`App.task` makes one. Calling it calls the function, here and now."""
 
     def __init__(
@@ -50,16 +42,10 @@ class Task(Generic[P, R_co]):
     ) -> None:
         update_wrapper(self, function)
         self.kind = kind
-        self.function = function
+        self.function: Callable[..., R_co] = function
         self._client = client
-        self._options = options
-        self._is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
-        self._is_async |= inspect.iscoroutinefunction(function)
-        parameters = list(_signature_of(function).parameters.values())
-        self._context: type[Context | AsyncContext] | None = None
-        if parameters and _is_context(parameters[0]):
-            self._context = AsyncContext if self._is_async else Context
-            del parameters[0]
+        self._policy, self._options = Policy.take(kind, options)
+        parameters = self._read_function(list(_signature_of(function).parameters.values()))
         for parameter in parameters:
             if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
                 raise TypeError(f"task {kind}: args arrive as keywords, which {parameter} refuses")
@@ -113,29 +99,22 @@ class Task(Generic[P, R_co]):
         except TypeError as error:
             raise TypeError(f"task {self.kind}{self._signature}: {error}") from None
 
-    def _start(self, run: Run, link: Link) -> Any:
-        """Call the function for one attempt, inside its trace if it has one."""
-        meta = run.frame.get("meta")
-        if meta is None or "traceparent" not in meta:
-            return self._call(run, link)
-        span = _tracing.span(self.kind, run.frame["queue"], run.id, meta)
-        if not self._is_async:
-            with span:
-                return self._call(run, link)
+    def _keywords(self, args: dict[str, Any]) -> dict[str, Any]:
+        """A job's stored args, as the function takes them."""
+        return args
 
-        async def traced() -> Any:
-            with span:
-                return await self._call(run, link)
+    def _storable(self, value: object) -> object:
+        """A result of this task, or of one of its steps, as JSON can hold it."""
+        return value
 
-        return traced()
+    def _step_result(self, work: Callable[..., object], stored: Any) -> Any:
+        """The stored result of a step, as `work` returns it."""
+        return stored
 
-    def _call(self, run: Run, link: Link) -> Any:
-        args = run.frame["args"]
-        if args.__class__ is not dict:
-            if args is not None:
-                found = type(args).__name__
-                raise TypeError(f"task {self.kind} needs a JSON object as its args, not a {found}")
-            args = {}
-        if self._context is None:
-            return self.function(**args)
-        return self.function(self._context(run, link), **args)
+    def _child_result(self, job: NewJob, stored: Any) -> Any:
+        """The stored result of a job that this task called."""
+        return stored
+
+    def _spell(self, job: NewJob) -> dict[str, Any]:
+        """A job that this task enqueues or calls through its context, as SQL takes it."""
+        return _enqueue.spell(job, _tracing.current())

@@ -233,7 +233,7 @@ def _run_claimed(
     attempt = Run({"max_attempts": 20, **(job["options"] or {}), **job}, task)
     try:
         result = task._start(attempt, worker)
-        outcome = completed(attempt.id, loop.run(result) if inspect.iscoroutine(result) else result)
+        outcome = completed(attempt, loop.run(result) if inspect.iscoroutine(result) else result)
     except (Exception, Interrupt, BaseExceptionGroup) as caught:
         error = unwrap(caught)
         worker.finish(attempt.id, raised(attempt, error))

@@ -4,8 +4,10 @@ import json
 import re
 import secrets
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 # The C encoder cannot emit raw text, so a Decimal passes through it as a marked string.
@@ -27,6 +29,18 @@ _UNITS = {
 }
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _PART = rf"{_NUMBER}\s*({'|'.join(_UNITS)})(?![a-z])"
+# A fraction with a zero at its end, such as the price 19.90, which a float would forget.
+_PADDED = re.compile(r"\.\d+0[,}\]]")
+_TYPED_MODULES = ("datetime", "uuid", "pathlib", "ipaddress")
+
+
+def _could_be_typed(value: object) -> bool:
+    return (
+        type(value).__module__.partition(".")[0] in _TYPED_MODULES
+        or isinstance(value, Enum | set | frozenset)
+        or is_dataclass(value)
+        or hasattr(type(value), "__pydantic_core_schema__")
+    )
 
 
 def _encode_other(value: object) -> object:
@@ -36,7 +50,12 @@ def _encode_other(value: object) -> object:
         return f"{_MARK}{value}"
     if isinstance(value, Mapping):
         return dict(value)
-    raise TypeError(f"JSON has no {type(value).__name__}; convert it to a str, number or dict")
+    advice = "convert it to a str, number or dict"
+    if _could_be_typed(value):
+        advice += ", or annotate it in the task or step, and use App(typed=True)"
+    elif hasattr(value, "_meta") and hasattr(value, "pk"):
+        advice = "pass its primary key, and load the row in the task"
+    raise TypeError(f"JSON has no {type(value).__name__}; {advice}")
 
 
 def _decode_fraction(text: str) -> float | Decimal:
@@ -47,12 +66,28 @@ def _decode_fraction(text: str) -> float | Decimal:
     return number if Decimal(repr(number)) == exact else exact
 
 
+def _decode_padded(text: str) -> float | Decimal:
+    return Decimal(text) if text[-1] == "0" and text[-2] != "." else _decode_fraction(text)
+
+
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_encode_other
 ).encode
 _decoder = json.JSONDecoder(parse_float=_decode_fraction)
 loads = _decoder.decode
 load_prefix = _decoder.raw_decode
+_load_padded = json.JSONDecoder(parse_float=_decode_padded).raw_decode
+
+
+def load_frame(text: str) -> dict[str, Any]:
+    """A frame. If a number in it ends with a zero, each of its jobs also gets `exact_args`, in
+    which that number is a `Decimal`, for the parameters that are annotated so."""
+    frame: dict[str, Any] = load_prefix(text)[0]
+    if _PADDED.search(text) and ("args" in frame or frame.get("type") == "chunk"):
+        exact = _load_padded(text)[0]
+        for job, twin in zip(frame.get("jobs", [frame]), exact.get("jobs", [exact]), strict=True):
+            job["exact_args"] = twin.get("args")
+    return frame
 
 
 def dumps(value: object, what: str) -> str:

@@ -1,0 +1,32 @@
+"""Finds the `pgrondo` program, which holds the worker and the schema's SQL."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+
+
+def find() -> str:
+    """`PGRONDO_BIN`, else the one in this Python's environment, else the one in `PATH`."""
+    if chosen := os.environ.get("PGRONDO_BIN"):
+        if found := shutil.which(chosen):
+            return os.path.abspath(found)
+        raise FileNotFoundError(f"PGRONDO_BIN is {chosen!r}, which is not a program")
+    # A service often runs a virtual environment's Python without activating it.
+    if found := shutil.which("pgrondo", path=sysconfig.get_path("scripts")) or shutil.which(
+        "pgrondo"
+    ):
+        return os.path.abspath(found)
+    raise FileNotFoundError(
+        "the program `pgrondo` is not installed: install its wheel, pgrondo-cli, "
+        "or name it in PGRONDO_BIN"
+    )
+
+
+def migration_sql(schema: str, *, pgmq: bool = False) -> str:
+    """The one statement that installs or upgrades the schema."""
+    command = [find(), "migrate", "--sql", f"--schema={schema}", *["--pgmq"] * pgmq]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8")
+    if done.returncode != 0:
+        raise RuntimeError(f"`pgrondo migrate --sql` failed: {done.stderr.strip()}")
+    return done.stdout

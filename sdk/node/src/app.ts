@@ -1,16 +1,14 @@
-import { relative } from "node:path";
-import { Client } from "./client.js";
 import { spell } from "./enqueue.js";
-import { Child } from "./serve.js";
+import type { ChunkHandler, ChunkOptions, RunOptions } from "./hooks.js";
+import { type Declaration, Runner } from "./runner.js";
 import { type Handler, Task } from "./task.js";
 import type { NewJob, Options, Timing } from "./types.js";
 
 /** A set of tasks and schedules. It holds no connection. */
-export class App extends Client {
+export class App extends Runner {
   /** @internal */
   readonly tasks = new Map<string, Task<never>>();
   readonly #schedules = new Map<string, object>();
-  readonly #onStop: (() => unknown)[] = [];
 
   /** `schema` defaults to `PGRONDO_SCHEMA`, else to `pgrondo`. */
   constructor(options: { schema?: string } = {}) {
@@ -21,17 +19,22 @@ export class App extends Client {
   task<A = unknown, R = unknown>(
     kind: string,
     handler: Handler<A, R>,
-    options?: Options,
+    options?: Options & RunOptions,
   ): Task<A, R>;
   task<A = unknown, R = unknown>(
     kind: string,
-    options: Options,
+    options: Options & RunOptions & { chunk?: undefined },
     handler: Handler<A, R>,
+  ): Task<A, R>;
+  task<A = unknown, R = unknown>(
+    kind: string,
+    options: Options & ChunkOptions,
+    handler: ChunkHandler<A, R>,
   ): Task<A, R>;
   task<A, R>(
     kind: string,
     first: Options | Handler<A, R>,
-    second?: Options | Handler<A, R>,
+    second?: Options | Handler<A, R> | ChunkHandler<A, R>,
   ): Task<A, R> {
     const [handler, options] = typeof first === "function" ? [first, second] : [second, first];
     if (typeof kind !== "string" || typeof handler !== "function") {
@@ -41,7 +44,8 @@ export class App extends Client {
     }
     if (this.tasks.has(kind))
       throw new Error(`there is already a task named ${JSON.stringify(kind)}`);
-    const task = new Task(this.schema, kind, handler, (options ?? {}) as Options);
+    const [running, defaults] = this.splitOptions((options ?? {}) as Options);
+    const task = new Task(this.schema, kind, handler as Handler<A, R>, defaults, running);
     this.tasks.set(kind, task as Task<never>);
     return task;
   }
@@ -54,29 +58,9 @@ export class App extends Client {
     this.#schedules.set(name, { name, spec, ...spelt, options: { ...spelt.options, ...timing } });
   }
 
-  /** Call `hook` when the child is retired, before the process exits. */
-  onStop(hook: () => unknown): void {
-    this.#onStop.unshift(hook);
-  }
-
-  /** Run jobs for `pgrondo run`, and exit when it retires this process. */
-  async serve(): Promise<never> {
-    const descriptor = process.env.PGRONDO_FD;
-    if (descriptor === undefined) {
-      process.stderr.write(this.#howToRun());
-      process.exit(2);
-    }
-    // So that a subprocess does not take itself for a child of the supervisor.
-    delete process.env.PGRONDO_FD;
-    // Tasks that are defined further down the same file count too.
-    await Promise.resolve();
-    await new Child(Number(descriptor), this.tasks).serve([...this.#schedules.values()]);
-    for (const hook of this.#onStop) await hook();
-    // An open pool would keep the process alive. Output to a pipe may still be on its way.
-    await Promise.all(
-      [process.stdout, process.stderr].map((out) => new Promise((done) => out.write("", done))),
-    );
-    process.exit(0);
+  /** @internal */
+  declaration(): Declaration {
+    return { schedules: [...this.#schedules.values()] };
   }
 
   /** @internal */
@@ -84,26 +68,5 @@ export class App extends Client {
     return [
       ...new Set(Array.from(this.tasks.values(), (task) => task.defaults.queue ?? "default")),
     ].sort();
-  }
-
-  #howToRun(): string {
-    const queues = this.queueNames();
-    const flags = queues.every((queue) => queue === "default")
-      ? []
-      : queues.map((queue) => `--queue=${queue}`);
-    const file = relative(process.cwd(), process.argv[1] ?? "tasks.js");
-    const words = [
-      "pgrondo",
-      "run",
-      ...flags,
-      "--",
-      "node",
-      ...process.execArgv,
-      file,
-      ...process.argv.slice(2),
-    ];
-    const quote = (word: string): string =>
-      /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-    return `This program gets its jobs from a supervisor. Start it with:\n\n    ${words.map(quote).join(" ")}\n`;
   }
 }

@@ -11,6 +11,8 @@ export {
   Suspended,
   WaitTimeout,
 } from "./errors.js";
+export type { ErrorHook, Middleware, RetryPolicy, RunOptions } from "./hooks.js";
+export type { Jsonified } from "./json.js";
 export type { StopReason } from "./run.js";
 export type { Statement, Target } from "./statement.js";
 export type { Handler, Task } from "./task.js";

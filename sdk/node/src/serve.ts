@@ -1,8 +1,10 @@
 // A child of `pgrondo run`. Jobs queue for `concurrency` slots, and each outcome is written before
 // the next job starts. A task that returns no promise costs none.
+import { start } from "./attempt.js";
 import { Channel, type Frame } from "./channel.js";
+import type { Runnable } from "./hooks.js";
 import { isThenable, type JobFrame, Run } from "./run.js";
-import type { Task } from "./task.js";
+import type { Declaration } from "./runner.js";
 import { loadTracing } from "./tracing.js";
 import { stringify } from "./values.js";
 
@@ -18,6 +20,7 @@ function clock(): number {
   return seconds * 1e3 + nanoseconds / 1e6;
 }
 
+/** @internal */
 export class Child {
   readonly #channel: Channel;
   readonly #slots = Math.max(1, Number(process.env.PGRONDO_JOBS_PER_CHILD) || 1);
@@ -31,12 +34,12 @@ export class Child {
 
   constructor(
     descriptor: number,
-    private readonly tasks: ReadonlyMap<string, Task<never>>,
+    private readonly tasks: ReadonlyMap<string, Runnable>,
   ) {
     this.#channel = new Channel(descriptor, (frames) => this.#receive(frames));
   }
 
-  async serve(schedules: object[]): Promise<void> {
+  async serve(declaration: Declaration): Promise<void> {
     loadTracing();
     const kinds = [...this.tasks.keys()];
     const hello = {
@@ -47,7 +50,7 @@ export class Child {
       ahead: true,
       clock: Math.floor(clock()),
       steps: true,
-      schedules,
+      ...declaration,
     };
     this.#channel.send(`${stringify(hello, "the schedules")}\n`);
     await this.#channel.ended;
@@ -122,7 +125,7 @@ export class Child {
     this.#running.set(job.id, run);
     let outcome: string;
     try {
-      const result = task.start(run, this.#channel);
+      const result = start(task, run, this.#channel);
       if (isThenable(result)) {
         Promise.resolve(result).then(
           (value) => this.#finish(run, run.returned(value)),

@@ -1,8 +1,9 @@
-import { Context } from "./context.js";
+import { start } from "./attempt.js";
+import type { Context } from "./context.js";
 import { many, merge, one } from "./enqueue.js";
+import type { Running } from "./hooks.js";
 import type { Link, Run } from "./run.js";
 import { run, type Statement, type Target } from "./statement.js";
-import { traced } from "./tracing.js";
 import type { Enqueued, NewJob, Options } from "./types.js";
 
 export type Handler<A, R> = (args: A, ctx: Context) => R | PromiseLike<R>;
@@ -16,23 +17,38 @@ export class Task<A = unknown, R = unknown> {
   readonly handler: Handler<A, R>;
   /** @internal */
   readonly defaults: Options;
+  /** @internal */
+  readonly running: Running;
   readonly #schema: string;
 
   /** @internal */
-  constructor(schema: string, kind: string, handler: Handler<A, R>, defaults: Options) {
+  constructor(
+    schema: string,
+    kind: string,
+    handler: Handler<A, R>,
+    defaults: Options,
+    running: Running,
+  ) {
     this.#schema = schema;
     this.kind = kind;
     this.handler = handler;
     this.defaults = defaults;
+    this.running = running;
   }
 
   /** A copy of the task that enqueues with these options on top of its own. */
   options(options: Options): Task<A, R> {
-    return new Task(this.#schema, this.kind, this.handler, merge(this.defaults, options));
+    return new Task(
+      this.#schema,
+      this.kind,
+      this.handler,
+      merge(this.defaults, options),
+      this.running,
+    );
   }
 
   /** The job, not yet enqueued: for `enqueueJobs`, a batch's callback or a schedule. */
-  job(...[args, options]: Call<A>): NewJob {
+  job(...[args, options]: Call<A>): NewJob<R> {
     return {
       kind: this.kind,
       args: args === undefined ? {} : args,
@@ -57,9 +73,6 @@ export class Task<A = unknown, R = unknown> {
 
   /** @internal Calls the handler for one attempt, inside its trace if it has one. */
   start(attempt: Run, link: Link): unknown {
-    const { job } = attempt;
-    const context = new Context(attempt, link);
-    if (job.meta?.traceparent === undefined) return this.handler(job.args as A, context);
-    return traced(job, () => this.handler(job.args as A, context));
+    return start(this, attempt, link);
   }
 }

@@ -11,7 +11,9 @@ import type { Task } from "./task.js";
 import type { Enqueued, Filter, Job, NewJob, Options, Parent } from "./types.js";
 import { parse, record, stringify } from "./values.js";
 
-function keep(jobs: Required<NewJob>[], added: Spelt[]): Enqueued[] {
+type Recorded = Required<Omit<NewJob, "~result">>;
+
+function keep(jobs: Recorded[], added: Spelt[]): Enqueued[] {
   return added.map(({ kind, args, queue, options }) => {
     const named: Options = record(queue === "default" ? options : { ...options, queue });
     return { id: jobs.push({ kind, args, options: named }), duplicate: false };
@@ -19,8 +21,8 @@ function keep(jobs: Required<NewJob>[], added: Spelt[]): Enqueued[] {
 }
 
 /** Stands in for a connection, and keeps what is enqueued on it in `jobs`. */
-export function recorder(): Target & { jobs: Required<NewJob>[] } {
-  const jobs: Required<NewJob>[] = [];
+export function recorder(): Target & { jobs: Recorded[] } {
+  const jobs: Recorded[] = [];
   const answer = ({ expression, values }: Statement<unknown>): unknown => {
     const [kind, args, queue, options] = values as [string, string, string, string];
     if (expression === MIXED) return keep(jobs, parse(kind) as Spelt[]);
@@ -70,7 +72,7 @@ export class FakeJob {
   checkpoint: unknown = null;
   readonly sleeps: Record<string, Duration> = {};
   readonly progress: { fraction?: number; message?: string }[] = [];
-  readonly enqueued: Required<NewJob>[] = [];
+  readonly enqueued: Recorded[] = [];
 
   constructor(given: Partial<Omit<FakeJob, "run" | "sleeps" | "progress" | "enqueued">> = {}) {
     Object.assign(this, given);

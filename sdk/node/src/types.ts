@@ -32,10 +32,12 @@ export interface Options {
 }
 
 /** A job that is not enqueued yet. `task.job(...)` makes one. */
-export interface NewJob {
+export interface NewJob<R = unknown> {
   kind: string;
   args?: unknown;
   options?: Options;
+  /** Never set: it carries the type of the task's result. */
+  readonly "~result"?: R;
 }
 
 export interface Enqueued {

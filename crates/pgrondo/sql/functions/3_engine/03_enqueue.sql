@@ -11,6 +11,13 @@ CREATE OR REPLACE FUNCTION pgrondo._new_ticket(
         ready_at => greatest((options ->> 'run_at')::timestamptz, at))
 $$;
 
+-- False for the usual job, whose args are small and whose names are plainly good.
+CREATE OR REPLACE FUNCTION pgrondo._needs_checks(kind text, args jsonb, queue text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT (pgrondo._is_small(pg_column_size(args)) AND pgrondo._is_name(kind)
+            AND pgrondo._is_name(queue)) IS NOT TRUE
+$$;
+
 -- Enqueues any one job, whose options have been checked. traits are for callers inside the engine.
 --
 -- Each expression that runs is set up anew in each transaction, and that is most of what a single
@@ -26,8 +33,7 @@ DECLARE
     t pgrondo.ticket;
     done text;
 BEGIN
-    IF (pgrondo._is_small(pg_column_size(args)) AND pgrondo._is_name(kind)
-        AND pgrondo._is_name(queue)) IS NOT TRUE THEN
+    IF pgrondo._needs_checks(kind, args, queue) THEN
         args := coalesce(args, '{}');
         traits := pgrondo._with(traits, pgrondo._size_trait(
             greatest(pgrondo._check_size(args, 'args'), pg_column_size(args))));
@@ -87,8 +93,7 @@ BEGIN
             options := pgrondo._options(options);
         END IF;
     END IF;
-    IF (pgrondo._is_small(pg_column_size(args)) AND pgrondo._is_name(kind)
-        AND pgrondo._is_name(queue)) IS NOT TRUE THEN
+    IF pgrondo._needs_checks(kind, args, queue) THEN
         RETURN (pgrondo._enqueue_one(kind, args, queue, options)).id;
     END IF;
 

@@ -41,6 +41,11 @@ BEGIN
     RETURN last;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._is_limited(settings pgrondo.queue) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT num_nonnulls(settings.max_running, settings.rate, settings.rate_limits) > 0
+$$;
+
 CALL pgrondo._define($define$
 CREATE OR REPLACE FUNCTION pgrondo._claim_only_job(
     q text, of_worker uuid, of_lease bigint, source smallint, horizon xid8, holes xid8[],
@@ -62,9 +67,8 @@ BEGIN
                   AND segment = source
                   AND NOT EXISTS (SELECT FROM pgrondo.timer WHERE queue = q AND stamp >= horizon)
                   AND NOT EXISTS (
-                      SELECT FROM pgrondo.queue
-                      WHERE name = q
-                        AND num_nonnulls(paused_at, max_running, rate, rate_limits) > 0)
+                      SELECT FROM pgrondo.queue settings
+                      WHERE name = q AND (paused_at IS NOT NULL OR pgrondo._is_limited(settings)))
                   AND (holes = '{}' OR pgrondo._left_nothing(q, holes))
                 FOR UPDATE SKIP LOCKED)
             RETURNING first_id, block, mask, ready_at, attempt, lane, traits

@@ -1,11 +1,6 @@
 -- One pass over a queue: promote due timers, serve rechecks, then take jobs by priority, within the
 -- queue's limits.
 
-CREATE OR REPLACE FUNCTION pgrondo._is_limited(settings pgrondo.queue) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT num_nonnulls(settings.max_running, settings.rate, settings.rate_limits) > 0
-$$;
-
 -- Takes jobs of one priority. Where jobs with and without keys both wait, the keys are offered
 -- half, then the others the rest, then the keys what is still left.
 CREATE OR REPLACE FUNCTION pgrondo._take_at_priority(

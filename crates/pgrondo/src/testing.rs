@@ -68,8 +68,8 @@ impl Outcome {
                 Self::Failed(error)
             }
             executor::Outcome::Cancelled { error } => Self::Cancelled(error),
-            executor::Outcome::Snoozed { delay } => Self::Snoozed(delay),
-            executor::Outcome::Waiting { signal, .. } => Self::Waiting(signal),
+            executor::Outcome::Snoozed { delay, .. } => Self::Snoozed(delay),
+            executor::Outcome::Waiting { mut signals, .. } => Self::Waiting(signals.remove(0)),
             executor::Outcome::UnknownKind { .. } => Self::UnknownKind,
             executor::Outcome::Released => return None,
         })

@@ -224,9 +224,11 @@ impl Keys<'_> {
             },
             "snoozed" => Outcome::Snoozed {
                 delay: need(delay, "delay")?,
+                scope: None,
             },
             "waiting" => Outcome::Waiting {
-                signal: need(self.signal, "signal")?,
+                signals: vec![need(self.signal, "signal")?],
+                calls: Vec::new(),
                 delay,
             },
             "unknown_kind" => Outcome::UnknownKind { delay },

@@ -336,6 +336,7 @@ impl Worker {
         // One connection is left for the finishes.
         self.rules.most_claims = (pool.max_size() - 1).clamp(1, 8);
         self.rules.in_process = self.executor.is_none();
+        self.rules.until_empty = self.until_empty;
         source.shared.set_rules(self.rules);
         source.shared.profile().offers_upkeep = self.upkeep;
         let tasks = || Arc::new(Tasks(Arc::new(self.handlers))) as Arc<dyn Executor>;

@@ -42,9 +42,9 @@ pub struct QueueStatus {
     pub name: String,
     /// How many of its jobs may run at once here.
     pub concurrency: usize,
-    /// How many do.
+    /// How many do. A chunk counts as one.
     pub running: usize,
-    /// How many are claimed and wait for a slot.
+    /// How many are claimed and wait for a slot, or for their chunk to fill.
     pub ahead: usize,
     /// Whether the worker found it empty, and waits for the doorbell.
     pub asleep: bool,
@@ -128,7 +128,7 @@ impl Control {
                 name: queue.name.to_string(),
                 concurrency,
                 running: queue.running,
-                ahead: queue.ahead.len(),
+                ahead: queue.ahead.len() + queue.chunks.job_count(),
                 asleep: queue.sleeper.is_asleep(),
                 paused: queue.sleeper.is_paused(),
             });

@@ -39,6 +39,13 @@ pub(super) async fn dispatch(sources: Arc<Sources>, executor: Arc<dyn Executor>)
         for started in pass.starts {
             Arc::clone(&executor).start(Slot::new(&sources, started));
         }
+        for chunk in pass.chunks {
+            let slots = chunk.into_iter().map(|job| Slot::new(&sources, job));
+            Arc::clone(&executor).start_chunk(slots.collect());
+        }
+        for back_off in pass.back_offs {
+            executor.back_off(&back_off.queue, back_off.key.as_deref());
+        }
         shared.passed.notify_waiters();
         let woken = shared.dispatch.notified();
         match pass.deadline {

@@ -48,7 +48,7 @@ impl Failure {
 
     /// Runs the job again after `delay`, and spends no attempt.
     pub fn snooze(delay: Duration) -> Self {
-        Self(Outcome::Snoozed { delay })
+        Self(Outcome::Snoozed { delay, scope: None })
     }
 
     /// Ends the job `cancelled`.
@@ -82,7 +82,9 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Outcome::Failed { error, .. } | Outcome::Cancelled { error } => f.write_str(error),
-            Outcome::Waiting { signal, .. } => write!(f, "waiting for the signal {signal:?}"),
+            Outcome::Waiting { signals, .. } => {
+                write!(f, "waiting for the signal {:?}", signals[0])
+            }
             other => f.write_str(Outcome::NAMES[other.index()]),
         }
     }

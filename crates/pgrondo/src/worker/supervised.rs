@@ -1,17 +1,17 @@
 //! The settings that only the supervisor has. They may change in any release.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
 use super::builder::Worker;
 use super::control::Control;
-use super::core::clean_json;
+use super::core::{Chunking, clean_json};
 use super::executor::Executor;
 use super::queue::Queue;
 use super::source::check_name;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 impl Worker {
     /// Has every job run by an executor that has processes of its own. It keeps solo jobs apart,
@@ -66,6 +66,23 @@ impl Control {
             core.set_slots(Some(name), 0, now);
         });
         self.0.beat_soon.notify_one();
+    }
+
+    /// Sets the kinds whose jobs a group's queues gather into chunks.
+    pub fn set_chunks(&self, group: Option<&str>, kinds: HashMap<String, Chunking>) {
+        self.0.shared.core().set_chunks(group, kinds);
+    }
+
+    /// Calls SQL's `declare` once the worker is ready, through any outage, and returns its answer.
+    pub async fn declare(
+        &self,
+        app: Option<&str>,
+        source: &str,
+        declaration: &str,
+    ) -> Result<serde_json::Value> {
+        let declared = self.0.declare(app, source, declaration);
+        let declared = self.0.shared.ended.run_until_cancelled(declared).await;
+        declared.unwrap_or_else(|| Err(Error::unavailable("the worker has stopped")))
     }
 
     /// Adds a key to the `info` of later heartbeats, or overrides one.

@@ -78,7 +78,8 @@ impl Context {
             }
             Signal::TimedOut => Ok(None),
             Signal::Waiting(delay) => Err(Failure(Outcome::Waiting {
-                signal: name.to_owned(),
+                signals: vec![name.to_owned()],
+                calls: Vec::new(),
                 delay,
             })),
         }
@@ -149,6 +150,8 @@ impl Completion {
             Param::Int(context.id()),
             Param::Text(&result),
         ];
+        // Once the job has ended, its feed takes no more.
+        context.job.flush_feed().await;
         context.job.keep_running();
         let target = transaction.in_schema(context.client().schema());
         target::call(target, SQL, &params).await.map(drop)

@@ -15,7 +15,7 @@ const DEFAULT_CONCURRENCY: usize = 16;
 
 impl<H: Handle> Core<H> {
     /// The entries for a source's queue: one for each group that has served it.
-    fn named(&self, source: SourceId, name: &str) -> Vec<usize> {
+    pub(super) fn named(&self, source: SourceId, name: &str) -> Vec<usize> {
         let all = self.by_name.get(name).into_iter().flatten().copied();
         all.filter(|&index| self.queues[index].source == source)
             .collect()
@@ -165,7 +165,7 @@ impl<H: Handle> Core<H> {
         // Jobs that merely have fewer slots to wait for are given back if they wait too long.
         if slots == 0 {
             for index in self.groups[group].busy.clone() {
-                self.release_ahead(index, 0, now);
+                self.release_from(index, now, |_| true);
             }
         }
     }
@@ -199,7 +199,7 @@ impl<H: Handle> Core<H> {
     }
 
     fn unsubscribe(&mut self, queue_index: usize, now: Instant) {
-        self.release_ahead(queue_index, 0, now);
+        self.release_from(queue_index, now, |_| true);
         self.tell(queue_index, now, Event::Dropped);
         self.poll_sleeper(queue_index, now, false);
         let queue = &mut self.queues[queue_index];
@@ -231,7 +231,7 @@ impl<H: Handle> Core<H> {
     /// A queue was paused, resumed or configured, so what was claimed ahead may no longer start.
     pub fn queue_changed(&mut self, source: SourceId, name: &str, now: Instant) {
         for index in self.named(source, name) {
-            self.release_ahead(index, 0, now);
+            self.release_from(index, now, |_| true);
             let queue = &mut self.queues[index];
             queue.pace = Pace::default();
             if let Some(asked) = &mut queue.asked {

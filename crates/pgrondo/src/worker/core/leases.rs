@@ -48,9 +48,12 @@ impl<H: Handle> Core<H> {
         if refuses || asked.void || !queue.served {
             return self.release(index, jobs, now);
         }
-        if !asked.cancelled.is_empty() {
-            let cancelled = jobs.extract_if(.., |job| asked.cancelled.contains(&job.id));
-            self.release(index, cancelled.collect(), now);
+        if !asked.cancelled.is_empty() || !asked.backed_off.is_empty() {
+            let overtaken = jobs.extract_if(.., |job| {
+                asked.cancelled.contains(&job.id)
+                    || asked.backed_off.iter().any(|back_off| back_off.holds(job))
+            });
+            self.release(index, overtaken.collect(), now);
         }
         if self.rules.in_process
             && let Some(solo) = jobs.iter().position(|job| job.is_solo())
@@ -62,10 +65,11 @@ impl<H: Handle> Core<H> {
             self.solo = Some(Solo::Waiting);
             return self.queues[index].line_up(vec![solo], now);
         }
+        self.gather(index, &mut jobs, claimed.answer.full, now);
         let queue = &mut self.queues[index];
         queue.line_up(jobs, now);
-        if claimed.answer.held == Some(Hold::Paused) {
-            self.release_ahead(index, 0, now);
+        if matches!(claimed.answer.held, Some(Hold::Paused | Hold::BackOff)) {
+            self.release_from(index, now, |_| true);
         } else if claimed.limited || asked.outdated {
             let group = &self.groups[queue.group];
             let keep = queue.room(group.slots).min(group.room());
@@ -113,10 +117,7 @@ impl<H: Handle> Core<H> {
 
     fn release_where(&mut self, now: Instant, is: impl Fn(&Job) -> bool) {
         for index in self.watched.clone() {
-            let ahead = &mut self.queues[index].ahead;
-            let jobs = ahead.iter().filter(|job| is(job)).cloned().collect();
-            ahead.retain(|job| !is(job));
-            self.release(index, jobs, now);
+            self.release_from(index, now, &is);
         }
     }
 

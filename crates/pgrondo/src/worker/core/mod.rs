@@ -3,6 +3,8 @@
 //! Nothing here does I/O, reads a clock or holds a channel. Events and the time come in as
 //! arguments, and what is to be done goes out as values, so the tests run in virtual time.
 
+mod back_off;
+mod chunks;
 mod counts;
 mod group;
 mod job;
@@ -20,10 +22,12 @@ mod stop;
 #[cfg(test)]
 mod tests;
 
+pub use back_off::BackOff;
+pub use chunks::Chunking;
 pub use counts::{BOUNDS, Histogram};
 pub use job::{Claim, Job, Row, RunId, SourceId};
 pub use leases::Claimed;
-pub use outcome::{Encoded, Outcome, clean_json, clean_text};
+pub use outcome::{Encoded, Outcome, Scope, clean_json, clean_text};
 pub use pass::{Look, Order};
 pub use queue::Share;
 pub use running::Started;

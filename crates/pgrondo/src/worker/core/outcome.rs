@@ -3,11 +3,23 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 /// The database keeps no more of an error than this many characters.
 const LONGEST_ERROR: usize = 65_536;
+
+/// What [backs off](crate::Failure::back_off) together with a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Scope {
+    /// The jobs of its key, in its queue.
+    Key,
+    /// Its whole queue.
+    Queue,
+}
 
 /// Each is described in `docs/sql-workers.md`.
 #[derive(Debug, Clone)]
@@ -21,7 +33,10 @@ pub enum Outcome {
         fatal: bool,
     },
     /// Run it again later, at no cost.
-    Snoozed { delay: Duration },
+    Snoozed {
+        delay: Duration,
+        scope: Option<Scope>,
+    },
     /// Run it again now, at no cost.
     Released,
     /// Leave it for a worker that knows its kind.
@@ -30,9 +45,10 @@ pub enum Outcome {
     Crashed { error: String, only_job: bool },
     /// End it.
     Cancelled { error: String },
-    /// Park it until a signal comes.
+    /// Park it until one of the signals comes, or the children of one of the calls have ended.
     Waiting {
-        signal: String,
+        signals: Vec<String>,
+        calls: Vec<String>,
         delay: Option<Duration>,
     },
 }
@@ -90,13 +106,34 @@ impl Outcome {
                 delay,
                 fatal,
             } => (json!({"error": text(error), "fatal": fatal}), delay),
-            Self::Snoozed { delay } => (json!({}), Some(delay)),
+            Self::Snoozed { delay, scope: None } => (json!({}), Some(delay)),
+            Self::Snoozed { delay, scope } => (json!({"scope": scope}), Some(delay)),
             Self::UnknownKind { delay } => (json!({}), delay),
             Self::Crashed { error, only_job } => {
                 (json!({"error": text(error), "alone": only_job}), None)
             }
             Self::Cancelled { error } => (json!({"error": text(error)}), None),
-            Self::Waiting { signal, delay } => (json!({"signal": text(signal)}), delay),
+            Self::Waiting {
+                signals,
+                calls,
+                delay,
+            } => {
+                let mut object = json!({});
+                for (key, names) in [("signals", signals), ("calls", calls)] {
+                    if !names.is_empty() {
+                        object[key] = names.into_iter().map(text).collect();
+                    }
+                }
+                // One signal alone has a key of its own.
+                if let Some([signal]) = object
+                    .get("signals")
+                    .and_then(|names| Some(&names.as_array()?[..]))
+                    && object.get("calls").is_none()
+                {
+                    object = json!({"signal": signal});
+                }
+                (object, delay)
+            }
         };
         object["outcome"] = name.into();
         if let Some(delay) = delay {

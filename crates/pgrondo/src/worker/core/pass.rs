@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::back_off::BackOff;
 use super::job::{Claim, Handle, SourceId};
 use super::pace::{MOST_BYTES, MOST_JOBS, Pace};
 use super::queue::{Asked, Place, QueueState};
@@ -41,6 +42,9 @@ pub struct Look {
 #[derive(Debug)]
 pub struct Pass<H> {
     pub starts: Vec<Started<H>>,
+    /// The jobs of each of these share one slot.
+    pub chunks: Vec<Vec<Started<H>>>,
+    pub back_offs: Vec<BackOff>,
     pub orders: Vec<Order>,
     pub looks: Vec<Look>,
     /// When the next pass is due, if nothing happens.
@@ -71,10 +75,11 @@ impl<H: Handle> Core<H> {
             self.watch(index);
         }
         self.advance_solo();
-        let starts = self.start_all(now);
+        let (starts, chunks) = self.start_all(now);
         let mut give_back_at = Vec::new();
         for index in self.watched.clone() {
             give_back_at.extend(self.give_back_late_jobs(index, now));
+            give_back_at.extend(self.give_back_late_chunks(index, now));
             self.queues[index].account(now);
             self.file(index, now);
         }
@@ -85,6 +90,8 @@ impl<H: Handle> Core<H> {
         let timer = self.timers.first().map(|(at, _)| self.origin + *at);
         Pass {
             starts,
+            chunks,
+            back_offs: std::mem::take(&mut self.back_offs),
             orders,
             looks,
             deadline: give_back_at.into_iter().chain(timer).min(),
@@ -109,11 +116,12 @@ impl<H: Handle> Core<H> {
         }
     }
 
-    fn start_all(&mut self, now: Instant) -> Vec<Started<H>> {
+    fn start_all(&mut self, now: Instant) -> (Vec<Started<H>>, Vec<Vec<Started<H>>>) {
         let mut groups = Vec::new();
         for &index in &self.watched {
-            let queue = &self.queues[index];
-            if !queue.ahead.is_empty() {
+            let queue = &mut self.queues[index];
+            queue.chunks.close_due(now, now);
+            if queue.lined_up() > 0 {
                 groups.push(queue.group);
                 let stocked = &mut self.groups[queue.group].stocked;
                 if !stocked.contains(&index) {
@@ -121,11 +129,16 @@ impl<H: Handle> Core<H> {
                 }
             }
         }
-        let mut starts = Vec::new();
+        let (mut starts, mut chunks) = (Vec::new(), Vec::new());
         for group in groups {
-            starts.extend(std::iter::from_fn(|| self.start(group, now)));
+            while let Some(index) = self.next_to_start(group, now) {
+                match self.start_job(index, now) {
+                    Some(started) => starts.push(started),
+                    None => chunks.push(self.start_chunk(index, now)),
+                }
+            }
         }
-        starts
+        (starts, chunks)
     }
 
     /// How much work a source's queues claim ahead. It must last until the next claim is back.
@@ -160,6 +173,7 @@ impl<H: Handle> Core<H> {
         self.may_work(id, now)
             && !source.schema_is_wrong
             && self.solo.is_none()
+            && source.unsent_back_offs == 0
             && source.done_bytes < MOST_DONE_BYTES
             && source.calls_under_way < self.rules.most_claims
     }
@@ -239,8 +253,8 @@ impl<H: Handle> Core<H> {
         };
         let is_hungry = |queue: &QueueState<H>| {
             queue.sleeper.wants_claim(now - self.origin)
-                && queue.ahead.len() <= queue.low_water()
-                && (queue.room(slots) > queue.ahead.len() || batch(queue) > 0)
+                && queue.lined_up() <= queue.low_water()
+                && (queue.room(slots) > queue.lined_up() || batch(queue) > 0)
                 && self.may_claim(queue.source, now)
         };
         if slots == 0 {
@@ -270,7 +284,7 @@ impl<H: Handle> Core<H> {
             let weight = f64::from(queue.share.weight);
             let share = slots as f64 * weight / total;
             let free = unpromised
-                .min(queue.room(slots).saturating_sub(queue.ahead.len()))
+                .min(queue.room(slots).saturating_sub(queue.lined_up()))
                 .min((share.ceil() as usize).saturating_sub(queue.running).max(1));
             let batch = if may_stock { batch(queue) } else { 0 };
             let ahead = (batch as f64 * weight / f64::from(heaviest)).ceil() as usize;
@@ -285,10 +299,12 @@ impl<H: Handle> Core<H> {
 
     fn order(&mut self, offer: Offer, bytes: Option<usize>, lease: i64, now: Instant) -> Order {
         let queue = &mut self.queues[offer.index];
-        let jobs = (offer.free + offer.ahead).min(LARGEST_CLAIM);
+        let slots = (offer.free + offer.ahead).min(LARGEST_CLAIM);
+        let limit = queue.limit(self.groups[queue.group].slots);
+        let jobs = queue.chunks.jobs_for(slots, limit);
         queue.batch = offer.ahead;
         queue.asked = Some(Asked {
-            jobs,
+            jobs: slots,
             ..Asked::default()
         });
         self.groups[queue.group].usage = queue.usage;

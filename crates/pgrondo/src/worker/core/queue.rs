@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::back_off::BackOff;
+use super::chunks::Chunks;
 use super::group::Waiter;
 use super::job::{Handle, SourceId};
 use super::pace::Pace;
@@ -19,8 +21,10 @@ pub struct Share {
 /// A claim under way, and the news that overtook its answer.
 #[derive(Debug, Default)]
 pub struct Asked {
+    /// How many slots its jobs are meant for.
     pub jobs: usize,
     pub cancelled: Vec<i64>,
+    pub backed_off: Vec<BackOff>,
     /// The queue may have been paused since.
     pub outdated: bool,
     /// Its jobs may have been rescued since.
@@ -61,6 +65,7 @@ pub struct QueueState<H> {
     pub running: usize,
     /// Claimed and not started, in the order in which they will.
     pub ahead: VecDeque<H>,
+    pub chunks: Chunks<H>,
     pub asked: Option<Asked>,
     pub is_looked_at: bool,
     /// There is a reason to think that its next claim will find jobs.
@@ -109,6 +114,7 @@ impl<H: Handle> QueueState<H> {
             timer: None,
             running: 0,
             ahead: VecDeque::new(),
+            chunks: Chunks::default(),
             asked: None,
             is_looked_at: false,
             expects_work: false,
@@ -146,9 +152,14 @@ impl<H: Handle> QueueState<H> {
         self.limit(slots).saturating_sub(self.running)
     }
 
-    /// Jobs that wait here or are on their way.
+    /// Jobs and chunks that wait for a slot.
+    pub fn lined_up(&self) -> usize {
+        self.ahead.len() + self.chunks.closed_count()
+    }
+
+    /// Those, and the jobs that are on their way.
     pub fn coming(&self) -> usize {
-        self.ahead.len() + self.asked.as_ref().map_or(0, |asked| asked.jobs)
+        self.lined_up() + self.asked.as_ref().map_or(0, |asked| asked.jobs)
     }
 
     /// How many slots have work lined up, where a whole batch counts for all of them.
@@ -165,7 +176,7 @@ impl<H: Handle> QueueState<H> {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.running == 0 && self.coming() == 0
+        self.running == 0 && self.coming() == 0 && self.chunks.is_empty()
     }
 
     /// Lines up a claim's jobs, which are sorted. Only newly urgent ones go to the front: if all

@@ -1,7 +1,10 @@
 //! Gives slots to jobs, and takes them back. This is all that the core does for each job.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
+use super::back_off::BackOff;
 use super::job::Handle;
 use super::queue::QueueState;
 use super::source::Done;
@@ -13,16 +16,18 @@ pub struct Started<H> {
     pub job: H,
     pub at: Instant,
     seat: usize,
+    /// For a job in a chunk, how many of the chunk's jobs have not ended.
+    sharing: Option<Arc<AtomicUsize>>,
 }
 
 impl<H: Handle> Core<H> {
-    /// Gives a free slot of the group to the queue that has the least of its share.
-    pub(super) fn start(&mut self, group_index: usize, now: Instant) -> Option<Started<H>> {
+    /// The queue that gets a free slot of the group: the one that has the least of its share.
+    pub(super) fn next_to_start(&mut self, group_index: usize, now: Instant) -> Option<usize> {
         let (group, queues) = (&mut self.groups[group_index], &self.queues);
         if group.room() == 0 || self.solo == Some(Solo::Waiting) {
             return None;
         }
-        (group.stocked).retain(|&index| !queues[index].ahead.is_empty());
+        (group.stocked).retain(|&index| queues[index].lined_up() > 0);
         let group = &self.groups[group_index];
         let rank = |queue: &QueueState<H>| {
             let running = queue.running as f64 / f64::from(queue.share.weight);
@@ -32,29 +37,76 @@ impl<H: Handle> Core<H> {
             .map(|&index| (index, &queues[index]))
             .filter(|(_, queue)| queue.room(group.slots) > 0 && self.may_work(queue.source, now))
             .reduce(|a, b| if rank(b.1) < rank(a.1) { b } else { a })?;
+        Some(index)
+    }
+
+    /// Starts the queue's next single job, unless it is a chunk's turn.
+    pub(super) fn start_job(&mut self, index: usize, now: Instant) -> Option<Started<H>> {
         let queue = &mut self.queues[index];
+        if queue.chunks.closed_count() > 0 && !queue.chunks.went_last {
+            return None;
+        }
         let job = queue.ahead.pop_front()?;
+        queue.chunks.went_last = false;
+        self.take_slot(index, now);
+        Some(self.seat(job, None, now))
+    }
+
+    pub(super) fn start_chunk(&mut self, index: usize, now: Instant) -> Vec<Started<H>> {
+        let chunks = &mut self.queues[index].chunks;
+        let jobs = chunks.take_closed().expect("the queue has one lined up");
+        chunks.went_last = true;
+        self.take_slot(index, now);
+        let sharing = Arc::new(AtomicUsize::new(jobs.len()));
+        let seat = |job| self.seat(job, Some(Arc::clone(&sharing)), now);
+        jobs.into_iter().map(seat).collect()
+    }
+
+    fn take_slot(&mut self, index: usize, now: Instant) {
+        let queue = &mut self.queues[index];
         queue.account(now);
         queue.running += 1;
-        self.groups[group_index].running += 1;
+        self.groups[queue.group].running += 1;
+    }
+
+    fn seat(&mut self, job: H, sharing: Option<Arc<AtomicUsize>>, at: Instant) -> Started<H> {
         let seat = self.free_seats.pop().unwrap_or_else(|| {
             self.seats.push(None);
             self.seats.len() - 1
         });
         self.seats[seat] = Some(job.clone());
-        Some(Started { job, at: now, seat })
+        Started {
+            job,
+            at,
+            seat,
+            sharing,
+        }
     }
 
-    /// Frees a job's slot, without waiting for its finish to land.
+    /// Frees a job's slot, without waiting for its finish to land. A chunk's is free after its last.
     pub fn ended(&mut self, started: &Started<H>, done: Done, now: Instant) {
-        let Started { job, at, seat } = started;
+        let Started {
+            job,
+            at,
+            seat,
+            sharing,
+        } = started;
         self.seats[*seat] = None;
         self.free_seats.push(*seat);
+        if let Some(back_off) = done.scope.and_then(|scope| BackOff::of(job, scope)) {
+            self.source(job.claim.source).unsent_back_offs += 1;
+            self.back_off(job.claim.source, back_off, now);
+        }
         let queue = &mut self.queues[job.claim.queue_index];
-        queue.account(now);
-        queue.running -= 1;
-        queue.pace.add_run();
-        self.groups[queue.group].running -= 1;
+        if sharing
+            .as_ref()
+            .is_none_or(|left| left.fetch_sub(1, Relaxed) == 1)
+        {
+            queue.account(now);
+            queue.running -= 1;
+            queue.pace.add_run();
+            self.groups[queue.group].running -= 1;
+        }
         let counts = &mut self.counts.queues[queue.counts];
         counts.outcomes[done.index] += 1;
         counts.waits.add(job.waited + (*at - job.claim.sent));
@@ -65,7 +117,8 @@ impl<H: Handle> Core<H> {
     /// Hands the slot of a job that has just ended to one that waits ahead, which spares a pass.
     /// Also says whether a pass is needed all the same, to claim more or to send outcomes.
     pub fn start_after(&mut self, ended: &H, now: Instant) -> (Option<Started<H>>, bool) {
-        let next = self.start(self.queues[ended.claim.queue_index].group, now);
+        let index = self.next_to_start(self.queues[ended.claim.queue_index].group, now);
+        let next = index.and_then(|index| self.start_job(index, now));
         let runs_low = next.as_ref().is_none_or(|next| {
             let queue = &self.queues[next.job.claim.queue_index];
             queue.ahead.is_empty() || queue.ahead.len() == queue.low_water()

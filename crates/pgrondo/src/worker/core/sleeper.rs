@@ -86,6 +86,8 @@ pub enum Hold {
     Paused,
     /// Until [`Answer::wait`] has passed.
     RateLimit,
+    /// The same, and jobs that were claimed before may not start either.
+    BackOff,
 }
 
 /// An SQL call to make. All but the claim run on the listener's session, in order.
@@ -234,7 +236,7 @@ impl Sleeper {
                 (self.paused, self.drowsy, self.due_at) = (true, false, None);
                 (self.pending, self.rung) = (false, false);
             }
-            Some(Hold::RateLimit) => {
+            Some(Hold::RateLimit | Hold::BackOff) => {
                 let next_token = self.due_at.take().unwrap_or(now + LONGEST_PAUSE);
                 self.hold_until(next_token);
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::job::Job;
-use super::outcome::{Encoded, Outcome};
+use super::outcome::{Encoded, Outcome, Scope};
 use super::pace::RoundTrip;
 use super::sleeper::Command;
 
@@ -18,6 +18,8 @@ pub struct Done {
     pub outcome: Option<Encoded>,
     /// The outcome's place in [`Outcome::NAMES`].
     pub index: usize,
+    /// What backs off with the job.
+    pub scope: Option<Scope>,
 }
 
 impl Done {
@@ -26,6 +28,10 @@ impl Done {
             lease: job.claim.lease,
             id: job.id,
             index: outcome.index(),
+            scope: match outcome {
+                Outcome::Snoozed { scope, .. } => scope,
+                _ => None,
+            },
             outcome: outcome.encode(),
         }
     }
@@ -75,6 +81,9 @@ pub struct SourceState {
     pub done: Vec<Done>,
     /// The size of the outcomes that have not landed.
     pub done_bytes: usize,
+    /// How many outcomes with a back-off have yet to be sent. A claim before that would bring back
+    /// the very jobs that are to be held.
+    pub unsent_back_offs: usize,
     pub is_listening: bool,
     pub requests: VecDeque<Request>,
 }

@@ -8,9 +8,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::back_off::BackOff;
+use super::chunks::Chunking;
 use super::counts::Counts;
 use super::group::{Group, Waiter};
-use super::job::{Handle, SourceId};
+use super::job::{Handle, Job, SourceId};
 use super::outcome::Outcome;
 use super::pace::Ramp;
 use super::queue::{Place, QueueState};
@@ -41,6 +43,8 @@ pub struct Rules {
     pub byte_budget: Option<usize>,
     /// The jobs share the worker's process, so a solo job needs the whole worker.
     pub in_process: bool,
+    /// The worker ends once its queues are empty, so no chunk waits for jobs yet to be enqueued.
+    pub until_empty: bool,
 }
 
 impl Default for Rules {
@@ -52,6 +56,7 @@ impl Default for Rules {
             most_claims: 1,
             byte_budget: None,
             in_process: true,
+            until_empty: false,
         }
     }
 }
@@ -64,6 +69,8 @@ pub struct Core<H> {
     pub draining: bool,
     /// Running jobs to ask to stop, each with the time by which it must have, if there is one.
     pub stops: Vec<(H, Stop, Option<Instant>)>,
+    /// Back-offs that the executor has yet to hear of.
+    pub(super) back_offs: Vec<BackOff>,
     pub(super) origin: Instant,
     pub(super) sources: Vec<SourceState>,
     pub(super) queues: Vec<QueueState<H>>,
@@ -75,6 +82,8 @@ pub struct Core<H> {
     pub(super) groups: Vec<Group>,
     /// The groups of shared slots by name. The worker's own has none.
     pub(super) shared_groups: HashMap<Option<Arc<str>>, usize>,
+    /// The kinds that run in chunks, by the name of their group.
+    pub(super) chunked_kinds: HashMap<Option<Arc<str>>, HashMap<String, Chunking>>,
     pub(super) active_groups: BTreeSet<usize>,
     pub(super) next_group: usize,
     pub(super) ramp: Ramp,
@@ -91,6 +100,7 @@ impl<H: Handle> Core<H> {
             counts: Counts::default(),
             draining: false,
             stops: Vec::new(),
+            back_offs: Vec::new(),
             origin: now,
             sources: (0..sources).map(|_| SourceState::default()).collect(),
             queues: Vec::new(),
@@ -100,6 +110,7 @@ impl<H: Handle> Core<H> {
             timers: BTreeSet::new(),
             groups: Vec::new(),
             shared_groups: HashMap::new(),
+            chunked_kinds: HashMap::new(),
             active_groups: BTreeSet::new(),
             next_group: 0,
             ramp: Ramp::default(),
@@ -254,6 +265,16 @@ impl<H: Handle> Core<H> {
         }
     }
 
+    /// Puts back those of a queue's unstarted jobs that match, whether single or in chunks.
+    pub(super) fn release_from(&mut self, index: usize, now: Instant, is: impl Fn(&Job) -> bool) {
+        let queue = &mut self.queues[index];
+        let mut jobs = queue.chunks.remove(&is);
+        jobs.extend(queue.ahead.iter().filter(|job| is(job)).cloned());
+        queue.ahead.retain(|job| !is(job));
+        self.release(index, jobs, now);
+    }
+
+    /// Puts back all but the first few of the single jobs that wait for a slot.
     pub(super) fn release_ahead(&mut self, index: usize, keep: usize, now: Instant) {
         let ahead = &mut self.queues[index].ahead;
         let jobs = ahead.drain(keep.min(ahead.len())..).collect();

@@ -8,5 +8,5 @@ mod tasks;
 pub use slot::{Executor, Slot};
 pub(super) use tasks::{Handler, Tasks};
 
-pub use crate::worker::core::{Due, Job, Outcome, RunId, StopState};
+pub use crate::worker::core::{Chunking, Due, Job, Outcome, RunId, Scope, StopState};
 pub use crate::worker::source::{LargeArgs, LeasedJob, Signal};

@@ -12,6 +12,17 @@ pub trait Executor: Send + Sync + 'static {
     /// Takes a job. They come in the order of their claims. This must not block.
     fn start(self: Arc<Self>, slot: Slot);
 
+    /// Takes jobs of one queue, kind and key, which share one slot until the last has ended. A job
+    /// that must run alone comes by [`Self::start`], whatever its kind. This must not block.
+    fn start_chunk(self: Arc<Self>, slots: Vec<Slot>) {
+        for slot in slots {
+            Arc::clone(&self).start(slot);
+        }
+    }
+
+    /// Releases the jobs of a queue, or of one of its keys, that it has taken and not yet begun.
+    fn back_off(&self, _queue: &str, _key: Option<&str>) {}
+
     /// Has a job asked to stop, and forced to as its [`StopState`](super::StopState) says. The job
     /// may have ended meanwhile. This must not block.
     fn stop(&self, run: RunId, reason: Stop, deadline: Option<Instant>);

@@ -46,6 +46,7 @@ impl Status<'_> {
             held: match self.held.as_deref() {
                 Some("paused") => Some(Hold::Paused),
                 Some("rate_limit") => Some(Hold::RateLimit),
+                Some("back_off") => Some(Hold::BackOff),
                 _ => None,
             },
             ..Answer::default()

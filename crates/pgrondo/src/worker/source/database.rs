@@ -4,12 +4,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 
 use super::call::{Tries, in_time, only};
+use super::feed::Feeds;
 use super::health::Health;
 use super::shared::Shared;
 use crate::client::Client;
@@ -40,6 +42,7 @@ pub struct Source {
     pub polling: AtomicBool,
     pub leads_upkeep: watch::Sender<bool>,
     pub(super) steps: Mutex<Vec<StepToSave>>,
+    pub(super) feeds: Feeds,
     // Each of these wakes one task.
     pub outcomes_wait: Notify,
     pub requests_wait: Notify,
@@ -80,6 +83,7 @@ impl Source {
             polling: AtomicBool::new(false),
             leads_upkeep: watch::Sender::new(false),
             steps: Mutex::default(),
+            feeds: Feeds::default(),
             outcomes_wait: Notify::new(),
             requests_wait: Notify::new(),
             beat_soon: Notify::new(),
@@ -131,6 +135,26 @@ impl Source {
         T: for<'a> FromSql<'a>,
     {
         Ok(only(&self.query(sql, params, tries).await?)?.try_get(0)?)
+    }
+
+    /// Tells the database what an app declares. The first heartbeat comes before it, since only
+    /// the declarations of live workers count.
+    pub async fn declare(&self, app: Option<&str>, from: &str, declaration: &str) -> Result<Value> {
+        let sql = "SELECT pgrondo.declare($1::uuid, $2, $3, $4::jsonb)";
+        let params: &Params<'_> = &[
+            self.worker_param(),
+            (&app, Type::TEXT),
+            (&from, Type::TEXT),
+            (&declaration, Type::TEXT),
+        ];
+        let mut tries = Tries::default();
+        loop {
+            let _ = self.health.watch().wait_for(|ready| *ready).await;
+            match self.value(sql, params, tries).await {
+                Err(error) if error.is_transient() => tries.pause().await,
+                answer => return answer,
+            }
+        }
     }
 
     pub(super) fn worker_param(&self) -> (&(dyn ToSql + Sync), Type) {

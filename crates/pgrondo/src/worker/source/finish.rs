@@ -1,7 +1,8 @@
 //! Brings outcomes to the database in batches, and repeats each until it has landed.
 //!
 //! Steps are saved by the same task. Both calls lock the jobs' tickets and skip those that are
-//! locked, so two tasks would keep getting in each other's way.
+//! locked, so two tasks would keep getting in each other's way. It writes the feeds too, which must
+//! be stored before either.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use super::call::{Batches, DriverError, Tries, is_refusal, write_jsonb};
 use super::database::Source;
 use super::health::Part;
-use super::steps;
+use super::{feed, steps};
 use crate::db::Params;
 use crate::error::Result;
 use crate::worker::core::{Done, Encoded, Outcome};
@@ -32,13 +33,20 @@ pub async fn finish(source: Arc<Source>) {
         let has_outcomes = saving_steps(&source, async {
             tokio::select! {
                 () = source.outcomes_wait.notified() => true,
+                () = source.feeds.due() => false,
                 () = sleep_until(retry_at), if !locked.is_empty() => false,
             }
         });
         if has_outcomes.await {
             gather(&source).await;
         }
-        let mut batch = std::mem::take(&mut source.shared.core().source(source.id).done);
+        let (mut batch, back_offs) = {
+            let mut core = source.shared.core();
+            let state = core.source(source.id);
+            (std::mem::take(&mut state.done), state.unsent_back_offs)
+        };
+        // After the outcomes are taken, so that none of them has an entry that is left behind.
+        feed::write_waiting(&source).await;
         if locked.is_empty() {
             pause = FIRST_PAUSE;
         } else if retry_at <= Instant::now() {
@@ -47,6 +55,9 @@ pub async fn finish(source: Arc<Source>) {
         }
         let was_waiting = !locked.is_empty();
         land(&source, batch, &mut locked).await;
+        if back_offs > 0 {
+            (source.shared).update(|core, _| core.source(source.id).unsent_back_offs -= back_offs);
+        }
         if !was_waiting {
             retry_at = Instant::now() + pause;
         }

@@ -1,10 +1,11 @@
 //! What the worker is waiting for. Each change is logged once, however often a call is retried.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use tokio::sync::watch;
 
+use super::run::lock;
 use crate::error::{Error, ErrorKind};
 
 /// The one trouble that is neither logged when it begins nor when it ends.
@@ -17,6 +18,7 @@ pub enum Part {
     Schema,
     Heartbeat,
     Finish,
+    Feed,
     Claim,
     // Jobs run without the rest.
     Listener,
@@ -33,6 +35,7 @@ impl Part {
             Self::Schema => "use the schema",
             Self::Heartbeat => "send a heartbeat",
             Self::Finish => "finish jobs",
+            Self::Feed => "write feeds",
             Self::Claim => "claim jobs",
             Self::Listener => "listen for jobs",
             Self::Poll => "poll for jobs",
@@ -59,7 +62,7 @@ impl Health {
     }
 
     fn troubles(&self) -> MutexGuard<'_, BTreeMap<Part, String>> {
-        self.troubles.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.troubles)
     }
 
     /// Returns whether that changed anything.

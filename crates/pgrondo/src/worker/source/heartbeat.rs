@@ -246,12 +246,15 @@ impl Link<'_> {
     }
 }
 
-/// A report that the job has made since takes precedence.
+/// What the job has reported since takes precedence.
 fn keep_for_next_beat(source: &Source, progress: &[Progress]) {
     for run in source.shared.core().running() {
         let is_its = |unsent: &&Progress| (unsent.lease, unsent.id) == (run.lease(), run.id);
         if let Some(unsent) = progress.iter().find(is_its) {
-            run.extras(|extras| extras.progress = extras.progress.take().or(Some(unsent.clone())));
+            run.extras(|extras| {
+                let newer = extras.progress.take().unwrap_or_else(|| unsent.clone());
+                extras.progress = Some(newer.over(Some(unsent.clone())));
+            });
         }
     }
 }

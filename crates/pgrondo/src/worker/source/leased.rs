@@ -15,6 +15,7 @@ use tokio_postgres::types::Type;
 
 use super::call::{JsonText, Tries, check_name, only};
 use super::database::{Source, Sources, StepToSave, query_and_shrink};
+use super::feed::Entry;
 use super::run::{LARGE, Progress, Run, Steps, lock};
 use crate::client::Client;
 use crate::db::Params;
@@ -100,16 +101,55 @@ impl LeasedJob {
         let fraction = fraction.filter(|fraction| !fraction.is_nan());
         let fraction = fraction.map(|fraction| fraction.clamp(0.0, 1.0));
         let message = message.map(|text| clean_text(&text, LONGEST_MESSAGE));
+        let report = Progress {
+            lease: self.lease(),
+            id: self.id,
+            fraction,
+            message,
+        };
+        self.extras(|extras| extras.progress = Some(report.over(extras.progress.take())));
+        self.source().beat_soon.notify_one();
+    }
+
+    /// Adds an entry to the job's feed. This never waits, so the caller bounds the memory that
+    /// entries take, by holding off while [`Self::feed_is_full`].
+    pub fn append_feed(&self, kind: &'static str, json: &str) {
+        let (lease, id, json) = (self.lease(), self.id, clean_json(json).into());
+        // Numbered and added under one lock, or two threads could add theirs out of order.
         self.extras(|extras| {
-            let old = extras.progress.take();
-            extras.progress = Some(Progress {
-                lease: self.lease(),
-                id: self.id,
-                fraction: fraction.or(old.as_ref().and_then(|old| old.fraction)),
-                message: message.or(old.and_then(|old| old.message)),
+            extras.entries = extras.entries.saturating_add(1);
+            let nth = extras.entries;
+            self.source().feeds.add(Entry {
+                lease,
+                id,
+                nth,
+                kind,
+                json,
             });
         });
-        self.source().beat_soon.notify_one();
+    }
+
+    /// Whether too many entries, of this job or of others, are waiting to be written.
+    pub fn feed_is_full(&self) -> bool {
+        self.source().feeds.is_full()
+    }
+
+    /// Waits until the feed is not full, or the worker has stopped.
+    pub async fn feed_room(&self) {
+        let source = self.source();
+        (source.shared.ended)
+            .run_until_cancelled(source.feeds.room())
+            .await;
+    }
+
+    /// Waits until the job's entries are written, or the worker has stopped.
+    pub async fn flush_feed(&self) {
+        let source = self.source();
+        if self.has_fed() {
+            (source.shared.ended)
+                .run_until_cancelled(source.feeds.flushed())
+                .await;
+        }
     }
 
     fn may_retry(&self, error: &Error) -> bool {
@@ -249,12 +289,42 @@ impl LeasedJob {
             (&timeout, Type::FLOAT8),
         ];
         let rows = self.query(sql, more).await?;
+        signal(only(&rows)?)
+    }
+
+    /// This run's `nth` wait, from 1, for the first of these signals. Also gives the name that came.
+    pub async fn await_signals(
+        &self,
+        names: &[String],
+        nth: i32,
+        timeout: Option<Duration>,
+    ) -> Result<(Signal, Option<String>)> {
+        (names.iter()).try_for_each(|name| check_name(name, "a signal's name"))?;
+        let sql = "SELECT status, payload, wait::float8, name \
+                   FROM pgrondo.await_signals($1, $2, $3, $4, to_jsonb($5))";
+        let timeout = timeout.map(|timeout| timeout.as_secs_f64());
+        let more: &Params<'_> = &[
+            (&names, Type::TEXT_ARRAY),
+            (&nth, Type::INT4),
+            (&timeout, Type::FLOAT8),
+        ];
+        let rows = self.query(sql, more).await?;
         let row = only(&rows)?;
-        Ok(match row.try_get(0)? {
-            "received" => Signal::Received(json_or_null(row, 1)?),
-            "timed_out" => Signal::TimedOut,
-            _ => Signal::Waiting(row.try_get::<_, Option<f64>>(2)?.map(time_left)),
-        })
+        Ok((signal(row)?, row.try_get(3)?))
+    }
+
+    /// Starts a JSON array of jobs as children, unless an earlier call of this name did. Gives the
+    /// answer of SQL's `call_jobs`.
+    pub async fn call_jobs(&self, name: &str, jobs: &str, detach: bool) -> Result<Box<RawValue>> {
+        check_name(name, "a call's name")?;
+        let sql = "SELECT pgrondo.call_jobs($1, $2, $3, $4::jsonb, $5::jsonb)";
+        let options = if detach { r#"{"detach":true}"# } else { "{}" };
+        let more: &Params<'_> = &[
+            (&name, Type::TEXT),
+            (&jobs, Type::TEXT),
+            (&options, Type::TEXT),
+        ];
+        json_or_null(only(&self.send(sql, more, jobs.len()).await?)?, 0)
     }
 
     /// Stores an object with any of `fraction`, `message` and `checkpoint`.
@@ -289,9 +359,19 @@ impl LeasedJob {
 
     /// Moves the job to a ticket of its own. False if the lease is stale.
     pub async fn isolate(&self) -> Result<bool> {
+        // The handler may end the job next, and its feed then takes no more.
+        self.flush_feed().await;
         let rows = self.query("SELECT pgrondo.isolate($1, $2)", &[]).await?;
         only(&rows)?.try_get(0).map_err(Error::from)
     }
+}
+
+fn signal(row: &Row) -> Result<Signal> {
+    Ok(match row.try_get(0)? {
+        "received" => Signal::Received(json_or_null(row, 1)?),
+        "timed_out" => Signal::TimedOut,
+        _ => Signal::Waiting(row.try_get::<_, Option<f64>>(2)?.map(time_left)),
+    })
 }
 
 fn time_left(seconds: f64) -> Duration {

@@ -20,7 +20,7 @@ use super::run::lock;
 use crate::db::{Connector, Notifications, Params, Session};
 use crate::error::{Error, Result};
 use crate::worker::core::sleeper::{Command, Event};
-use crate::worker::core::{Request, Subscription};
+use crate::worker::core::{BackOff, Request, Subscription};
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -76,6 +76,13 @@ struct Message {
     cancel: Option<Vec<i64>>,
     queue: Option<String>,
     schedules: Option<bool>,
+    back_off: Option<Held>,
+}
+
+#[derive(Deserialize)]
+struct Held {
+    queue: String,
+    key: Option<String>,
 }
 
 pub async fn listen(source: Arc<Source>, connector: Arc<Connector>) {
@@ -208,6 +215,11 @@ async fn hear(
                 source
                     .shared
                     .update(|core, now| core.queue_changed(source.id, &queue, now));
+            }
+            if let Some(Held { queue, key }) = message.back_off {
+                let (queue, key) = (queue.into(), key.map(Arc::from));
+                (source.shared)
+                    .update(|core, now| core.back_off(source.id, BackOff { queue, key }, now));
             }
             if message.schedules == Some(true) {
                 source.schedules_changed.notify_one();

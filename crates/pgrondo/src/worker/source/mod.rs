@@ -5,6 +5,7 @@
 mod call;
 pub mod claim;
 mod database;
+mod feed;
 pub mod finish;
 mod health;
 mod heartbeat;

@@ -26,6 +26,17 @@ pub struct Progress {
     pub message: Option<String>,
 }
 
+impl Progress {
+    /// What this report leaves out stays as an older one had it.
+    pub fn over(mut self, older: Option<Self>) -> Self {
+        if let Some(older) = older {
+            self.fraction = self.fraction.or(older.fraction);
+            self.message = self.message.or(older.message);
+        }
+        self
+    }
+}
+
 /// A job's args as JSON text. They count against the worker's byte budget until this is dropped.
 #[derive(Debug)]
 pub struct LargeArgs {
@@ -78,6 +89,8 @@ pub struct Extras {
     pub steps: Steps,
     /// How often this run has waited for each signal.
     pub waits: HashMap<String, i32>,
+    /// How many entries this run has added to the feed.
+    pub entries: i32,
 }
 
 #[derive(Debug)]
@@ -123,6 +136,12 @@ impl Run {
 
     pub(super) fn take_progress(&self) -> Option<Progress> {
         lock(&self.0.extras).as_mut()?.progress.take()
+    }
+
+    pub(super) fn has_fed(&self) -> bool {
+        lock(&self.0.extras)
+            .as_ref()
+            .is_some_and(|extras| extras.entries > 0)
     }
 
     /// Hands over args that count against the byte budget. Others are in [`Job::args`].

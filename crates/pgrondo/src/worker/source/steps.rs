@@ -6,6 +6,7 @@ use tokio_postgres::types::Type;
 
 use super::call::{Batches, JsonText, is_refusal};
 use super::database::{Source, StepToSave};
+use super::feed;
 use super::run::lock;
 use crate::db::Params;
 use crate::error::{Error, Result};
@@ -21,6 +22,10 @@ const SAVE: &str = "SELECT saved.status, coalesce(saved.result, given.result) \
 pub async fn save_waiting(source: &Source) {
     let mut waiting = std::mem::take(&mut *lock(&source.steps));
     waiting.retain(|step| !step.reply.is_closed());
+    if !waiting.is_empty() {
+        // A later run skips these steps, and would not emit again what they did.
+        feed::write_waiting(source).await;
+    }
     let mut batches = Batches::new(waiting, |step| step.name.len() + step.result.len());
     while let Some((batch, bytes)) = batches.next() {
         match send(source, &batch, bytes).await {

@@ -1,0 +1,231 @@
+//! Gathers the claimed jobs of one kind and key into chunks, each of which takes one slot.
+//!
+//! A chunk is open until it is full or its wait is over, and then closed until it gets a slot. An
+//! open chunk holds no slot, so one that fills slowly keeps no other job from running.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::job::{Handle, Job};
+use super::pace::MOST_JOBS;
+use super::state::Core;
+
+/// How the jobs of one kind are gathered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Chunking {
+    /// The most jobs in a chunk.
+    pub size: usize,
+    /// How long after the claim of its first job a chunk starts, though it is not full.
+    pub wait: Duration,
+}
+
+impl Chunking {
+    pub const LARGEST: usize = 10_000;
+    pub const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+}
+
+#[derive(Debug)]
+struct Chunk<H> {
+    jobs: Vec<H>,
+    size: usize,
+    /// When it will close, or did.
+    closes_at: Instant,
+}
+
+/// One queue's chunks that have not started, oldest first.
+#[derive(Debug)]
+pub struct Chunks<H> {
+    open: Vec<Chunk<H>>,
+    closed: VecDeque<Chunk<H>>,
+    /// How many jobs a claim should bring for each slot, going by the last one.
+    jobs_per_slot: usize,
+    /// The size of the largest chunks that the last claim had jobs for.
+    largest: usize,
+    /// Chunks and single jobs take turns at the queue's slots, so that neither starves.
+    pub went_last: bool,
+}
+
+impl<H> Default for Chunks<H> {
+    fn default() -> Self {
+        Self {
+            open: Vec::new(),
+            closed: VecDeque::new(),
+            jobs_per_slot: 1,
+            largest: 1,
+            went_last: false,
+        }
+    }
+}
+
+impl<H: Handle> Chunks<H> {
+    /// How fast claims grow while their jobs keep sharing chunks.
+    const GROWTH: usize = 4;
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty() && self.closed.is_empty()
+    }
+
+    pub fn closed_count(&self) -> usize {
+        self.closed.len()
+    }
+
+    pub fn job_count(&self) -> usize {
+        let all = self.open.iter().chain(&self.closed);
+        all.map(|chunk| chunk.jobs.len()).sum()
+    }
+
+    pub fn take_closed(&mut self) -> Option<Vec<H>> {
+        self.closed.pop_front().map(|chunk| chunk.jobs)
+    }
+
+    /// The most jobs that may wait in the open chunks of a queue with this many slots.
+    fn capacity(&self, limit: usize) -> usize {
+        (self.largest * limit.max(4)).min(self.largest.max(2 * MOST_JOBS))
+    }
+
+    /// How many jobs to claim for `slots` of the queue's `limit`.
+    pub fn jobs_for(&self, slots: usize, limit: usize) -> usize {
+        if self.jobs_per_slot == 1 {
+            return slots;
+        }
+        let room = self.capacity(limit).saturating_sub(self.job_count());
+        (slots * self.jobs_per_slot).min(room).max(slots)
+    }
+
+    /// Takes the jobs that run in chunks out of a claim's. One with a timeout closes its chunk
+    /// within `patience`, since rescue counts that timeout from a lease period after the claim.
+    fn gather(
+        &mut self,
+        jobs: &mut Vec<H>,
+        kinds: &HashMap<String, Chunking>,
+        limit: usize,
+        patience: Duration,
+        now: Instant,
+    ) {
+        let (claimed, mut slots, mut started) = (jobs.len(), 0.0, 0);
+        let most_open = (4 * limit).clamp(16, 256);
+        self.largest = 1;
+        for job in jobs.extract_if(.., |job| !job.is_solo() && kinds.contains_key(job.kind())) {
+            let Chunking { size, wait } = kinds[job.kind()];
+            let is_its = |chunk: &Chunk<H>| {
+                (chunk.jobs[0].kind(), chunk.jobs[0].key()) == (job.kind(), job.key())
+            };
+            let at = self.open.iter().position(is_its).unwrap_or_else(|| {
+                started += 1;
+                self.open.push(Chunk {
+                    jobs: Vec::new(),
+                    size,
+                    closes_at: now + wait,
+                });
+                self.open.len() - 1
+            });
+            let chunk = &mut self.open[at];
+            if job.timeout().is_some() {
+                chunk.closes_at = chunk.closes_at.min(job.claim.sent + patience);
+            }
+            chunk.jobs.push(job);
+            if chunk.jobs.len() >= chunk.size {
+                self.close(at, now);
+            } else if self.open.len() > most_open {
+                self.close(0, now);
+            }
+            slots += 1.0 / size as f64;
+            self.largest = self.largest.max(size);
+        }
+        // No more can be claimed for these, so waiting would not fill them.
+        let gathered = |open: &[Chunk<H>]| open.iter().map(|chunk| chunk.jobs.len()).sum::<usize>();
+        while gathered(&self.open) >= self.capacity(limit).max(self.largest_open()) {
+            self.close(0, now);
+        }
+        // Jobs of many keys make many small chunks, which another worker could be running.
+        let by_size = (claimed as f64 / (slots + jobs.len() as f64)).round() as usize;
+        let by_keys = match started {
+            0 => by_size,
+            _ => (Self::GROWTH * claimed / started).max(self.open_average()),
+        };
+        self.jobs_per_slot = by_size.min(by_keys).max(1);
+    }
+
+    fn largest_open(&self) -> usize {
+        self.open.iter().map(|chunk| chunk.size).max().unwrap_or(1)
+    }
+
+    fn open_average(&self) -> usize {
+        let jobs: usize = self.open.iter().map(|chunk| chunk.jobs.len()).sum();
+        jobs / self.open.len().max(1)
+    }
+
+    fn close(&mut self, at: usize, now: Instant) {
+        let mut chunk = self.open.remove(at);
+        chunk.closes_at = now;
+        self.closed.push_back(chunk);
+    }
+
+    /// Closes the chunks whose wait is over at `time`.
+    pub fn close_due(&mut self, time: Instant, now: Instant) {
+        while let Some(at) = self.open.iter().position(|chunk| chunk.closes_at <= time) {
+            self.close(at, now);
+        }
+    }
+
+    /// Takes out the jobs that match. What is left of a chunk keeps its time.
+    pub fn remove(&mut self, is: impl Fn(&Job) -> bool) -> Vec<H> {
+        let mut removed = Vec::new();
+        for chunk in self.closed.iter_mut().chain(&mut self.open) {
+            removed.extend(chunk.jobs.extract_if(.., |job| is(job)));
+        }
+        self.open.retain(|chunk| !chunk.jobs.is_empty());
+        self.closed.retain(|chunk| !chunk.jobs.is_empty());
+        removed
+    }
+}
+
+impl<H: Handle> Core<H> {
+    /// Sets the kinds that a group's queues run in chunks. Jobs in hand stay as they are.
+    pub fn set_chunks(&mut self, group: Option<&str>, mut kinds: HashMap<String, Chunking>) {
+        for chunking in kinds.values_mut() {
+            chunking.size = chunking.size.clamp(1, Chunking::LARGEST);
+            chunking.wait = chunking.wait.min(Chunking::LONGEST_WAIT);
+        }
+        self.chunked_kinds.insert(group.map(Arc::from), kinds);
+        self.chunked_kinds.retain(|_, kinds| !kinds.is_empty());
+    }
+
+    /// How long a chunk may be open with a job that has a timeout, and how long any may be closed.
+    fn chunk_patience(&self) -> Duration {
+        self.rules.lease / 4
+    }
+
+    /// Moves those of a claim's jobs that run in chunks to theirs.
+    pub(super) fn gather(&mut self, index: usize, jobs: &mut Vec<H>, is_full: bool, now: Instant) {
+        let patience = self.chunk_patience();
+        let queue = &mut self.queues[index];
+        match self.chunked_kinds.get(&queue.group_name) {
+            Some(kinds) if !jobs.is_empty() => {
+                let limit = queue.limit(self.groups[queue.group].slots);
+                queue.chunks.gather(jobs, kinds, limit, patience, now);
+            }
+            Some(_) => {}
+            None => queue.chunks.jobs_per_slot = 1,
+        }
+        if self.rules.until_empty && !is_full {
+            queue.chunks.close_due(now + Chunking::LONGEST_WAIT, now);
+        }
+    }
+
+    /// Gives back the chunks that have found no slot for too long. Returns when to look again.
+    pub(super) fn give_back_late_chunks(&mut self, index: usize, now: Instant) -> Option<Instant> {
+        let patience = self.chunk_patience();
+        let is_late = |chunk: &mut Chunk<H>| chunk.closes_at + patience <= now;
+        while let Some(chunk) = self.queues[index].chunks.closed.pop_front_if(is_late) {
+            self.release(index, chunk.jobs, now);
+        }
+        let Chunks { open, closed, .. } = &self.queues[index].chunks;
+        let late_at = closed.front().map(|chunk| chunk.closes_at + patience);
+        open.iter()
+            .map(|chunk| chunk.closes_at)
+            .chain(late_at)
+            .min()
+    }
+}

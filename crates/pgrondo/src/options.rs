@@ -98,6 +98,11 @@ macro_rules! option_setters {
             self.option("max_attempts", &attempts)
         }
 
+        /// Takes the place of `max_attempts`: how often the job may fail without storing a step.
+        pub fn step_attempts(self, attempts: u32) -> Self {
+            self.option("step_attempts", &attempts)
+        }
+
         /// The first retry's delay, which then doubles. The default is 1 second.
         pub fn backoff(mut self, first: std::time::Duration) -> Self {
             self.options_mut().set_duration("backoff", first);

@@ -121,3 +121,50 @@ DO $done$ BEGIN
         FROM known k WHERE e.id = k.id AND e.block = k.block AND k.done & ~e.done <> 0;
     END IF;
 END $done$;
+
+-- Calls and feeds ---------------------------------------------------------------------------------
+
+-- A handler's call of other jobs, whose ids are in the order given. None of them above
+-- last_live_block was live when the caller last looked.
+CREATE TABLE pgrondo.job_call (
+    id bigint NOT NULL,
+    called_at timestamptz NOT NULL,
+    last_live_block bigint NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    jobs bigint[] NOT NULL,
+    PRIMARY KEY (id, name)
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off, fillfactor = 80);
+
+-- The same jobs by block. Those in attached are cancelled with their caller.
+CREATE TABLE pgrondo.call_edge (
+    id bigint NOT NULL,
+    block bigint NOT NULL,
+    mask bigint NOT NULL,
+    attached bigint NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    PRIMARY KEY (id, name, block)
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX call_edge_callers ON pgrondo.call_edge ((block + 0), id);
+
+-- lease and nth name the entry within its run, so that a write which is repeated adds nothing.
+CREATE TABLE pgrondo.feed_entry (
+    id bigint NOT NULL,
+    seq bigint NOT NULL,
+    bytes bigint NOT NULL,
+    at timestamptz NOT NULL,
+    lease bigint NOT NULL,
+    nth int,
+    type text NOT NULL,
+    value jsonb NOT NULL,
+    PRIMARY KEY (id, seq)
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off, autovacuum_vacuum_scale_factor = 0.02);
+
+-- Jobs that have been deleted, whose feeds may not have been yet.
+CREATE TABLE pgrondo.feed_sweep (id bigint PRIMARY KEY) WITH (vacuum_truncate = off);
+
+-- It takes the place of job_filter.
+CREATE TYPE pgrondo.job_search AS (
+    queue text, kind text, key text, unique_key text, state text, batch bigint, since timestamptz,
+    until timestamptz, error text, search text, cause text, ids bigint[], before bigint,
+    page_size int
+);

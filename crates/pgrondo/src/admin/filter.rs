@@ -42,6 +42,8 @@ filter! {
     kind(impl Into<String>): String,
     /// With this key.
     key(impl Into<String>): String,
+    /// With this unique key.
+    unique_key(impl Into<String>): String,
     /// In this state.
     state(JobState): JobState,
     /// In this batch.

@@ -99,6 +99,7 @@ fn every_option_and_word_has_its_setter() {
         .priority(2)
         .expires_at(time("expires_at"))
         .max_attempts(3)
+        .step_attempts(4)
         .backoff(seconds(2.5))
         .timeout(seconds(3.5))
         .unique_key("order-7")

@@ -13,6 +13,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('delay',             'none',   'duration', 0, pgrondo._longest_duration(), NULL),
         ('expires_at',        'ticket', 'time',     NULL, NULL, NULL),
         ('max_attempts',      'ticket', 'integer',  1, 1000000000, NULL),
+        ('step_attempts',     'ticket', 'integer',  1, 1000000000, NULL),
         ('backoff',           'ticket', 'duration', 0, pgrondo._longest_duration(), NULL),
         ('timeout',           'ticket', 'duration', 0.000001, pgrondo._longest_duration(), NULL),
         ('unique_key',        'row',    'label',    NULL, NULL, NULL),

@@ -1,15 +1,20 @@
 -- A ticket's traits: the options that the engine acts on, and what it notes of the job itself.
 -- They are null for a plain job, and only jobs with the same traits share a ticket. It notes:
 --
+--     adopted   a job has called it, other than by enqueueing it
 --     alone     it never shares a ticket
 --     awaits    the batch that it follows
 --     bytes     about the size of each job's args, unless they are small
+--     caller    the id and queue of the job whose call enqueued it
+--     calls     the calls that it waits for
+--     calling   it has made a call
 --     cancel    it was asked to stop while it ran
 --     crashes   how many crashes it has been present at, beside other jobs
 --     put_back  its last worker lacked its kind
---     signal    the name that it waits for
+--     signal    the name that it waits for; signals, if there are several
 --     spent     the attempts that it used before its replay
 --     started   it has a key or a unique key, has run, and will run again
+--     step      how many attempts its present step has left
 --     unique    the digest of its unique key
 --     watched   a child may be waiting for it
 --     watchers  the first 16 queues of such children
@@ -48,5 +53,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._max_attempts(traits jsonb) RETURNS int
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT coalesce((traits -> 'spent')::int, 0) + coalesce((traits -> 'max_attempts')::int, 20)
+    SELECT coalesce(
+        (traits #> '{step, last}')::int,
+        coalesce((traits -> 'spent')::int, 0)
+            + coalesce((traits -> 'step_attempts')::int, (traits -> 'max_attempts')::int, 20))
 $$;

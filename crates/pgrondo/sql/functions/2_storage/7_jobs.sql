@@ -36,8 +36,12 @@ DECLARE
                coalesce(live.attempt, t.attempt, b.attempt, last.attempt) AS attempt,
                greatest(
                    last.attempt,
-                   coalesce((j.options -> 'max_attempts')::int, 20)
-                       + coalesce((coalesce(live.traits, t.traits, b.traits) -> 'spent')::int, 0)
+                   coalesce(
+                       (coalesce(live.traits, t.traits, b.traits) #> '{step, last}')::int,
+                       coalesce(j.options -> 'step_attempts', j.options -> 'max_attempts',
+                                '20')::int
+                           + coalesce((coalesce(live.traits, t.traits, b.traits) -> 'spent')::int,
+                                      0))
                ) AS max_attempts,
                coalesce((j.options -> 'priority')::int, 3) AS priority,
                j.options ->> 'key' AS key,

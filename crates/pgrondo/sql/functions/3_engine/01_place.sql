@@ -54,7 +54,8 @@ BEGIN
         IF held.traits IS NOT NULL THEN
             held.ready_at := pgrondo._due(held.ready_at, held.traits);
             IF held.ready_at <= at THEN
-                held.traits := nullif(held.traits - '{signal, put_back}'::text[], '{}');
+                held.traits :=
+                    nullif(held.traits - '{signal, signals, calls, put_back}'::text[], '{}');
             END IF;
         END IF;
         CASE pgrondo._place_for(held.ready_at, held.traits, at)

@@ -32,7 +32,8 @@ CREATE OR REPLACE FUNCTION pgrondo._backoff(traits jsonb, attempt int) RETURNS f
 LANGUAGE plpgsql AS $$
 DECLARE
     first CONSTANT float8 := coalesce((traits -> 'backoff')::float8, 1);
-    doublings CONSTANT int := least(attempt - coalesce((traits -> 'spent')::int, 0) - 1, 60);
+    doublings CONSTANT int := least(
+        attempt - coalesce(traits #> '{step, began}', traits -> 'spent', '0')::int - 1, 60);
 BEGIN
     RETURN least(first * 2 ^ doublings, greatest(first, 3600)) * (1 + random() / 4);
 END $$;
@@ -45,6 +46,7 @@ DECLARE
     outcome text := report ->> 'outcome';
     delay CONSTANT float8 := pgrondo._parse_duration(report -> 'delay');
     crashes CONSTANT int := coalesce((t.traits -> 'crashes')::int, 0);
+    waits record;
 BEGIN
     t.error := pgrondo._clamp_error(report ->> 'error');
     IF outcome = 'completed' THEN
@@ -58,11 +60,20 @@ BEGIN
         t.result := NULL;
         t.error := 'the result is too large: the limit is 32 MiB';
         outcome := 'failed';
-    ELSIF (outcome IN ('failed', 'snoozed', 'released', 'unknown_kind', 'crashed', 'cancelled')
-           OR (outcome = 'waiting' AND pgrondo._is_name(report ->> 'signal'))) IS NOT TRUE
+    ELSIF (outcome IN ('failed', 'snoozed', 'released', 'unknown_kind', 'crashed', 'cancelled',
+                       'waiting')) IS NOT TRUE
        OR (delay IS NULL AND report -> 'delay' <> 'null') THEN
         t.error := 'the worker reported an outcome that makes no sense: ' || pgrondo._shown(report);
         outcome := 'failed';
+    ELSIF outcome = 'waiting' THEN
+        waits := pgrondo._before_parking(t, report);
+        IF waits.fault IS NOT NULL THEN
+            t.error := format('the worker reported an outcome that makes no sense: %s: %s',
+                              pgrondo._shown(report), waits.fault);
+            outcome := 'failed';
+        ELSIF waits.traits IS NULL THEN
+            outcome := 'snoozed';
+        END IF;
     -- A worker that never runs a suspect by itself must not keep it crashing for ever.
     ELSIF outcome = 'crashed' AND (report -> 'alone' = 'true' OR crashes >= 5) THEN
         outcome := 'failed';
@@ -79,6 +90,7 @@ BEGIN
     WHEN 'failed' THEN
         t.attempt := t.attempt + 1;
         t.error := coalesce(nullif(t.error, ''), 'failed without a message');
+        t.traits := pgrondo._after_failing(t);
         IF report -> 'fatal' = 'true' OR t.attempt >= pgrondo._max_attempts(t.traits) THEN
             t.outcome := 'dead';
         ELSE
@@ -92,7 +104,7 @@ BEGIN
         t.traits := pgrondo._with(t.traits, '{"put_back": true}');
     WHEN 'waiting' THEN
         t.why := 'signal';
-        t.traits := pgrondo._with(t.traits, jsonb_build_object('signal', report ->> 'signal'));
+        t.traits := pgrondo._with(t.traits, waits.traits);
         t.ready_at := coalesce(pgrondo._from_now(delay), 'infinity');
     WHEN 'crashed' THEN
         t.traits := pgrondo._with(t.traits, jsonb_build_object('crashes', crashes + 1));
@@ -135,7 +147,8 @@ BEGIN
     INSERT INTO pgrondo.dead (
         id, died_at, attempt, priority, segment, queue, kind, cause, error, traits)
     SELECT j.id, clock_timestamp(), t.attempt, t.priority, t.segment, t.queue, j.kind,
-           pgrondo._cause(t.error), t.error, nullif(t.traits - '{crashes, started}'::text[], '{}')
+           pgrondo._cause(t.error), t.error,
+           nullif(t.traits - '{crashes, started, step}'::text[], '{}')
     FROM pgrondo._job_rows(t.segment, ARRAY(SELECT id FROM pgrondo._ids(t.block, t.mask))) j;
 END $$;
 
@@ -183,6 +196,18 @@ BEGIN
     END IF;
 END $$;
 
+-- A ticket in hand, as one for each job if each may be judged differently.
+CREATE OR REPLACE FUNCTION pgrondo._parts_to_judge(t pgrondo.ticket, report jsonb)
+RETURNS SETOF pgrondo.ticket LANGUAGE plpgsql AS $$
+BEGIN
+    IF report ->> 'outcome' <> 'released' AND pgrondo._fails_by_itself(t) THEN
+        RETURN QUERY
+        SELECT part.* FROM pgrondo._ids(t.block, t.mask) j, pgrondo._only(t, j.id) part;
+    ELSE
+        RETURN NEXT t;
+    END IF;
+END $$;
+
 -- Applies one report to whole running tickets, which the caller has locked. Returns the number of
 -- jobs that were on them.
 CREATE OR REPLACE FUNCTION pgrondo._take_back(addresses tid[], report jsonb) RETURNS int
@@ -193,10 +218,10 @@ DECLARE
 BEGIN
     WITH removed AS (
         DELETE FROM pgrondo.running r WHERE ctid = ANY (addresses)
-        RETURNING pgrondo._in_hand(r, NULL) AS t, mask
+        RETURNING pgrondo._in_hand(r, NULL) AS t
     )
-    SELECT array_agg(pgrondo._judge(t, report)), coalesce(sum(pgrondo._count(mask)), 0)
-    INTO judged, jobs FROM removed;
+    SELECT array_agg(pgrondo._judge(part, report)), coalesce(sum(pgrondo._count(part.mask)), 0)
+    INTO judged, jobs FROM removed, pgrondo._parts_to_judge(t, report) part;
     -- A dead job's final row must be its own: a replay rewrites it under that job's lock alone.
     IF EXISTS (SELECT FROM unnest(judged) WHERE outcome = 'dead') THEN
         judged := ARRAY(

@@ -24,7 +24,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN pgrondo._with(options, jsonb_strip_nulls(jsonb_build_object(
         'solo', nullif((traits -> 'crashes')::int >= 2, false),
-        'max_attempts', CASE WHEN traits ? 'spent' THEN pgrondo._max_attempts(traits) END)));
+        'max_attempts', CASE WHEN traits ?| '{spent, step, step_attempts}'
+                             THEN pgrondo._max_attempts(traits) END)));
 END $$;
 
 -- A job's status, given the stored steps of a claim's jobs.
@@ -92,7 +93,7 @@ BEGIN
                        pgrondo._claimed_steps(steps, j.id)
                 FROM (
                     SELECT mask, attempt, priority, ready_at, traits,
-                           traits ?| '{crashes, spent}' AS is_amended,
+                           traits ?| '{crashes, spent, step, step_attempts}' AS is_amended,
                            pgrondo._first_id(block, mask) AS first_id,
                            pgrondo._last_id(block, mask) AS last_id
                     FROM unnest(tickets) WHERE segment = source ORDER BY priority, first_id

@@ -58,6 +58,8 @@ BEGIN
     IF options ?| '{after, unique_key}' THEN
         PERFORM pgrondo._refuse(format('%s cannot have the options after or unique_key', what));
     END IF;
+    options := options || jsonb_build_object(
+        'meta', pgrondo._with(options -> 'meta', jsonb_build_object('batch', of_batch)));
     new_id := pgrondo._insert_job(segment => segment, at => at, queue => q, kind => job ->> 'kind',
                                   args => args, options => pgrondo._stored_options(options));
     t := pgrondo._new_ticket(pgrondo._block_of(new_id), pgrondo._bit(new_id), queue => q,

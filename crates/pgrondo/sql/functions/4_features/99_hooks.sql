@@ -63,7 +63,7 @@ DECLARE
 BEGIN
     FOREACH t IN ARRAY tickets LOOP
         IF t.why = 'signal' THEN
-            -- The signal may have been sent, and its recheck served, before the job was parked.
+            -- What it waits for may have come, and that recheck been served, before it was parked.
             PERFORM pgrondo._recheck(t.queue, jsonb_build_object('signal', id), 5, ring => false)
             FROM pgrondo._ids(t.block, t.mask);
         END IF;
@@ -96,6 +96,7 @@ DECLARE
     batches jsonb[] := '{}';
     signals jsonb[] := '{}';
     cancels jsonb[] := '{}';
+    calls jsonb[] := '{}';
 BEGIN
     FOREACH note IN ARRAY notes LOOP
         IF note ? 'batch' THEN
@@ -106,6 +107,8 @@ BEGIN
             signals := signals || note;
         ELSIF note ? 'cancel' THEN
             cancels := cancels || note;
+        ELSIF note ?| '{adopted, orphans}' THEN
+            calls := calls || note;
         ELSIF note ? 'all_keys' THEN
             -- From a claim of version 1 that is still under way.
             PERFORM pgrondo._recheck(q, note);
@@ -117,11 +120,15 @@ BEGIN
     IF cardinality(cancels) > 0 THEN
         PERFORM pgrondo._recheck_cancels(cancels);
     END IF;
+    IF cardinality(calls) > 0 THEN
+        PERFORM pgrondo._cancel_orphans(q, pgrondo._entries(calls, 'orphans')),
+                pgrondo._recheck_adopted(q, pgrondo._entries(calls, 'adopted'));
+    END IF;
     IF cardinality(dependencies) > 0 THEN
         PERFORM pgrondo._recheck_dependencies(q, dependencies);
     END IF;
     IF cardinality(signals) > 0 THEN
-        PERFORM pgrondo._recheck_signals(q, signals);
+        PERFORM pgrondo._recheck_parked(q, signals);
     END IF;
     IF cardinality(batches) > 0 THEN
         PERFORM pgrondo._recheck_batches(q, batches);
@@ -190,6 +197,25 @@ BEGIN
     RETURN jsonb_strip_nulls(jsonb_build_object('skipped_progress', nullif(skipped, '{}')));
 END $$;
 
+-- The traits with which the outcome waiting parks a job, or else what is wrong with that outcome.
+CREATE OR REPLACE FUNCTION pgrondo._before_parking(
+    t pgrondo.ticket, report jsonb, OUT traits jsonb, OUT fault text
+) LANGUAGE sql STABLE AS $$
+    SELECT * FROM pgrondo._read_waits(pgrondo._first_id(t.block, t.mask), report)
+$$;
+
+-- Whether _after_failing needs a ticket for each of this one's jobs.
+CREATE OR REPLACE FUNCTION pgrondo._fails_by_itself(t pgrondo.ticket) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT pgrondo._step_attempts(t.queue, t.traits) IS NOT NULL
+$$;
+
+-- The traits of a ticket whose attempt has failed, by which it is retried or dies.
+CREATE OR REPLACE FUNCTION pgrondo._after_failing(t pgrondo.ticket) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT pgrondo._count_failure(t)
+$$;
+
 -- These jobs are to be cancelled once their tickets are free.
 CREATE OR REPLACE FUNCTION pgrondo._postpone_cancel(ids bigint[], reason text) RETURNS void
 LANGUAGE sql AS $$
@@ -217,13 +243,14 @@ DECLARE
     uniques pgrondo.ticket[] := '{}';
     members pgrondo.ticket[] := '{}';
     parents pgrondo.ticket[] := '{}';
+    in_calls pgrondo.ticket[] := '{}';
 BEGIN
     FOREACH t IN ARRAY tickets LOOP
         -- A discarded job gave up its keys when it died.
         IF t.traits ? 'key' AND t.outcome <> 'discarded' THEN
             keyed := keyed || t;
         END IF;
-        CONTINUE WHEN NOT t.traits ?| '{unique, batch, watched}';
+        CONTINUE WHEN NOT t.traits ?| '{unique, batch, watched, caller, adopted, calling}';
         IF t.traits ? 'unique' AND t.outcome <> 'discarded' THEN
             uniques := uniques || t;
         END IF;
@@ -232,6 +259,10 @@ BEGIN
         END IF;
         IF t.traits ? 'watched' THEN
             parents := parents || t;
+        END IF;
+        IF t.traits ?| '{caller, adopted}' OR (t.traits ? 'calling' AND t.outcome = 'cancelled')
+        THEN
+            in_calls := in_calls || t;
         END IF;
     END LOOP;
     IF cardinality(uniques) > 0 THEN
@@ -245,5 +276,8 @@ BEGIN
     END IF;
     IF cardinality(parents) > 0 THEN
         PERFORM pgrondo._tell_children(parents);
+    END IF;
+    IF cardinality(in_calls) > 0 THEN
+        PERFORM pgrondo._end_calls(in_calls);
     END IF;
 END $$;

@@ -19,18 +19,19 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT chunk * 1024 + 1023
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._filter(filter jsonb) RETURNS pgrondo.job_filter
+CREATE OR REPLACE FUNCTION pgrondo._read_filter(filter jsonb) RETURNS pgrondo.job_search
 LANGUAGE plpgsql AS $$
 DECLARE
     default_page CONSTANT int := 50;
     largest_page CONSTANT int := 1000;
-    f pgrondo.job_filter;
+    f pgrondo.job_search;
 BEGIN
-    filter := pgrondo._given(filter, '{queue, kind, key, state, batch, since, until, error, search,
-                                       cause, ids, before, limit}', 'filter');
+    filter := pgrondo._given(filter, '{queue, kind, key, unique_key, state, batch, since, until,
+                                       error, search, cause, ids, before, limit}', 'filter');
     f.queue := pgrondo._text(filter -> 'queue', 'queue');
     f.kind := pgrondo._text(filter -> 'kind', 'kind');
     f.key := filter ->> 'key';
+    f.unique_key := pgrondo._option('unique_key', filter -> 'unique_key') #>> '{}';
     f.state := coalesce(filter ->> 'state', CASE WHEN filter ? 'cause' THEN 'dead' END);
     f.batch := pgrondo._integer(filter -> 'batch', 'batch', 1);
     f.since := pgrondo._timestamp(filter -> 'since', 'since');
@@ -76,7 +77,7 @@ $define$);
 -- The jobs from low to high that match all of the filter but its state.
 CALL pgrondo._define($define$
 CREATE OR REPLACE FUNCTION pgrondo._matching_rows(
-    source smallint, f pgrondo.job_filter, low bigint, high bigint
+    source smallint, f pgrondo.job_search, low bigint, high bigint
 ) RETURNS SETOF bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     low_block CONSTANT bigint := pgrondo._block_of(low);
@@ -88,6 +89,7 @@ BEGIN
           AND (f.queue IS NULL OR j.queue = f.queue)
           AND (f.kind IS NULL OR j.kind = f.kind)
           AND (f.key IS NULL OR j.options ->> 'key' = f.key)
+          AND (f.unique_key IS NULL OR j.options ->> 'unique_key' = f.unique_key)
           AND (f.batch IS NULL OR (j.options -> 'batch')::bigint = f.batch)
           AND (f.since IS NULL OR j.enqueued_at >= f.since)
           AND (f.until IS NULL OR j.enqueued_at < f.until)
@@ -109,7 +111,7 @@ $define$);
 
 -- No job above the id returned, and up to high, is in the filter's state. Null if none is.
 CREATE OR REPLACE FUNCTION pgrondo._last_in_state(
-    f pgrondo.job_filter, segments smallint[], high bigint
+    f pgrondo.job_search, segments smallint[], high bigint
 ) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN CASE f.state
@@ -137,7 +139,7 @@ END $$;
 -- No job above the id returned, and up to high, matches. Null if none does. The jobs up to counted
 -- have summaries.
 CREATE OR REPLACE FUNCTION pgrondo._skip_to(
-    f pgrondo.job_filter, segments smallint[], counted bigint, high bigint
+    f pgrondo.job_search, segments smallint[], counted bigint, high bigint
 ) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     bounds bigint[] := ARRAY[high];
@@ -168,7 +170,7 @@ END $$;
 
 -- The jobs in the filter's state, of the blocks that hold low to high.
 CREATE OR REPLACE FUNCTION pgrondo._in_state(
-    f pgrondo.job_filter, segments smallint[], low bigint, high bigint
+    f pgrondo.job_search, segments smallint[], low bigint, high bigint
 ) RETURNS SETOF bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     low_block CONSTANT bigint := pgrondo._block_of(low);
@@ -195,7 +197,7 @@ END $$;
 
 -- The jobs from low to high that match, highest first.
 CREATE OR REPLACE FUNCTION pgrondo._matches(
-    f pgrondo.job_filter, segments smallint[], low bigint, high bigint, OUT hits bigint[]
+    f pgrondo.job_search, segments smallint[], low bigint, high bigint, OUT hits bigint[]
 ) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     hits := ARRAY(SELECT id FROM unnest(segments) s, pgrondo._matching_rows(s, f, low, high) id
@@ -209,7 +211,7 @@ END $$;
 -- Up to size matching ids, highest first and none below lowest. next is the id below which to go
 -- on, or null if there is no more.
 CREATE OR REPLACE FUNCTION pgrondo._find_jobs(
-    f pgrondo.job_filter, size int, lowest bigint DEFAULT 1, OUT ids bigint[], OUT next bigint
+    f pgrondo.job_search, size int, lowest bigint DEFAULT 1, OUT ids bigint[], OUT next bigint
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     deadline CONSTANT timestamptz := clock_timestamp() + interval '100 milliseconds';
@@ -269,7 +271,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo.list_jobs(filter jsonb DEFAULT '{}') RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    f CONSTANT pgrondo.job_filter := pgrondo._filter(filter);
+    f CONSTANT pgrondo.job_search := pgrondo._read_filter(filter);
     page CONSTANT record := pgrondo._find_jobs(f, f.page_size);
 BEGIN
     RETURN jsonb_build_object(
@@ -284,7 +286,7 @@ CREATE OR REPLACE FUNCTION pgrondo.dead_causes(filter jsonb DEFAULT '{}') RETURN
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     most_groups CONSTANT int := 1000;
-    f CONSTANT pgrondo.job_filter := pgrondo._filter(filter);
+    f CONSTANT pgrondo.job_search := pgrondo._read_filter(filter);
 BEGIN
     RETURN QUERY
     SELECT g.*, (SELECT d.error FROM pgrondo.dead d WHERE d.id = g.example) FROM (
@@ -298,7 +300,7 @@ BEGIN
           AND (f.batch IS NULL OR (d.traits -> 'batch')::bigint = f.batch)
           AND (f.error IS NULL OR pgrondo._contains(d.error, f.error))
           AND (f.ids IS NULL OR d.id = ANY (f.ids))
-          AND (num_nonnulls(f.since, f.until, f.search) = 0
+          AND (num_nonnulls(f.since, f.until, f.search, f.unique_key) = 0
                OR EXISTS (SELECT FROM pgrondo._matching_rows(d.segment, f, d.id, d.id)))
         GROUP BY d.cause, d.queue, d.kind
         ORDER BY count(*) DESC, max(d.died_at) DESC LIMIT most_groups) g;

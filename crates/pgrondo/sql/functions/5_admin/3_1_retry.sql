@@ -53,6 +53,9 @@ BEGIN
     ELSIF EXISTS (SELECT FROM pgrondo.edge WHERE id = job) THEN
         t.why := 'parents';
     END IF;
+    IF EXISTS (SELECT FROM pgrondo.job_call WHERE id = job) THEN
+        t.traits := pgrondo._with(t.traits, '{"calling": true}');
+    END IF;
     RETURN t;
 END $$;
 

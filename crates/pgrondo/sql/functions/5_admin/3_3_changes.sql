@@ -25,7 +25,7 @@ $$;
 -- Checks a change's options. pages holds, for each range, its lowest id and the id after its
 -- highest. Version 1 gave the range that is not searched yet as before.
 CREATE OR REPLACE FUNCTION pgrondo._read_change(
-    action text, f pgrondo.job_filter, options jsonb, OUT target text, OUT gap float8,
+    action text, f pgrondo.job_search, options jsonb, OUT target text, OUT gap float8,
     OUT first_at timestamptz, OUT dry_run boolean, OUT pages bigint[], OUT ended_too boolean
 ) LANGUAGE plpgsql AS $$
 BEGIN
@@ -51,7 +51,7 @@ END $$;
 -- Searches the first range, and returns the jobs to change now and the ranges that are left. A dry
 -- run has no order to keep, so it takes what it finds.
 CREATE OR REPLACE FUNCTION pgrondo._next_page(
-    action text, f pgrondo.job_filter, ended_too boolean, target text, dry_run boolean,
+    action text, f pgrondo.job_search, ended_too boolean, target text, dry_run boolean,
     INOUT pages bigint[], OUT ids bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -88,7 +88,7 @@ CREATE OR REPLACE FUNCTION pgrondo.change_jobs(
     action text, filter jsonb, options jsonb DEFAULT '{}'
 ) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    f pgrondo.job_filter := pgrondo._filter(filter);
+    f pgrondo.job_search := pgrondo._read_filter(filter);
     change record;
     page record;
     changed bigint := 0;

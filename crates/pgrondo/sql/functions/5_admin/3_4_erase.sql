@@ -40,6 +40,7 @@ BEGIN
         UPDATE pgrondo.job_%s SET args = 'null', options = nullif(options - 'meta', '{}')
         WHERE id = $1
     $erase$, source) USING id;
-    PERFORM pgrondo._erase_attempts(source, id), pgrondo._forget_state(ARRAY[id]);
+    PERFORM pgrondo._erase_attempts(source, id), pgrondo._forget_state(ARRAY[id]),
+            pgrondo._erase_from_answers(id), pgrondo._erase_feed(id);
     RETURN true;
 END $$;

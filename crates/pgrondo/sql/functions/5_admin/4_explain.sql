@@ -67,6 +67,34 @@ RETURNS text LANGUAGE sql STABLE AS $$
     FROM pgrondo.batches b WHERE b.id = (traits -> 'awaits')::bigint
 $$;
 
+-- What a parked job waits for. Nulls if one of those things is ready.
+CREATE OR REPLACE FUNCTION pgrondo._explain_parked(
+    job bigint, traits jsonb, due timestamptz, OUT reason text, OUT detail text
+) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    signals CONSTANT text[] := pgrondo._awaited_signals(traits);
+    named CONSTANT int := 10;
+    all_live boolean;
+    waits text[];
+BEGIN
+    SELECT bool_and(live.ids IS NOT NULL), array_agg(
+        format('%s of its call %s', pgrondo._name_jobs(live.ids), to_jsonb(of_name)))
+    INTO all_live, waits FROM jsonb_array_elements_text(traits -> 'calls') of_name, LATERAL (
+        SELECT array_agg(j.id ORDER BY j.id) AS ids
+        FROM pgrondo.call_edge e, pgrondo._tickets(e.block, e.block) t,
+             pgrondo._ids(e.block, nullif(e.mask & t.mask, 0)) j
+        WHERE e.id = job AND e.name = of_name AND t.place <> 'dead') live;
+    IF all_live IS NOT FALSE AND NOT pgrondo._has_any_signal(job, signals) THEN
+        waits := waits || ARRAY(SELECT 'the signal ' || to_jsonb(s)::text FROM unnest(signals) s);
+        reason := CASE WHEN traits ? 'calls' THEN 'children' ELSE 'signal' END;
+        detail := concat(
+            'It waits for ', array_to_string(waits[:named], ', or '),
+            CASE WHEN cardinality(waits) > named
+                 THEN format(', or any of %s more', cardinality(waits) - named) END,
+            CASE WHEN isfinite(due) THEN ' until ' || pgrondo._soon(due) END, '.');
+    END IF;
+END $$;
+
 -- What the job itself waits for.
 CREATE OR REPLACE FUNCTION pgrondo._explain_wait(
     j pgrondo.jobs, its_place text, its_why text, its_traits jsonb, due timestamptz,
@@ -84,9 +112,9 @@ BEGIN
                          j.attempt, j.max_attempts, pgrondo._soon(due));
     ELSIF is_early AND its_why = 'scheduled' THEN
         detail := format('It is due at %s.', pgrondo._soon(due));
-    ELSIF is_early AND NOT pgrondo._has_signal(j.id, its_traits ->> 'signal') THEN
-        detail := format('It waits for the signal %s%s.', its_traits -> 'signal',
-                         CASE WHEN isfinite(due) THEN ' until ' || pgrondo._soon(due) END);
+    ELSIF is_early THEN
+        SELECT * INTO reason, detail FROM pgrondo._explain_parked(j.id, its_traits, due);
+        RETURN;
     END IF;
     IF detail IS NOT NULL THEN
         reason := CASE its_why WHEN 'retry' THEN 'backoff' ELSE its_why END;

@@ -28,15 +28,19 @@ BEGIN
                 ELSE least(at, (SELECT safe_until FROM pgrondo.upkeep_round)) END;
 END $$;
 
--- Those of a block's jobs that a live or dead job runs after. It stops once all are, since a parent
--- may have a million children.
+-- Those of a block's jobs that a live or dead job runs after, or has called. It stops once all are,
+-- since a parent may have a million children.
 CREATE OR REPLACE FUNCTION pgrondo._needed_parents(of_block bigint, of_mask bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     unneeded bigint := of_mask;
     e record;
 BEGIN
-    FOR e IN SELECT id, mask FROM pgrondo._edges_to(of_block, of_mask) LOOP
+    FOR e IN
+        SELECT id, mask FROM pgrondo._edges_to(of_block, of_mask)
+        UNION ALL
+        SELECT id, mask FROM pgrondo._calls_of(of_block, of_mask)
+    LOOP
         CONTINUE WHEN NOT pgrondo._overlap(e.mask, unneeded);
         CONTINUE WHEN NOT EXISTS (SELECT FROM pgrondo._ticket_of(e.id));
         unneeded := pgrondo._minus(unneeded, e.mask);
@@ -55,7 +59,8 @@ CREATE OR REPLACE FUNCTION pgrondo._ended_jobs(
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     has_children CONSTANT boolean :=
-        EXISTS (SELECT FROM pgrondo.edge e WHERE e.block + 0 BETWEEN low AND high);
+        EXISTS (SELECT FROM pgrondo.edge e WHERE e.block + 0 BETWEEN low AND high)
+        OR EXISTS (SELECT FROM pgrondo.call_edge e WHERE e.block + 0 BETWEEN low AND high);
     ended record;
 BEGIN
     IN SEGMENT source:
@@ -142,8 +147,11 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._delete_jobs(source smallint, ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pgrondo._remove_rows(source, ids, keep => false), pgrondo._forget_state(ids);
+    PERFORM pgrondo._remove_rows(source, ids, keep => false), pgrondo._forget_state(ids),
+            pgrondo._drop_feeds(ids);
     DELETE FROM pgrondo.edge WHERE id = ANY (ids);
+    DELETE FROM pgrondo.job_call WHERE id = ANY (ids);
+    DELETE FROM pgrondo.call_edge WHERE id = ANY (ids);
     PERFORM pgrondo._forget_summaries(min(id), min(id))
     FROM unnest(ids) id GROUP BY pgrondo._chunk_of(id);
 END $$;

@@ -64,9 +64,13 @@ BEGIN
         SELECT pgrondo._next_id(s.segment, above => coalesce(s.last_id, 0)) IS NOT NULL
             OR EXISTS (SELECT FROM pgrondo._tickets(low, high) t WHERE t.segment = s.segment)
             OR EXISTS (
-                SELECT FROM pgrondo.edge e
-                WHERE e.block + 0 BETWEEN low AND high
-                  AND CASE WHEN EXISTS (SELECT FROM pgrondo._ticket_of(e.id)) THEN EXISTS (
+                SELECT FROM (
+                    SELECT id, block, mask FROM pgrondo.edge WHERE block + 0 BETWEEN low AND high
+                    UNION ALL
+                    SELECT id, block, mask FROM pgrondo.call_edge
+                    WHERE block + 0 BETWEEN low AND high
+                ) e
+                WHERE CASE WHEN EXISTS (SELECT FROM pgrondo._ticket_of(e.id)) THEN EXISTS (
                       SELECT FROM pgrondo._job_rows(s.segment, pgrondo._id_array(e.block, e.mask))
                   ) END));
 END $$;
@@ -80,7 +84,9 @@ DECLARE
     side text;
     deleted bigint;
 BEGIN
-    FOREACH side IN ARRAY ARRAY['step', 'sent_signal', 'progress', 'edge'] LOOP
+    FOREACH side IN ARRAY
+        '{step, sent_signal, progress, edge, feed_entry, job_call, call_edge}'::text[]
+    LOOP
         EXECUTE format($delete$
             DELETE FROM pgrondo.%1$s WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM pgrondo.%1$s x

@@ -110,6 +110,8 @@ BEGIN
             more := pgrondo._sweep_unique(idle_since);
         WHEN 'keys' THEN
             more := pgrondo._sweep_keys(idle_since);
+        WHEN 'feeds' THEN
+            more := pgrondo._sweep_feeds();
         WHEN 'minutes' THEN
             more := pgrondo._sweep_minutes(at - interval '1 day');
         WHEN 'dead' THEN
@@ -149,8 +151,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgrondo._new_round(is_first boolean) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT jsonb_agg(jsonb_build_object('do', name))
-    FROM unnest('{writers, unique, keys, minutes, dead, overflow, batches, tour, timers}'::text[])
-        AS name
+    FROM unnest('{writers, unique, keys, minutes, dead, overflow, feeds, batches, tour,
+                  timers}'::text[]) AS name
     WHERE name <> 'timers' OR is_first
 $$;
 

@@ -1,7 +1,8 @@
 """Enqueue and run jobs of pgrondo, the job queue on PostgreSQL."""
 
-from ._enqueue import NewJob
-from .app import App
+from ._drivers import AsyncConnection, Connection
+from ._enqueue import NewJob, OutgoingJob
+from .app import App, TaskOptions
 from .context import AsyncContext, Context
 from .errors import (
     CallFailed,
@@ -31,12 +32,14 @@ from .task import Task
 
 __all__ = [
     "App",
+    "AsyncConnection",
     "AsyncContext",
     "Attempt",
     "Batch",
     "CallFailed",
     "Cancelled",
     "Changed",
+    "Connection",
     "Context",
     "DeadCause",
     "Duration",
@@ -48,6 +51,7 @@ __all__ = [
     "JobId",
     "NewJob",
     "Options",
+    "OutgoingJob",
     "Page",
     "Parent",
     "Queue",
@@ -58,5 +62,6 @@ __all__ = [
     "Snooze",
     "State",
     "Task",
+    "TaskOptions",
     "Timing",
 ]

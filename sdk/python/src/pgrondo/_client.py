@@ -1,47 +1,75 @@
 """Everything that a program can ask of the queue. Each method takes the caller's connection."""
 
-from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
-from typing import Any, Literal, TypeVar, Unpack, overload
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar, Unpack, overload
 
-from . import _enqueue, _tracing, _wait
-from ._drivers import AsyncTarget, Pending, operation
-from ._enqueue import NewJob
-from ._statement import Statement, as_is, nothing, row, rows
-from ._values import dumps, setting, settings
+from . import _enqueue, _tracing, _typed, _wait
+from ._drivers import AsyncConnection, Connection, Pending, operation
+from ._enqueue import NewJob, OutgoingJob
+from ._operating import Operating, as_json
+from ._statement import Statement, nothing, row, rows
+from ._values import dumps
 from .errors import Duration
-from .options import Filter, Options, QueueSettings, Timing
-from .records import (
-    Attempt,
-    Batch,
-    Changed,
-    DeadCause,
-    Explanation,
-    Job,
-    JobId,
-    Page,
-    Queue,
-    Schedule,
-    each,
-    maybe,
-)
+from .options import Filter, Options, Timing, merge
+from .records import Attempt, Batch, Explanation, Job, JobId, Page, each, maybe
 
-T = TypeVar("T")
-Action = Literal["cancel", "retry", "replay", "discard", "move"]
+EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[OutgoingJob], Mapping[str, Any] | None])
 
 
-def _json(values: Mapping[str, object], what: str) -> str:
-    return dumps(settings(values), what)
-
-
-class Client:
+class Client(Operating):
     """On an async connection each method returns a coroutine. None commits for the caller."""
 
-    def __init__(self, schema: str) -> None:
+    def __init__(self, schema: str, typed: bool, defaults: Mapping[str, Any]) -> None:
         self.schema = schema
+        self._typed = typed
+        self._job_defaults = defaults
+        self._on_enqueue: list[Callable[[OutgoingJob], Mapping[str, Any] | None]] = []
 
-    def _ask(self, decode: Callable[[Any], T], expression: str, *params: object) -> Statement[T]:
-        return Statement(self.schema, expression, params, decode)
+    def on_enqueue(self, hook: EnqueueHook) -> EnqueueHook:
+        """Decorate a function that sees each job before it is enqueued. It may change `job.meta`,
+        or return what to add to it."""
+        if inspect.iscoroutinefunction(hook):
+            raise TypeError("an on_enqueue hook cannot be async: sync code enqueues too")
+        self._on_enqueue.append(hook)
+        return hook
+
+    def _result_of(self, kind: str, stored: Any) -> Any:
+        """A stored result, as the task of that kind returned it."""
+        return stored
+
+    def _by_value(self, args: Any, what: str) -> Any:
+        return _typed.by_value(args, what) if self._typed else args
+
+    def _with_defaults(self, job: NewJob) -> NewJob:
+        if not self._job_defaults:
+            return job
+        return NewJob(job.kind, job.args, merge(self._job_defaults, job.options))
+
+    def _with_meta(self, job: NewJob, trace: Mapping[str, str]) -> NewJob:
+        options = _enqueue.with_trace(job.options, trace)
+        if self._on_enqueue:
+            meta = dict(options.get("meta") or {})
+            shown = OutgoingJob(job.kind, job.args, options.get("queue") or "default", meta)
+            for hook in self._on_enqueue:
+                added = hook(shown)
+                if isinstance(added, Mapping):
+                    meta.update(added)
+            if meta or options.get("meta"):
+                options = {**options, "meta": meta}
+        return job if options is job.options else NewJob(job.kind, job.args, options)
+
+    def _outgoing(self, jobs: Iterable[NewJob]) -> Iterator[NewJob]:
+        """The jobs with the app's defaults, the active trace and what the hooks add."""
+        trace = _tracing.current()
+        for job in jobs:
+            if not isinstance(job, NewJob):
+                raise TypeError(f"{job!r} is not a job: make one with task.job(...)")
+            yield self._with_meta(self._with_defaults(job), trace)
+
+    def _spell(self, job: NewJob) -> dict[str, Any]:
+        (job,) = self._outgoing([job])
+        return _enqueue.spell(job, {})
 
     @operation
     def enqueue(
@@ -51,30 +79,71 @@ class Client:
         **options: Unpack[Options],
     ) -> Statement[JobId]:
         """Enqueue by name, for a task that another program or language defines."""
-        return _enqueue.one(self.schema, NewJob(kind, {} if args is None else args, options))
+        args = {} if args is None else self._by_value(args, f"the args of {kind}")
+        (job,) = self._outgoing([NewJob(kind, args, options)])
+        return _enqueue.one(self.schema, job)
 
     @operation
     def enqueue_jobs(self, jobs: Iterable[NewJob]) -> Statement[list[JobId]]:
         """Enqueue jobs of any kinds and options in one statement."""
-        return _enqueue.mixed(self.schema, jobs)
-
-    @operation
-    def wake(self, queue: str = "default") -> Statement[None]:
-        """Wake workers for jobs that were enqueued with `notify=False`."""
-        return self._ask(nothing, "pgrondo.wake($1)::text", queue)
+        return _enqueue.mixed(self.schema, self._outgoing(jobs))
 
     @overload
     def wait(
-        self, conn: AsyncTarget, id: int, /, timeout: Duration | None = None
+        self, conn: AsyncConnection, id: int, /, timeout: Duration | None = None
     ) -> Pending[Any]: ...
     @overload
-    def wait(self, conn: object, id: int, /, timeout: Duration | None = None) -> Any: ...
+    def wait(self, conn: Connection, id: int, /, timeout: Duration | None = None) -> Any: ...
     def wait(self, conn: object, id: int, /, timeout: Duration | None = None) -> Any:
         """A job's result, once it has one. All who wait on one `conn` share one polling query.
 
         Raises `JobFailed`, `LookupError` for an unknown id, or `TimeoutError`.
         """
-        return _wait.wait(self.schema, conn, int(id), timeout)
+        return self._results(conn, [id], timeout, shape=lambda results: results[0])
+
+    @overload
+    def wait_all(
+        self,
+        conn: AsyncConnection,
+        ids: Iterable[int],
+        /,
+        timeout: Duration | None = None,
+        *,
+        return_exceptions: bool = False,
+    ) -> Pending[list[Any]]: ...
+    @overload
+    def wait_all(
+        self,
+        conn: Connection,
+        ids: Iterable[int],
+        /,
+        timeout: Duration | None = None,
+        *,
+        return_exceptions: bool = False,
+    ) -> list[Any]: ...
+    def wait_all(
+        self,
+        conn: object,
+        ids: Iterable[int],
+        /,
+        timeout: Duration | None = None,
+        *,
+        return_exceptions: bool = False,
+    ) -> Any:
+        """The jobs' results, in order. The first failure is raised at once, as `wait` raises it,
+        or with `return_exceptions` takes the place of its result."""
+        return self._results(conn, ids, timeout, return_exceptions=return_exceptions)
+
+    def _results(
+        self, conn: object, ids: Iterable[int], timeout: Duration | None, **how: Any
+    ) -> Any:
+        decode = self._result_of if self._typed else None
+        return _wait.results(self.schema, conn, ids, timeout, decode=decode, **how)
+
+    @operation
+    def wake(self, queue: str = "default") -> Statement[None]:
+        """Wake workers for jobs that were enqueued with `notify=False`."""
+        return self._ask(nothing, "pgrondo.wake($1)::text", queue)
 
     @operation
     def job(self, id: int) -> Statement[Job | None]:
@@ -100,7 +169,7 @@ class Client:
         return self._ask(
             lambda found: Page(each(Job)(found["jobs"]), found["next"]),
             "pgrondo.list_jobs($1::jsonb)",
-            _json(page, "the filter"),
+            as_json(page, "the filter"),
         )
 
     @operation
@@ -125,40 +194,6 @@ class Client:
         return self._ask(bool, "pgrondo.signal($1::bigint, $2, $3::jsonb)", id, name, text)
 
     @operation
-    def dead_causes(self, **filter: Unpack[Filter]) -> Statement[list[DeadCause]]:
-        """Dead jobs grouped by cause, largest group first."""
-        query = rows("SELECT * FROM pgrondo.dead_causes($1::jsonb)")
-        return self._ask(each(DeadCause), query, _json(filter, "the filter"))
-
-    @operation
-    def change_jobs(
-        self,
-        action: Action,
-        *,
-        dry_run: bool = False,
-        rate: str | None = None,
-        to: str | None = None,
-        **filter: Unpack[Filter],
-    ) -> Statement[Changed]:
-        """Change every matching job, in bounded steps. A pool or autocommit commits each step."""
-        # A forgotten variable must not widen the change to every job.
-        if unset := [name for name, value in filter.items() if value is None]:
-            raise ValueError(f"the filter's {unset[0]} is None: give it a value, or leave it out")
-        chosen = _json(filter, "the filter")
-
-        def step(options: Mapping[str, Any], total: Changed) -> Statement[Changed]:
-            def go_on(done: dict[str, Any]) -> Changed | Statement[Changed]:
-                now = Changed(total.matched + done["matched"], total.changed + done["changed"])
-                return now if done["next"] is None else step(done["next"], now)
-
-            params = (action, chosen, dumps(options, "the options"))
-            call = "pgrondo.change_jobs($1, $2::jsonb, $3::jsonb)"
-            return Statement(self.schema, call, params, go_on)
-
-        given = {"dry_run": dry_run, "rate": rate, "to": to}
-        return step({k: v for k, v in given.items() if v is not None}, Changed(0, 0))
-
-    @operation
     def create_batch(
         self,
         name: str | None = None,
@@ -170,7 +205,7 @@ class Client:
         options: dict[str, object] = {} if name is None else {"name": name}
         for when, job in (("on_success", on_success), ("on_end", on_end)):
             if job is not None:
-                options[when] = _enqueue.spell(job, _tracing.current())
+                options[when] = self._spell(job)
         return self._ask(int, "pgrondo.create_batch($1::jsonb)", dumps(options, "the batch"))
 
     @operation
@@ -190,89 +225,14 @@ class Client:
         return self._ask(maybe(Batch), query, id)
 
     @operation
-    def queues(self) -> Statement[list[Queue]]:
-        """Every queue's counts and settings. It counts all live jobs, so cache it."""
-        return self._ask(each(Queue), rows("SELECT * FROM pgrondo.queues ORDER BY queue"))
-
-    @operation
-    def configure_queue(self, queue: str, **changes: Unpack[QueueSettings]) -> Statement[None]:
-        """Change the given settings of a queue, live."""
-        text = _json(changes, "the settings")
-        return self._ask(nothing, "pgrondo.configure_queue($1, $2::jsonb)::text", queue, text)
-
-    @operation
-    def pause(
-        self, queue: str, reason: str | None = None, paused_by: str | None = None
-    ) -> Statement[bool]:
-        """Start no more jobs of a queue. False if it was paused already."""
-        return self._ask(bool, "pgrondo.pause($1, $2, $3)", queue, reason, paused_by)
-
-    @operation
-    def resume(self, queue: str) -> Statement[bool]:
-        """Undo `pause`. False if the queue was not paused."""
-        return self._ask(bool, "pgrondo.resume($1)", queue)
-
-    @operation
-    def set_rate_limit(self, name: str, rate: str, burst: int | None = None) -> Statement[None]:
-        """Save a limit, such as ``"10/s"``, that queues share through `rate_limits`."""
-        call = "pgrondo.set_rate_limit($1, $2, $3::int)::text"
-        return self._ask(nothing, call, name, rate, burst)
-
-    @operation
-    def drop_rate_limit(self, name: str) -> Statement[None]:
-        """Remove a shared limit that no queue uses."""
-        return self._ask(nothing, "pgrondo.drop_rate_limit($1)::text", name)
-
-    @operation
     def set_schedule(
         self, name: str, spec: str, job: NewJob, **timing: Unpack[Timing]
-    ) -> Statement[None]:
-        """Save a schedule that enqueues `job` once at each instant of `spec`."""
-        queue, options = _enqueue.split({**job.options, **timing}, {})
+    ) -> Statement[bool]:
+        """Save a schedule that enqueues `job` at each instant of `spec`. False if unchanged."""
+        queue, options = _enqueue.split({**self._with_defaults(job).options, **timing}, {})
         args, rest = (
             dumps(job.args, f"the args of {job.kind}"),
             dumps(options, "the options"),
         )
-        call = "pgrondo.set_schedule($1, $2, $3, $4::jsonb, $5, $6::jsonb)::text"
-        return self._ask(nothing, call, name, spec, job.kind, args, queue, rest)
-
-    @operation
-    def schedules(self) -> Statement[list[Schedule]]:
-        """Every schedule, by name."""
-        return self._ask(each(Schedule), rows("SELECT * FROM pgrondo.schedules ORDER BY name"))
-
-    @operation
-    def remove_schedule(self, name: str) -> Statement[bool]:
-        """Remove a schedule. Jobs that it has enqueued stay."""
-        return self._ask(bool, "pgrondo.remove_schedule($1)", name)
-
-    @operation
-    def pause_schedule(self, name: str) -> Statement[bool]:
-        """Stop a schedule from firing."""
-        return self._ask(bool, "pgrondo.pause_schedule($1)", name)
-
-    @operation
-    def resume_schedule(self, name: str) -> Statement[bool]:
-        """Undo `pause_schedule`."""
-        return self._ask(bool, "pgrondo.resume_schedule($1)", name)
-
-    @operation
-    def run_schedule(self, name: str) -> Statement[int]:
-        """Enqueue a schedule's job now. Returns its id."""
-        return self._ask(as_is, "pgrondo.run_schedule($1)", name)
-
-    @operation
-    def next_instants(
-        self,
-        spec: str,
-        timezone: str = "UTC",
-        count: int = 5,
-        after: datetime | None = None,
-    ) -> Statement[list[datetime]]:
-        """When a schedule would fire."""
-        call = "pgrondo.next_instants($1, $2, $3::int, coalesce($4::timestamptz, now()))"
-        return self._ask(
-            lambda found: [datetime.fromisoformat(instant) for instant in found],
-            f"ARRAY(SELECT {call})",
-            *(spec, timezone, count, setting(after)),
-        )
+        call = "pgrondo.set_schedule($1, $2, $3, $4::jsonb, $5, $6::jsonb)"
+        return self._ask(bool, call, name, spec, job.kind, args, queue, rest)

@@ -44,13 +44,43 @@ class _AsyncEngine(Protocol):
     def sync_engine(self) -> Any: ...
 
 
-AsyncTarget = _AsyncContextManager | _AsyncCommitter | _Asyncpg | _AsyncEngine
+class _HasCursor(Protocol):
+    @property
+    def cursor(self) -> Any: ...
+
+
+class _HasConnection(Protocol):
+    @property
+    def connection(self) -> Any: ...
+
+
+class _Engine(Protocol):
+    @property
+    def raw_connection(self) -> Any: ...
+
+
+class _Ours(Protocol):
+    def _record(self, statement: Statement[Any]) -> str: ...
+
+
+class _OursAsync(Protocol):
+    async def _later(self, statement: Statement[Any]) -> Any: ...
+
+
+# No driver need be installed, so each is known by a member that it has. Async ones have some of
+# the sync ones' members too, so an overload for `AsyncConnection` must come first.
+Connection = _HasCursor | _HasConnection | _Engine | _Ours
+"""A connection, cursor, session, pool or engine that is not async."""
+AsyncConnection = _AsyncContextManager | _AsyncCommitter | _Asyncpg | _AsyncEngine | _OursAsync
+"""One that is async: calls on it return a coroutine."""
 
 
 class Driver(NamedTuple):
     fetch: Callable[[Any, Statement[Any]], Any]
     is_async: bool
     owns_transaction: bool = False
+    behind: Callable[[Any], object] | None = None
+    """For a proxy: the connection that it stands for in this thread or asyncio task."""
 
 
 def _named(statement: Statement[Any]) -> dict[str, str | None]:
@@ -105,6 +135,40 @@ def _sqlalchemy(conn: Any, statement: Statement[Any]) -> Any:
     return conn.scalar(text(statement.sql("colon")), _named(statement))
 
 
+def _sqlalchemy_session(session: Any, statement: Statement[Any]) -> Any:
+    from sqlalchemy import text
+    from sqlalchemy.exc import UnboundExecutionError
+
+    query, chosen = text(statement.sql("colon")), None
+    sync = getattr(session, "sync_session", session)
+    if sync.bind is None:
+        try:
+            sync.get_bind(clause=query)
+        except UnboundExecutionError:
+            chosen = {"bind": _only_bind(sync)}
+    return session.scalar(query, _named(statement), bind_arguments=chosen)
+
+
+def _only_bind(session: Any) -> object:
+    """`Session(binds=...)` chooses a database by table, and our statements name none."""
+    # The attribute is private before SQLAlchemy 2.1.
+    binds = session.binds if hasattr(session, "binds") else session._Session__binds
+    found = {bind for bind in binds.values() if bind.dialect.name == "postgresql"}
+    if len(found) != 1:
+        raise TypeError(
+            f"this session is bound to {len(found)} PostgreSQL databases, so say which one holds "
+            "the queue: pass session.connection(bind_arguments={'mapper': Model})"
+        )
+    return found.pop()
+
+
+def _scoped(is_async: bool) -> Driver:
+    def fetch(scoped: Any, statement: Statement[Any]) -> Any:
+        return _sqlalchemy_session(scoped(), statement)
+
+    return Driver(fetch, is_async, behind=lambda scoped: scoped())
+
+
 def _sqlalchemy_engine(engine: Any, statement: Statement[Any]) -> Any:
     with engine.begin() as conn:
         return _sqlalchemy(conn, statement)
@@ -134,35 +198,48 @@ _DRIVERS = {
     "asyncpg.PoolConnectionProxy": Driver(_asyncpg, True),
     "asyncpg.Pool": Driver(_asyncpg, True, True),
     "sqlalchemy.Connection": Driver(_sqlalchemy, False),
-    "sqlalchemy.Session": Driver(_sqlalchemy, False),
-    "sqlalchemy.scoped_session": Driver(_sqlalchemy, False),
+    "sqlalchemy.Session": Driver(_sqlalchemy_session, False),
+    "sqlalchemy.scoped_session": _scoped(False),
     "sqlalchemy.Engine": Driver(_sqlalchemy_engine, False, True),
     "sqlalchemy.AsyncConnection": Driver(_sqlalchemy, True),
-    "sqlalchemy.AsyncSession": Driver(_sqlalchemy, True),
-    "sqlalchemy.async_scoped_session": Driver(_sqlalchemy, True),
+    "sqlalchemy.AsyncSession": Driver(_sqlalchemy_session, True),
+    "sqlalchemy.async_scoped_session": _scoped(True),
     "sqlalchemy.AsyncEngine": Driver(_sqlalchemy_async_engine, True, True),
-    "django.ConnectionProxy": Driver(_dbapi, False),
+    "django.ConnectionProxy": Driver(_dbapi, False, behind=lambda it: it._connections[it._alias]),
     "django.BaseDatabaseWrapper": Driver(_dbapi, False),
     "django.CursorWrapper": Driver(lambda cursor, statement: _dbapi(cursor.db, statement), False),
     "pgrondo.Recorder": Driver(lambda recorder, statement: recorder._record(statement), False),
     "pgrondo.AsyncRecorder": Driver(lambda recorder, statement: recorder._later(statement), True),
+    "pgrondo.AsyncDjango": Driver(lambda django, statement: django._later(statement), True),
 }
 
 
 @lru_cache(maxsize=128)
-def _driver_of(kind: type) -> Driver:
+def _driver_of(kind: type) -> Driver | None:
     for base in kind.__mro__:
         if found := _DRIVERS.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
             return found
-    raise TypeError(
-        "the first argument must be a connection, session or pool of psycopg, asyncpg, "
-        f"SQLAlchemy or Django, not {kind.__qualname__}"
-    )
+    return None
+
+
+def is_connection(value: object) -> bool:
+    kind: type = value.__class__
+    return _driver_of(kind) is not None
 
 
 def driver(conn: object) -> Driver:
     kind: type = conn.__class__
-    return _driver_of(kind)
+    if (found := _driver_of(kind)) is None:
+        raise TypeError(
+            "the first argument must be a connection, session or pool of psycopg, asyncpg, "
+            f"SQLAlchemy or Django, not {kind.__qualname__}"
+        )
+    return found
+
+
+def behind_proxy(conn: object) -> object:
+    behind = driver(conn).behind
+    return conn if behind is None else behind(conn)
 
 
 # Checking the schema's version adds about a tenth to an enqueue, so a connection does it in its
@@ -188,7 +265,7 @@ def _answer(conn: object, statement: Statement[T], text: str | None) -> T | Stat
 
 def run(conn: object, statement: Statement[Any]) -> Any:
     """The statement's outcome, or on an async driver a coroutine for it."""
-    fetch, is_async, _ = driver(conn)
+    fetch, is_async, _, _ = driver(conn)
     if is_async:
         return _run_async(conn, statement)
     step: Any = statement
@@ -207,17 +284,47 @@ async def _run_async(conn: object, step: Any) -> Any:
 
 class BoundOperation(Protocol[P, T]):  # type: ignore[misc]
     @overload
-    def __call__(self, conn: AsyncTarget, /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]: ...
+    def __call__(
+        self, conn: AsyncConnection, /, *args: P.args, **kwargs: P.kwargs
+    ) -> Pending[T]: ...
     @overload
-    def __call__(self, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    def __call__(self, conn: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
+class DefaultedOperation(Protocol[P, T]):  # type: ignore[misc]
+    @overload
+    def __call__(
+        self, conn: AsyncConnection, /, *args: P.args, **kwargs: P.kwargs
+    ) -> Pending[T]: ...
+    @overload
+    def __call__(self, conn: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
+class HasDefaultConnection:
+    """An app or a task whose calls may leave the connection out."""
+
+    def _default_connection(self) -> object:
+        raise NotImplementedError
+
+
+def with_connection(owner: object, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A call's positional arguments, of which the first is a connection."""
+    if isinstance(owner, HasDefaultConnection) and not (args and is_connection(args[0])):
+        return (owner._default_connection(), *args)
+    if not args:
+        raise TypeError("the first argument must be a connection, session or pool")
+    return args
 
 
 class operation(Generic[P, T]):
     """Turns a method that builds a statement into one that takes a connection first and runs it."""
 
     def __init__(self, build: Callable[Concatenate[Any, P], Statement[T]]) -> None:
-        def method(owner: object, conn: object, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-            return run(conn, build(owner, *args, **kwargs))
+        def method(owner: object, /, *args: Any, **kwargs: Any) -> Any:
+            conn, *rest = with_connection(owner, args)
+            return run(conn, build(owner, *rest, **kwargs))
 
         signature = inspect.signature(build)
         owner, *rest = signature.parameters.values()
@@ -226,6 +333,11 @@ class operation(Generic[P, T]):
         self._method: Any = method
         vars(method)["__signature__"] = inspect.Signature([*first, *rest])
 
-    def __get__(self, owner: object, kind: type | None = None) -> BoundOperation[P, T]:
-        bound: BoundOperation[P, T] = self._method.__get__(owner, kind)
-        return bound
+    @overload
+    def __get__(
+        self, owner: HasDefaultConnection, kind: type | None = None
+    ) -> DefaultedOperation[P, T]: ...
+    @overload
+    def __get__(self, owner: object, kind: type | None = None) -> BoundOperation[P, T]: ...
+    def __get__(self, owner: object, kind: type | None = None) -> Any:
+        return self._method.__get__(owner, kind)

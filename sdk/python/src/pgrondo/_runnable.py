@@ -52,13 +52,7 @@ class Runnable:
         return traced()
 
     def _call(self, run: Run, link: Link) -> Any:
-        args = run.frame["args"]
-        if args.__class__ is not dict:
-            if args is not None:
-                found = type(args).__name__
-                raise TypeError(f"task {self.kind} needs a JSON object as its args, not a {found}")
-            args = {}
-        args = run.task._keywords(args)
+        args = run.task._keywords(run.frame)
         if self._context is None:
             return self.function(**args)
         return self.function(self._context(run, link), **args)

@@ -1,132 +1,98 @@
-"""Awaits results. All who wait on one connection share one polling query.
+"""Awaits results and follows feeds, on a sync or an async connection."""
 
-There is no background thread or task: whichever waiter finds the next poll due makes it for
-everyone, so nothing is left using the connection once the last waiter has returned.
-"""
-
-import asyncio
-import threading
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
-from ._drivers import driver, run
-from ._statement import Statement, rows
+from ._drivers import driver
+from ._polling import Follower, Row, Waiter, until_news, until_news_async
 from ._values import seconds
 from .errors import Duration, JobFailed
+from .records import FeedEntry, each
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
-_POLL = (
-    "jsonb_build_object('writing', pg_current_xact_id_if_assigned() IS NOT NULL, 'ended', "
-    + rows("SELECT * FROM pgrondo.results($1::bigint[])")
-    + ")"
-)
+Decode = Callable[[str, Any], Any]
 
 
-class _Group:
-    """The waiters of one connection."""
-
-    def __init__(self, schema: str) -> None:
-        self.schema = schema
-        self.waiters: Counter[int] = Counter()
-        self.unseen: set[int] = set()
-        self.ended: dict[int, dict[str, Any]] = {}
-        self.writing = False
-        self.pause = _FIRST_PAUSE
-        self.due = 0.0
-        self.turn = threading.Lock()
-        self.async_turn = asyncio.Lock()
-
-    def needs_poll(self, id: int) -> bool:
-        return id not in self.ended and (id in self.unseen or time.monotonic() >= self.due)
-
-    def poll(self) -> Statement[None]:
-        with _lock:
-            ids = [id for id in self.waiters if id not in self.ended]
-
-        def note(answer: dict[str, Any]) -> None:
-            with _lock:
-                self.ended |= {r["id"]: r for r in answer["ended"] if r["id"] in self.waiters}
-                self.unseen.difference_update(ids)
-            self.writing = answer["writing"]
-            self.due = time.monotonic() + self.pause
-            self.pause = min(self.pause * 1.5, _LONGEST_PAUSE)
-
-        return Statement(self.schema, _POLL, ("{" + ",".join(map(str, ids)) + "}",), note)
-
-    def nap(self, id: int, deadline: float) -> float:
-        if self.writing:
-            raise RuntimeError(
-                f"commit before you wait for job {id}: this transaction has written, "
-                "and no worker sees its jobs until it ends"
-            )
-        now = time.monotonic()
-        if now >= deadline:
-            raise TimeoutError(f"job {id} did not end in time")
-        return max(0.0, min(self.due, deadline) - now)
-
-    def result(self, id: int) -> Any:
-        found = self.ended[id]
-        if found["state"] is None:
-            raise LookupError(f"job {id} is unknown, or past the retention")
-        if found["state"] != "completed":
-            raise JobFailed(id, found["state"], found["error"])
-        return found["result"]
+def _deadline(timeout: Duration | None) -> float:
+    return float("inf") if timeout is None else time.monotonic() + seconds(timeout)
 
 
-_lock = threading.Lock()
-_groups: dict[tuple[str, int], _Group] = {}
+def _unknown(id: int) -> LookupError:
+    return LookupError(f"job {id} is unknown, or past the retention")
 
 
-@contextmanager
-def _join(schema: str, conn: object, job: int) -> Iterator[_Group]:
-    key = (schema, id(conn))
-    with _lock:
-        group = _groups.get(key) or _groups.setdefault(key, _Group(schema))
-        group.waiters[job] += 1
-        group.unseen.add(job)
-        group.pause = _FIRST_PAUSE
-    try:
-        yield group
-    finally:
-        with _lock:
-            group.waiters[job] -= 1
-            if not group.waiters[job]:
-                del group.waiters[job]
-                group.ended.pop(job, None)
-                group.unseen.discard(job)
-            if not group.waiters:
-                del _groups[key]
+def _failure(row: Row) -> Exception | None:
+    if row["state"] is None:
+        return _unknown(row["id"])
+    return None if row["state"] == "completed" else JobFailed(row["id"], row["state"], row["error"])
 
 
-def wait(schema: str, conn: object, id: int, timeout: Duration | None) -> Any:
-    deadline = float("inf") if timeout is None else time.monotonic() + seconds(timeout)
+def results(
+    schema: str,
+    conn: object,
+    ids: Iterable[int],
+    timeout: Duration | None,
+    *,
+    decode: Decode | None,
+    return_exceptions: bool = False,
+    shape: Callable[[list[Any]], Any] = list,
+) -> Any:
+    """`shape` of the jobs' results, or a coroutine for it. `decode` takes a kind and a result."""
+    listed, deadline = [int(id) for id in ids], _deadline(timeout)
+    waiter = Waiter(listed, until_failure=not return_exceptions, wants_kinds=decode is not None)
+
+    def outcome(row: Row) -> Any:
+        if failure := _failure(row):
+            if return_exceptions:
+                return failure
+            raise failure
+        kind = row.get("kind")
+        return decode(kind, row["result"]) if decode and kind else row["result"]
+
+    def outcomes() -> Any:
+        return shape([outcome(waiter.ended[id]) for id in listed if id in waiter.ended])
+
+    async def later() -> Any:
+        await until_news_async(schema, conn, waiter, deadline)
+        return outcomes()
+
     if driver(conn).is_async:
-        return _wait_async(schema, conn, id, deadline)
-    with _join(schema, conn, id) as group:
-        while True:
-            with group.turn:
-                if group.needs_poll(id):
-                    run(conn, group.poll())
-            if id in group.ended:
-                return group.result(id)
-            time.sleep(group.nap(id, deadline))
+        return later()
+    until_news(schema, conn, waiter, deadline)
+    return outcomes()
 
 
-async def _wait_async(schema: str, conn: object, id: int, deadline: float) -> Any:
-    with _join(schema, conn, id) as group:
-        while True:
-            async with group.async_turn:
-                if group.needs_poll(id):
-                    poll = asyncio.ensure_future(run(conn, group.poll()))
-                    try:
-                        await asyncio.shield(poll)
-                    finally:
-                        # Cancelling a query can break the connection for the other waiters.
-                        if not poll.done():
-                            await asyncio.wait([poll])
-            if id in group.ended:
-                return group.result(id)
-            await asyncio.sleep(group.nap(id, deadline))
+def watch(
+    schema: str, conn: object, id: int, after: int, timeout: Duration | None
+) -> Iterator[FeedEntry] | AsyncIterator[FeedEntry]:
+    if after < 0:
+        raise ValueError(f"after is the seq of an entry, or 0 for the whole feed, not {after}")
+    follower, deadline = Follower(id, after), _deadline(timeout)
+
+    def take() -> list[FeedEntry]:
+        if follower.is_over and follower.ended[id]["state"] is None:
+            raise _unknown(id)
+        follower.has_news = False
+        return each(FeedEntry)(follower.entries)
+
+    def check_time() -> None:
+        # A job that keeps emitting never leaves its follower waiting.
+        if follower.pending and not follower.is_new and time.monotonic() >= deadline:
+            raise TimeoutError(f"job {id} did not end in time")
+
+    # A follower is in its connection's group only while it waits. So a slow reader has one page in
+    # memory, and one that is abandoned leaves nothing behind.
+    def entries() -> Iterator[FeedEntry]:
+        while not follower.is_over:
+            check_time()
+            until_news(schema, conn, follower, deadline)
+            yield from take()
+
+    async def entries_async() -> AsyncIterator[FeedEntry]:
+        while not follower.is_over:
+            check_time()
+            await until_news_async(schema, conn, follower, deadline)
+            for entry in take():
+                yield entry
+
+    return entries_async() if driver(conn).is_async else entries()

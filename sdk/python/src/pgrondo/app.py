@@ -6,10 +6,11 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overl
 
 from ._client import Client
 from ._enqueue import NewJob, spell
-from ._policy import RunOptions
+from ._hints import refuse_unknown
+from ._policy import Policy, RunOptions
 from ._serving import Serving
 from .context import AsyncContext, Context
-from .options import Options, Timing
+from .options import Options, Timing, merge
 from .task import Task
 
 P = ParamSpec("P")
@@ -30,10 +31,30 @@ class _Decorator(Protocol):
 
 
 class App(Client, Serving):
-    """Holds no connection. `schema` defaults to `PGRONDO_SCHEMA`, else to ``pgrondo``."""
+    """A set of tasks. It holds no connection.
 
-    def __init__(self, *, schema: str | None = None) -> None:
-        super().__init__(schema or os.environ.get("PGRONDO_SCHEMA") or "pgrondo")
+    `schema` defaults to `PGRONDO_SCHEMA`, else to ``pgrondo``. With a `name`, the app owns the
+    schedules and subscriptions that it declares, so those that leave its code are removed. `typed`
+    converts args and results by their annotations. `defaults` lie under every task's options.
+    """
+
+    _task_class: type[Task[..., Any]] = Task
+
+    def __init__(
+        self,
+        *,
+        schema: str | None = None,
+        name: str | None = None,
+        typed: bool = False,
+        defaults: TaskOptions | None = None,
+    ) -> None:
+        if name is not None and not (isinstance(name, str) and 0 < len(name.encode()) <= 1000):
+            raise ValueError(f"an app's name is a text of 1 to 1,000 bytes, not {name!r}")
+        self.name = name
+        self._defaults = dict(defaults or {})
+        refuse_unknown(self._defaults, TaskOptions.__optional_keys__, "defaults")
+        for_jobs = Policy.take("defaults", self._defaults)[1]
+        super().__init__(schema or os.environ.get("PGRONDO_SCHEMA") or "pgrondo", typed, for_jobs)
         self._tasks: dict[str, Task[..., Any]] = {}
         self._schedules: dict[str, dict[str, Any]] = {}
         Serving.__init__(self)
@@ -52,21 +73,33 @@ class App(Client, Serving):
             return self.task(None, **options)(kind)
 
         def register(function: Callable[..., Any]) -> Task[..., Any]:
-            name = function.__name__ if kind is None else kind
+            name = self._kind_of(function) if kind is None else kind
             if name in self._tasks:
                 raise ValueError(f"there is already a task named {name!r}")
-            self._tasks[name] = Task(self, name, function, options)
+            refuse_unknown(options, TaskOptions.__optional_keys__, f"task {name}")
+            chosen = merge(self._defaults, options)
+            self._tasks[name] = self._task_class(self, name, function, chosen)
             return self._tasks[name]
 
         return register
+
+    def _kind_of(self, function: Callable[..., Any]) -> str:
+        return function.__name__
+
+    def _result_of(self, kind: str, stored: Any) -> Any:
+        task = self._tasks.get(kind)
+        if task is None or stored is None:
+            return stored
+        return task._codecs.result.decode(stored, f"the result of {kind}")
 
     def schedule(self, name: str, spec: str, job: NewJob, **timing: Unpack[Timing]) -> None:
         """Declare a schedule. It is saved whenever a child that serves this app starts."""
         if name in self._schedules:
             raise ValueError(f"there is already a schedule named {name!r}")
-        timed = NewJob(job.kind, job.args, {**job.options, **timing})
+        timed = NewJob(job.kind, job.args, {**self._with_defaults(job).options, **timing})
         self._schedules[name] = {"name": name, "spec": spec, **spell(timed, {})}
 
     def _declaration(self) -> dict[str, Any]:
         """What the hello says of this app, besides its tasks."""
-        return {"schedules": list(self._schedules.values())}
+        named = {} if self.name is None else {"app": self.name}
+        return {**named, "schedules": list(self._schedules.values())}

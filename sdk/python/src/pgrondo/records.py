@@ -164,6 +164,16 @@ class Changed:
     changed: int
 
 
+@dataclass(frozen=True, slots=True)
+class FeedEntry:
+    """What a job emitted or logged. Pass `seq` as `after` to go on from here."""
+
+    seq: int
+    at: datetime
+    type: str
+    value: Any
+
+
 def _build(shape: Any, row: dict[str, Any]) -> Any:
     # Reading by field lets a newer schema add columns.
     values = {
@@ -171,7 +181,7 @@ def _build(shape: Any, row: dict[str, Any]) -> Any:
         for field in fields(shape)
     }
     for name, value in values.items():
-        if name.endswith("_at") and value is not None:
+        if (name == "at" or name.endswith("_at")) and value is not None:
             values[name] = datetime.fromisoformat(value)
     return shape(**values)
 

@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 from . import _enqueue
 from ._attempt import Deliver, Run, completed, raised, unwrap
-from ._drivers import driver, run
+from ._drivers import Connection, driver, run
 from ._enqueue import NewJob
 from ._statement import Statement, as_is, rows
 from ._values import dumps, loads
@@ -152,7 +152,7 @@ def _need_sync(conn: object) -> None:
         raise TypeError("this helper needs a sync connection; it runs async tasks all the same")
 
 
-def enqueued(app: App, conn: object, **filter: Unpack[Filter]) -> list[Job]:
+def enqueued(app: App, conn: Connection, **filter: Unpack[Filter]) -> list[Job]:
     """Every matching job that `conn` can see, oldest first."""
     _need_sync(conn)
     page = app.list_jobs(conn, limit=1000, **filter)

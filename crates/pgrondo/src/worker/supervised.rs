@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::watch;
 
@@ -100,6 +101,19 @@ impl Control {
         if std::mem::replace(&mut self.0.shared.profile().kinds, kinds.clone()) != kinds {
             self.0.beat_soon.notify_one();
         }
+    }
+
+    /// Lets the worker beat until then, and no longer unless this is called again.
+    pub fn beat_until(&self, until: Instant) {
+        self.0.shared.profile().beats_until = Some(until);
+    }
+
+    /// When running jobs must be dead unless another beat gets through, since the lease lapses soon
+    /// after. `None` while the worker has no lease.
+    pub fn jobs_must_end_by(&self) -> Option<Instant> {
+        // Jobs are asked to stop at three quarters of the lease, and forced to at nine tenths.
+        let asked_at = self.0.shared.core().source(self.0.id).may_work_until?;
+        Some(asked_at + self.0.lease_period() / 5)
     }
 
     /// Follows [`Status::ready`](super::Status::ready).

@@ -152,6 +152,10 @@ impl Link<'_> {
         let interval = LONGEST_INTERVAL.min(source.lease_period() / 4);
         let (mut tries, mut was_cut_off) = (Tries::default(), false);
         loop {
+            // An executor that has stopped cannot end its jobs, so their leases must lapse.
+            while (source.shared.profile().beats_until).is_some_and(|at| at < Instant::now()) {
+                tokio::time::sleep(interval / 4).await;
+            }
             let (sent, answer) = match self.beat(tries).await {
                 Ok(answered) => answered,
                 Err(error) => {

@@ -17,6 +17,8 @@ pub struct Profile {
     /// `None` stands for any.
     pub kinds: Option<Vec<String>>,
     pub info: serde_json::Map<String, serde_json::Value>,
+    /// An executor with a loop of its own moves this on as it turns. No beat is sent after it.
+    pub beats_until: Option<Instant>,
 }
 
 pub struct Shared {

@@ -1,6 +1,7 @@
 """With every driver, a job commits and rolls back with the caller's own transaction."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
 import asyncpg
@@ -11,11 +12,14 @@ import psycopg_pool
 import pytest
 import sqlalchemy.ext.asyncio
 import sqlalchemy.orm
-from pgrondo.testing import enqueued
+from kit.waiting import PATIENCE, wait_until
+from pgrondo import _polling
+from pgrondo.testing import drain, enqueued
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 
 NAME = "100% 'a' :p1 $1 \\ 😀"
+ORDERS, CACHE = (sqlalchemy.Table(name, sqlalchemy.MetaData()) for name in ("orders", "cache"))
 
 
 class Undo(Exception):
@@ -69,6 +73,15 @@ def sqlalchemy_session(url):
 
 
 @contextmanager
+def sqlalchemy_session_with_binds(url):
+    engine = sqlalchemy.create_engine(engine_url(url, "psycopg"), poolclass=sqlalchemy.NullPool)
+    binds = {ORDERS: engine, CACHE: sqlalchemy.create_engine("sqlite://")}
+    session = sqlalchemy.orm.scoped_session(sqlalchemy.orm.sessionmaker(binds=binds))
+    with session(), session.begin():
+        yield session
+
+
+@contextmanager
 def django_atomic(url):
     from django.conf import settings
     from django.db import connection, transaction
@@ -104,6 +117,13 @@ async def sqlalchemy_async_session(url):
 
 
 @asynccontextmanager
+async def sqlalchemy_async_session_with_binds(url):
+    binds = {ORDERS: async_engine(url, "asyncpg")}
+    async with sqlalchemy.ext.asyncio.async_sessionmaker(binds=binds).begin() as session:
+        yield session
+
+
+@asynccontextmanager
 async def sqlalchemy_async_connection(url):
     async with async_engine(url, "psycopg").begin() as conn:
         yield conn
@@ -127,6 +147,7 @@ def names(app, conn, queue):
         psycopg2_connection,
         sqlalchemy_connection,
         sqlalchemy_session,
+        sqlalchemy_session_with_binds,
         django_atomic,
     ],
 )
@@ -144,7 +165,13 @@ def test_a_job_shares_the_fate_of_a_sync_transaction(url, conn, app, greet, queu
 
 @pytest.mark.parametrize(
     "transaction",
-    [psycopg_async, asyncpg_pooled, sqlalchemy_async_session, sqlalchemy_async_connection],
+    [
+        psycopg_async,
+        asyncpg_pooled,
+        sqlalchemy_async_session,
+        sqlalchemy_async_session_with_binds,
+        sqlalchemy_async_connection,
+    ],
 )
 def test_a_job_shares_the_fate_of_an_async_transaction(url, conn, app, greet, queue, transaction):
     async def main():
@@ -181,3 +208,37 @@ def test_a_pool_or_an_engine_commits_at_once(url, conn, app, greet, queue):
 def test_a_forgotten_connection_is_named_as_the_mistake(greet):
     with pytest.raises(TypeError, match=r"must be a connection.*not str"):
         greet.enqueue("postgres://localhost", name="Ada")
+
+
+def test_a_session_of_two_databases_is_asked_which(url, greet):
+    one, two = (sqlalchemy.create_engine(engine_url(url, "psycopg")) for _ in range(2))
+    with pytest.raises(TypeError, match=r"bound to 2 PostgreSQL.*session\.connection\("):
+        greet.enqueue(sqlalchemy.orm.Session(binds={ORDERS: one, CACHE: two}), name="Ada")
+
+
+@contextmanager
+def sqlalchemy_scoped_session(url, made={}):  # noqa: B006
+    engine = sqlalchemy.create_engine(engine_url(url, "psycopg"), poolclass=sqlalchemy.NullPool)
+    scoped = sqlalchemy.orm.scoped_session(sqlalchemy.orm.sessionmaker(engine))
+    session = made.setdefault(url, scoped)
+    with session(), session.begin():
+        yield session
+
+
+@pytest.mark.parametrize("transaction", [django_atomic, sqlalchemy_scoped_session])
+def test_threads_behind_one_proxy_are_each_judged_by_their_own_transaction(
+    url, conn, app, greet, transaction
+):
+    def innocent():
+        with transaction(url) as mine:
+            return app.wait(mine, id, PATIENCE)
+
+    id = greet.enqueue(conn, "Ada")
+    with ThreadPoolExecutor(1) as thread, transaction(url) as mine:
+        waiting = thread.submit(innocent)
+        (group,) = wait_until("the thread waits", lambda: list(_polling._groups.values()))
+        with pytest.raises(RuntimeError, match="commit before you wait"):
+            app.wait(mine, greet.enqueue(mine, "Bo"))
+        was_blamed = group.writing
+        drain(app, conn)
+        assert (was_blamed, waiting.result()) == (False, "Hello, Ada!")

@@ -63,3 +63,31 @@ def test_a_wait_times_out_and_leaves_the_job_alone(conn, app, greet):
 def test_waiting_for_ones_own_uncommitted_job_is_refused(conn, app, greet):
     with conn.transaction(), pytest.raises(RuntimeError, match="commit before you wait"):
         app.wait(conn, greet.enqueue(conn, "Ada"))
+
+
+def test_wait_all_keeps_the_order_and_raises_the_first_failure_at_once(conn, app, greet, fail):
+    ada, bo = greet.enqueue_many(conn, [{"name": "Ada"}, {"name": "Bo"}])
+    dead, never = fail.enqueue(conn, 7), greet.options(delay="1h").enqueue(conn, "Cy")
+    drain(app, conn, raise_errors=False)
+    assert app.wait_all(conn, [bo, ada, bo]) == ["Hello, Bo!", "Hello, Ada!", "Hello, Bo!"]
+    assert app.wait_all(conn, []) == []
+    with pytest.raises(JobFailed, match="order 7"):
+        app.wait_all(conn, [never, dead], timeout=PATIENCE)
+    with pytest.raises(TimeoutError, match=f"job {never} did not"):
+        app.wait_all(conn, [never, dead], timeout=0, return_exceptions=True)
+    found = app.wait_all(conn, [dead, ada, 2**50], return_exceptions=True)
+    assert list(map(type, found)) == [JobFailed, str, LookupError]
+
+
+@pytest.mark.parametrize("level", ["repeatable read", "serializable"])
+def test_a_wait_is_refused_only_where_its_snapshot_cannot_change(url, conn, app, greet, level):
+    id = greet.enqueue(conn, "Ada")
+    with psycopg.connect(url, autocommit=True) as mine:
+        mine.execute(f"SET default_transaction_isolation = '{level}'")
+        with mine.transaction(), pytest.raises(RuntimeError, match=f"can never see job {id} end"):
+            app.wait(mine, id, PATIENCE)
+        with pytest.raises(TimeoutError):
+            app.wait(mine, id, timeout=0.1)
+        drain(app, conn)
+        with mine.transaction():
+            assert app.wait(mine, id) == "Hello, Ada!"

@@ -1,7 +1,7 @@
 """Everything that a program can ask of the queue. Each method takes the caller's connection."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, Unpack, overload
 
 from . import _enqueue, _tracing, _typed, _wait
@@ -12,7 +12,18 @@ from ._statement import Statement, nothing, row, rows
 from ._values import dumps
 from .errors import Duration
 from .options import Filter, Options, Timing, merge
-from .records import Attempt, Batch, Explanation, Job, JobId, Page, each, maybe
+from .records import (
+    Attempt,
+    Batch,
+    CalledJob,
+    Explanation,
+    FeedEntry,
+    Job,
+    JobId,
+    Page,
+    each,
+    maybe,
+)
 
 EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[OutgoingJob], Mapping[str, Any] | None])
 
@@ -134,6 +145,23 @@ class Client(Operating):
         or with `return_exceptions` takes the place of its result."""
         return self._results(conn, ids, timeout, return_exceptions=return_exceptions)
 
+    @overload
+    def watch(
+        self, conn: AsyncConnection, id: int, /, after: int = 0, timeout: Duration | None = None
+    ) -> AsyncIterator[FeedEntry]: ...
+    @overload
+    def watch(
+        self, conn: Connection, id: int, /, after: int = 0, timeout: Duration | None = None
+    ) -> Iterator[FeedEntry]: ...
+    def watch(
+        self, conn: object, id: int, /, after: int = 0, timeout: Duration | None = None
+    ) -> Any:
+        """Follow a job's feed until the job has ended. To resume, pass the last `seq` as `after`.
+
+        On an async connection, use `async for`. Followers share the polling query of `wait`.
+        """
+        return _wait.watch(self.schema, conn, int(id), int(after), timeout)
+
     def _results(
         self, conn: object, ids: Iterable[int], timeout: Duration | None, **how: Any
     ) -> Any:
@@ -154,6 +182,17 @@ class Client(Operating):
     def attempts(self, id: int) -> Statement[list[Attempt]]:
         """A job's ended attempts, oldest first."""
         return self._ask(each(Attempt), rows("SELECT * FROM pgrondo.attempts($1::bigint)"), id)
+
+    @operation
+    def feed(self, id: int, after: int = 0) -> Statement[list[FeedEntry]]:
+        """What a job has emitted and logged so far, in order."""
+        query = rows("SELECT * FROM pgrondo.feed($1::bigint, $2::bigint)")
+        return self._ask(each(FeedEntry), query, id, after)
+
+    @operation
+    def called_jobs(self, id: int) -> Statement[list[CalledJob]]:
+        """The jobs that this one has called, in the order of its calls."""
+        return self._ask(each(CalledJob), rows("SELECT * FROM pgrondo.called_jobs($1::bigint)"), id)
 
     @operation
     def explain(self, id: int) -> Statement[Explanation | None]:
@@ -192,6 +231,15 @@ class Client(Operating):
         """Send a signal, which is kept until the job waits for it. False if the job has ended."""
         text = dumps(payload, "the signal's payload")
         return self._ask(bool, "pgrondo.signal($1::bigint, $2, $3::jsonb)", id, name, text)
+
+    @operation
+    def signal_unique(
+        self, kind: str, unique_key: str, name: str, payload: object = None, queue: str = "default"
+    ) -> Statement[bool]:
+        """Signal the job that holds a unique key. False if none does."""
+        call = "pgrondo.signal_unique($1, $2, $3, $4::jsonb, $5)"
+        text = dumps(payload, "the signal's payload")
+        return self._ask(bool, call, kind, unique_key, name, text, queue)
 
     @operation
     def create_batch(

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     delay: Duration | None
     expires_at: datetime | str | None
     max_attempts: int | None
+    step_attempts: int | None
     backoff: Duration | None
     timeout: Duration | None
     unique_key: str | None
@@ -67,6 +68,7 @@ class Filter(TypedDict, total=False):
     queue: str
     kind: str
     key: str
+    unique_key: str
     state: State
     batch: int
     since: datetime | str

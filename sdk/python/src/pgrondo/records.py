@@ -87,6 +87,18 @@ class Parent:
 
 
 @dataclass(frozen=True, slots=True)
+class CalledJob:
+    """A job that another started with `ctx.call` or `ctx.gather`, under that call's `name`."""
+
+    name: str
+    id: int
+    kind: str
+    state: State
+    result: Any
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Batch:
     id: int
     name: str | None

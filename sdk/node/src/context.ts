@@ -1,6 +1,9 @@
-import { spell } from "./enqueue.js";
-import { type Duration, Suspended } from "./errors.js";
-import type { Link, Run, StopReason } from "./run.js";
+import { spell, type Spelt } from "./enqueue.js";
+import { CallFailed, ChildFailed, type Duration, Refused } from "./errors.js";
+import { type Answer, Flow } from "./flow.js";
+import type { Jsonified } from "./json.js";
+import type { Stored } from "./order.js";
+import { type Link, type Run, type StopReason, storable } from "./run.js";
 import { run, Statement, type Target } from "./statement.js";
 import { currentTrace } from "./tracing.js";
 import type { Enqueued, NewJob, Parent } from "./types.js";
@@ -11,13 +14,52 @@ interface Lease {
   schema: string;
 }
 
-interface Stored {
-  found: boolean;
-  result?: unknown;
+interface Signalled {
+  status: "received" | "timed_out" | "waiting";
+  name: string;
+  payload?: unknown;
+  wait?: number | null;
 }
+
+interface Called {
+  id: number;
+  kind: string;
+  state: "completed" | "dead" | "cancelled";
+  result?: unknown;
+  error?: string | null;
+}
+
+export interface CallOptions {
+  /** Let the children go on if this job is cancelled. */
+  detach?: boolean;
+  /** Give a child's `ChildFailed` in place of its result, and do not throw it. */
+  returnErrors?: boolean;
+}
+
+type Failure<O> = O extends { returnErrors?: infer Wanted }
+  ? true extends Wanted
+    ? ChildFailed
+    : never
+  : never;
+type ResultOf<J> = J extends NewJob<infer R> ? Jsonified<R> : never;
+type Results<Jobs, O> = { -readonly [N in keyof Jobs]: ResultOf<Jobs[N]> | Failure<O> };
+type NoErrors = { detach?: boolean; returnErrors?: false };
+
+/** The signal that ended a wait for several. */
+export interface Received<Name extends string = string, Payload = unknown> {
+  name: Name;
+  payload: Payload;
+}
+
+type Release = <T>(work: () => Promise<T>) => () => Promise<T>;
 
 /** A name that no supervisor refuses. */
 const PLAIN_NAME = /^\P{C}{1,250}$/u;
+
+function forGood(error: unknown): never {
+  const isRefusal = error instanceof CallFailed && error.code === "invalid";
+  throw isRefusal ? new Refused(error.message, error.code) : error;
+}
 
 /** What a running task knows about its job, and can ask for it. */
 export class Context {
@@ -30,12 +72,15 @@ export class Context {
   readonly key: string | null;
   readonly batch: number | null;
   readonly meta: Record<string, unknown>;
+  /** As stored, until the task's schema has read them. */
+  readonly args: unknown;
   readonly #run: Run;
   readonly #link: Link;
   #names: Set<string> | undefined;
   #tried: Set<string> | undefined;
   #waits: Map<string, number> | undefined;
   #lease: Lease | null | undefined;
+  #fedSinceIsolate = false;
 
   /** @internal */
   constructor(attempt: Run, link: Link) {
@@ -48,6 +93,7 @@ export class Context {
     this.key = job.key ?? null;
     this.batch = job.batch ?? null;
     this.meta = job.meta ?? {};
+    this.args = job.args;
     this.#run = attempt;
     this.#link = link;
   }
@@ -69,7 +115,7 @@ export class Context {
 
   /** Call it in a busy loop. */
   throwIfCancelled(): void {
-    if (this.cancelled) this.signal.throwIfAborted();
+    if (this.cancelled || this.#run.failure !== null) this.signal.throwIfAborted();
   }
 
   /** Report progress, from 0 to 1. It rides the next heartbeat, so it is cheap. */
@@ -84,47 +130,74 @@ export class Context {
     );
   }
 
-  /** Write to the supervisor's log, tagged with this job. */
+  /** Write to the job's feed, and to the supervisor's log. */
   log(message: string, level: "error" | "warn" | "info" | "debug" = "info"): void {
+    this.#fedSinceIsolate = true;
     this.#link.tell("log", this.id, stringify({ level, message: clean(message) }, "a log line"));
   }
 
+  /** Append a value to the job's feed, which others can follow live. */
+  emit(value: unknown): void {
+    this.#fedSinceIsolate = true;
+    this.#link.tell("emit", this.id, `{"value":${stringify(value, "an emitted value")}}`);
+  }
+
   /** Call `work` and store its result, unless an earlier run has: then return that. */
-  step<R>(name: string, work: () => R | PromiseLike<R>): Promise<R> {
-    return this.#once(name, async () => {
-      const stored = await (this.#knownStep(name) ?? this.#ask<Stored>("load_step", { name }));
-      if (stored.found) return stored.result as R;
-      this.#checkGoing();
-      const fields = stringify(
-        { name, result: (await work()) ?? null },
-        `the result of step ${name}`,
-      );
-      return (await this.#link.ask("save_step", this.id, fields)) as R;
-    });
+  step<R>(name: string, work: () => R | PromiseLike<R>): Promise<Jsonified<R>> {
+    const look = (): Promise<Stored> => this.#knownStep(name) ?? this.#send("load_step", { name });
+    const save = async (): Promise<Jsonified<R>> => {
+      const result = storable(await work(), `the result of step ${name}`);
+      const fields = `{"name":${JSON.stringify(name)},"result":${result}}`;
+      return (await this.#link.ask("save_step", this.id, fields).catch(forGood)) as Jsonified<R>;
+    };
+    return this.#once(name, (flow, release) => flow.step(name, release(look), release(save)));
   }
 
   /** Sleep without holding a slot. The task then runs again from its start. */
   sleep(name: string, duration: Duration): Promise<void> {
-    return this.#once(name, async () => {
-      const delay = await this.#ask<number>("sleep", { name, duration });
-      if (delay > 0) this.#suspend({ type: "snoozed", delay });
-    });
+    const look = async (): Promise<Answer<undefined>> => {
+      const delay = await this.#send<number>("sleep", { name, duration });
+      return delay > 0 ? { until: { delay } } : { value: undefined, byTime: true };
+    };
+    return this.#once(name, (flow, release) => flow.wait(`sleep ${name}`, release(look)));
   }
 
   /** The payload of the next signal of this name, or `undefined` after `timeout`. Waits as `sleep` does. */
   waitForSignal<R = unknown>(name: string): Promise<R>;
   waitForSignal<R = unknown>(name: string, options: { timeout?: Duration }): Promise<R | undefined>;
-  async waitForSignal(name: string, { timeout }: { timeout?: Duration } = {}): Promise<unknown> {
-    const nth = ((this.#waits ??= new Map()).get(name) ?? 0) + 1;
-    this.#waits.set(name, nth);
-    type Answer = { status: string; payload?: unknown; wait?: number | null };
-    const { status, payload, wait } = await this.#ask<Answer>("await_signal", {
-      name,
-      nth,
-      timeout,
-    });
-    if (status === "waiting") this.#suspend({ type: "waiting", signal: name, delay: wait });
-    return status === "received" ? (payload ?? null) : undefined;
+  waitForSignal(name: string, { timeout }: { timeout?: Duration } = {}): Promise<unknown> {
+    return this.#signal("await_signal", { name }, timeout, ({ payload }) => payload ?? null);
+  }
+
+  /** The first signal of any of these names, or `undefined` after `timeout`. The others are kept. */
+  waitForAny<const Name extends string, R = unknown>(
+    names: readonly Name[],
+  ): Promise<Received<Name, R>>;
+  waitForAny<const Name extends string, R = unknown>(
+    names: readonly Name[],
+    options: { timeout?: Duration },
+  ): Promise<Received<Name, R> | undefined>;
+  waitForAny(names: readonly string[], { timeout }: { timeout?: Duration } = {}): Promise<unknown> {
+    const read = ({ name, payload = null }: Signalled): Received => ({ name, payload });
+    return this.#signal("await_signals", { names }, timeout, read);
+  }
+
+  /** Start a child job, once however often this job runs, and give its result. Waits as `sleep` does. */
+  call<R, O extends CallOptions = NoErrors>(
+    name: string,
+    job: NewJob<R>,
+    options?: O,
+  ): Promise<Jsonified<R> | Failure<O>> {
+    return this.#call(name, [job], options, ([result]) => result as Jsonified<R>);
+  }
+
+  /** The same for many children, which run side by side. The results are in their order. */
+  gather<const Jobs extends readonly NewJob[], O extends CallOptions = NoErrors>(
+    name: string,
+    jobs: Jobs,
+    options?: O,
+  ): Promise<Results<Jobs, O>> {
+    return this.#call(name, jobs, options, (results) => results as Results<Jobs, O>);
   }
 
   /** What this or an earlier attempt saved, or null. */
@@ -145,12 +218,15 @@ export class Context {
   /** Enqueue jobs through the supervisor's connection. They commit at once. */
   async enqueue(jobs: NewJob | Iterable<NewJob>): Promise<Enqueued[]> {
     const listed = Symbol.iterator in jobs ? [...jobs] : [jobs];
-    return this.#ask("enqueue", { jobs: listed.map((job) => spell(job, currentTrace())) });
+    return this.#ask("enqueue", { jobs: this.#spell(listed) });
   }
 
   /** Prepare for `complete`. Needed only above READ COMMITTED, before the transaction. */
   async isolate(): Promise<void> {
-    this.#lease ??= await this.#ask<Lease | null>("isolate", {});
+    // The answer also means that the feed is written, which it cannot be once the job has completed.
+    if (this.#lease && !this.#fedSinceIsolate) return;
+    this.#fedSinceIsolate = false;
+    this.#lease = await this.#ask<Lease | null>("isolate", {});
   }
 
   /** Complete the job inside `db`'s transaction, which fails if the lease is stale. */
@@ -164,21 +240,75 @@ export class Context {
     const params = [
       this.#lease.lease,
       this.id,
-      result == null ? null : stringify(result, "the result"),
+      result == null ? null : storable(result, "the result"),
     ];
     const call = "pgrondo.complete($1::bigint, $2::bigint, $3::jsonb)::text";
     await run(db, new Statement(this.#lease.schema, call, params, () => undefined));
   }
 
   async #ask<R>(type: string, fields: object): Promise<R> {
-    if (this.#run.suspension !== null) this.#suspend(this.#run.suspension);
+    this.#run.flow?.checkNotSuspended();
+    return this.#send(type, fields);
+  }
+
+  async #send<R>(type: string, fields: object): Promise<R> {
     return (await this.#link.ask(type, this.id, stringify(fields, `a ${type} request`))) as R;
+  }
+
+  #spell(jobs: readonly NewJob[]): Spelt[] {
+    const trace = currentTrace();
+    return jobs.map((job) => spell(job, trace));
+  }
+
+  #signal(
+    type: string,
+    about: { name: string } | { names: readonly string[] },
+    timeout: Duration | undefined,
+    read: (answer: Signalled) => unknown,
+  ): Promise<unknown> {
+    return this.#inFlow((flow) => {
+      const signals = "name" in about ? [about.name] : about.names;
+      const key = JSON.stringify("name" in about ? about.name : signals);
+      const nth = ((this.#waits ??= new Map()).get(key) ?? 0) + 1;
+      this.#waits.set(key, nth);
+      if (nth > 1 && "name" in about && flow.hasOvertakenWait(about.name)) {
+        const problem = `an earlier wait for ${key} lost a race, and will still take the next such signal`;
+        this.log(`${problem}: use waitForAny`, "warn");
+      }
+      return flow.wait(`signal ${key} ${nth}`, async () => {
+        const answer = await this.#send<Signalled>(type, { ...about, nth, timeout });
+        if (answer.status === "waiting") return { until: { signals, delay: answer.wait } };
+        if (answer.status === "received") return { value: read(answer) };
+        return { value: undefined, byTime: true };
+      });
+    });
+  }
+
+  #call<R>(
+    name: string,
+    jobs: readonly NewJob[],
+    { detach, returnErrors }: CallOptions = {},
+    read: (results: unknown[]) => R,
+  ): Promise<R> {
+    const look = async (): Promise<Answer<R>> => {
+      const request = { name, jobs: this.#spell(jobs), detach };
+      const answer = await this.#send<{ status: string; jobs: Called[] }>("call", request).catch(
+        forGood,
+      );
+      if (answer.status === "waiting") return { until: { call: name } };
+      const results = answer.jobs.map(({ id, kind, state, result, error }) =>
+        state === "completed" ? (result ?? null) : new ChildFailed(id, kind, state, error ?? null),
+      );
+      const failed = returnErrors ? undefined : results.find((each) => each instanceof ChildFailed);
+      return failed ? { error: failed } : { value: read(results) };
+    };
+    return this.#once(name, (flow, release) => flow.wait(`call ${name}`, release(look)));
   }
 
   /** What `load_step` would answer, if the job came with its steps. */
   #knownStep(name: string): Promise<Stored> | undefined {
-    const { job, suspension } = this.#run;
-    if (job.steps == null || suspension !== null) return undefined;
+    const { job } = this.#run;
+    if (job.steps == null) return undefined;
     // A save that seemed to fail may have landed, so a second try at a name asks. So does a name
     // that may be refused, since the refusal must come before the step's work.
     const tried = (this.#tried ??= new Set());
@@ -187,28 +317,34 @@ export class Context {
     return Promise.resolve({ found: Object.hasOwn(job.steps, name), result: job.steps[name] });
   }
 
-  #checkGoing(): void {
-    if (this.#run.stopReason !== null) this.signal.throwIfAborted();
-  }
-
-  #suspend(outcome: NonNullable<Run["suspension"]>): never {
-    this.#run.suspension ??= outcome;
-    throw new Suspended("the job goes on later: let this error pass");
-  }
-
-  /** In a loop, a reused name would silently give every turn the first turn's result. */
-  async #once<R>(name: string, work: () => Promise<R>): Promise<R> {
-    const names = (this.#names ??= new Set());
-    if (names.has(name))
-      throw new Error(
-        `this run has already passed a step named ${JSON.stringify(name)}: number it`,
-      );
-    names.add(name);
+  /** Hands out the flow's own promise, whose `Suspended` never counts as unhandled. */
+  #inFlow<R>(begin: (flow: Flow) => Promise<R>): Promise<R> {
     try {
-      return await work();
+      return begin((this.#run.flow ??= new Flow(this.#run, this.#link)));
     } catch (error) {
-      names.delete(name);
-      throw error;
+      return Promise.reject(error);
     }
+  }
+
+  /**
+   * In a loop, a reused name would silently give every turn the first turn's result. A function that
+   * is wrapped in `release` frees the name if it fails, so that a failed step can be tried again.
+   */
+  #once<R>(name: string, begin: (flow: Flow, release: Release) => Promise<R>): Promise<R> {
+    return this.#inFlow((flow) => {
+      flow.checkNotSuspended();
+      const names = (this.#names ??= new Set());
+      if (names.has(name)) {
+        throw new Error(
+          `this run has already passed a step named ${JSON.stringify(name)}: number it`,
+        );
+      }
+      names.add(name);
+      const failed = (error: unknown): never => {
+        names.delete(name);
+        throw error;
+      };
+      return begin(flow, (work) => () => work().catch(failed));
+    });
   }
 }

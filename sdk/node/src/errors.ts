@@ -20,13 +20,22 @@ export class Retry extends Error {
 /** Throw it in a task to run the job again after `delay`, at no cost in attempts. */
 export class Snooze extends Error {
   override name = "Snooze";
+  /** If set, no other job of this job's key, or of its queue, starts before then either. */
+  readonly scope: "key" | "queue" | undefined;
 
-  constructor(readonly delay: Duration) {
+  constructor(
+    readonly delay: Duration,
+    { scope }: { scope?: "key" | "queue" } = {},
+  ) {
     super(`snoozed for ${delay}`);
+    if (scope !== undefined && scope !== "key" && scope !== "queue") {
+      throw new TypeError(`a snooze's scope is "key" or "queue", not ${JSON.stringify(scope)}`);
+    }
+    this.scope = scope;
   }
 }
 
-/** Unwinds a task that sleeps or waits for a signal, so that it holds no slot. Rethrow it. */
+/** Unwinds a task that sleeps or waits, so that it holds no slot. Rethrow it. */
 export class Suspended extends Error {
   override name = "Suspended";
 }
@@ -48,6 +57,9 @@ export class CallFailed extends Error {
   }
 }
 
+/** @internal The database will never take this result or these children, however often it is asked. */
+export class Refused extends CallFailed {}
+
 /** The awaited job ended `dead` or `cancelled`. */
 export class JobFailed extends Error {
   override name = "JobFailed";
@@ -60,6 +72,29 @@ export class JobFailed extends Error {
     super(`job ${id} ended ${state}${error ? `: ${error}` : ""}`);
   }
 }
+
+/** A job that this one called ended `dead` or `cancelled`. */
+export class ChildFailed extends JobFailed {
+  override name = "ChildFailed";
+
+  constructor(
+    id: number,
+    readonly kind: string,
+    state: "dead" | "cancelled",
+    error: string | null,
+  ) {
+    super(id, state, error);
+    // The telling line of a Python traceback is its last.
+    const cause = error
+      ?.trim()
+      .split("\n")
+      .at(error.includes("Traceback (most recent") ? -1 : 0);
+    this.message = `child ${kind} ended ${state}${cause ? `: ${cause}` : ""} (job ${id})`;
+  }
+}
+
+/** @internal Work was done and its result cannot be stored. Another attempt would only repeat it. */
+export class Unstorable extends TypeError {}
 
 /** The awaited job did not end in time. It is not cancelled. */
 export class WaitTimeout extends Error {

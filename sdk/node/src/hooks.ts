@@ -1,7 +1,11 @@
 // What an application can say about how its tasks run.
 import type { ChunkJob } from "./chunk.js";
 import type { Context } from "./context.js";
+import { origins } from "./current.js";
+import { describe } from "./describe.js";
 import type { Duration } from "./errors.js";
+import type { Run } from "./run.js";
+import { seconds } from "./values.js";
 
 /** Runs around every attempt. Return what `next` resolves to, and let what it throws pass. */
 export type Middleware = (ctx: Context, next: () => Promise<unknown>) => unknown;
@@ -9,17 +13,12 @@ export type Middleware = (ctx: Context, next: () => Promise<unknown>) => unknown
 /** Hears of a failure. `ctx` is undefined for a stray error that no job made. */
 export type ErrorHook = (error: unknown, ctx: Context | undefined) => unknown;
 
-/**
- * Which errors are worth another attempt: those of the listed classes, or those for which the
- * function says `true` or gives a delay. Any other makes the job `dead` at once.
- */
-export type RetryPolicy =
-  | readonly (abstract new (...args: never[]) => unknown)[]
-  | ((error: unknown, ctx: Context) => boolean | Duration);
-
 /** The options of a task that the worker keeps, and that are not stored with a job. */
 export interface RunOptions {
-  retryOn?: RetryPolicy;
+  /** The errors that are worth another attempt, by class or by a test. Any other is fatal. */
+  retryOn?: readonly (abstract new (...args: never[]) => unknown)[] | ((error: unknown) => boolean);
+  /** Gets the attempt, from 1, and its error. Its answer, if it has one, replaces `backoff`. */
+  retryDelay?: (attempt: number, error: unknown) => Duration | null | undefined;
 }
 
 export interface ChunkOptions extends RunOptions {
@@ -29,7 +28,11 @@ export interface ChunkOptions extends RunOptions {
   chunkWait?: Duration;
 }
 
-export type ChunkHandler<A, R> = (jobs: ChunkJob<A, R>[]) => unknown;
+/** `signal` aborts on a timeout or a shutdown. A cancel aborts only that job's own `signal`. */
+export type ChunkHandler<A, R> = (
+  jobs: ChunkJob<A, R>[],
+  chunk: { signal: AbortSignal },
+) => unknown;
 
 /** @internal An app's hooks. Its tasks share this object, so a hook may be added after them. */
 export interface Hooks {
@@ -49,4 +52,47 @@ export interface Runnable {
   readonly running: Running;
   /** Turns stored args into the handler's. It may return a promise, and throws `Fatal` to refuse. */
   readonly parseArgs?: ((args: unknown) => unknown) | undefined;
+}
+
+/** @internal Refuses at the task's definition what would otherwise fail its jobs. */
+export function checkRunning({ retryOn, retryDelay, chunk, chunkWait }: Running): void {
+  const isFunction = (value: unknown): boolean => typeof value === "function";
+  const isClass = (value: unknown): boolean =>
+    typeof value === "function" && (value === Error || value.prototype instanceof Error);
+  const usable = Array.isArray(retryOn)
+    ? retryOn.every(isFunction)
+    : retryOn === undefined || (isFunction(retryOn) && !isClass(retryOn));
+  if (!usable) throw new TypeError("retryOn takes an array of error classes, or a function");
+  if (retryDelay !== undefined && !isFunction(retryDelay)) {
+    throw new TypeError(
+      "retryDelay takes a function of (attempt, error): a duration goes in backoff",
+    );
+  }
+  if (chunk !== undefined && !(Number.isInteger(chunk) && chunk >= 1)) {
+    throw new TypeError(`chunk takes a whole number from 1, not ${String(chunk)}`);
+  }
+  if (chunkWait !== undefined) {
+    if (chunk === undefined) throw new TypeError("chunkWait needs chunk");
+    seconds(chunkWait);
+  }
+}
+
+/** @internal */
+export function withMiddleware(all: Middleware[], ctx: Context, handle: () => unknown): unknown {
+  return all.reduceRight<() => unknown>(
+    (inner, middleware) => () => middleware(ctx, async () => inner()),
+    handle,
+  )();
+}
+
+/** @internal Tells every error hook. One that fails changes nothing for the job, or the others. */
+export async function report(hooks: Hooks, error: unknown, run: Run | undefined): Promise<void> {
+  const tell = async (hook: ErrorHook): Promise<void> => {
+    try {
+      await hook(error, run?.context);
+    } catch (fault) {
+      console.error(`pgrondo: an error hook threw ${describe(fault)}`);
+    }
+  };
+  await origins.run({ run, inErrorHook: true }, () => Promise.all(hooks.onError.map(tell)));
 }

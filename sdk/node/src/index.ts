@@ -1,8 +1,11 @@
 export { App } from "./app.js";
-export type { Context } from "./context.js";
+export type { ChunkJob } from "./chunk.js";
+export type { CallOptions, Context, Received } from "./context.js";
+export { currentJob } from "./current.js";
 export {
   CallFailed,
   Cancelled,
+  ChildFailed,
   type Duration,
   Fatal,
   JobFailed,
@@ -11,11 +14,15 @@ export {
   Suspended,
   WaitTimeout,
 } from "./errors.js";
-export type { ErrorHook, Middleware, RetryPolicy, RunOptions } from "./hooks.js";
+export type { ErrorHook, Middleware, RunOptions } from "./hooks.js";
+export type { HandlerOptions, HttpHandler } from "./http.js";
 export type { Jsonified } from "./json.js";
+export { logStream } from "./logs.js";
 export type { StopReason } from "./run.js";
+export { reportToSentry } from "./sentry.js";
 export type { Statement, Target } from "./statement.js";
 export type { Handler, Task } from "./task.js";
 export type * from "./types.js";
 export { Decimal } from "./values.js";
 export type { WaitOptions } from "./wait.js";
+export type { Worker, WorkOptions } from "./work.js";

@@ -1,7 +1,10 @@
 // One attempt at a job: what it was given, and how its end is put in the protocol's words.
-import { inspect } from "node:util";
-import { Cancelled, Fatal, Retry, Snooze } from "./errors.js";
-import { clean, stringify } from "./values.js";
+import type { Context } from "./context.js";
+import { describe } from "./describe.js";
+import { CallFailed, Cancelled, Fatal, Refused, Retry, Snooze, Unstorable } from "./errors.js";
+import type { Flow } from "./flow.js";
+import type { Running } from "./hooks.js";
+import { stringify } from "./values.js";
 
 export interface JobFrame {
   id: number;
@@ -11,6 +14,7 @@ export interface JobFrame {
   max_attempts: number;
   key?: string | null;
   batch?: number | null;
+  timeout?: number | null;
   meta?: Record<string, unknown> | null;
   /** The latest start, on the protocol's clock. */
   start_by?: number | null;
@@ -19,7 +23,7 @@ export interface JobFrame {
   args: unknown;
 }
 
-/** Whoever answers a task's requests: the supervisor, or a test helper. */
+/** Whoever answers a task's requests: the supervisor, a database connection, or a test helper. */
 export interface Link {
   /** `fields` is a JSON object. */
   ask(type: string, id: number, fields: string): Promise<unknown>;
@@ -28,20 +32,45 @@ export interface Link {
   poll?(): void;
 }
 
-/** Null in a bundle, where the application's frames share our file. */
-const OWN_FOLDER =
-  typeof __filename === "string" && __filename.endsWith("/dist/run.js") ? `${__dirname}/` : null;
-
 export type StopReason = "cancel" | "timeout" | "shutdown" | "lost";
+
+/** The outcome of a run that goes on later. */
+export interface Suspension {
+  type: "snoozed" | "waiting";
+  signal?: string;
+  signals?: string[];
+  calls?: string[];
+  delay: number | null | undefined;
+}
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | null)?.then === "function";
 }
 
+/** The JSON of what a task or a step returned. */
+export function storable(value: unknown, what: string): string {
+  try {
+    return stringify(value, what);
+  } catch (error) {
+    throw new Unstorable((error as Error).message);
+  }
+}
+
 export class Run {
   stopReason: StopReason | null = null;
   /** Set by a sleep or a wait. It is the outcome even if the task catches what unwinds it. */
-  suspension: { type: string; signal?: string; delay: unknown } | null = null;
+  suspension: Suspension | null = null;
+  /** The error that the attempt is charged with, once there is one. */
+  failure: { error: unknown } | null = null;
+  /** True once the outcome is decided. */
+  ended = false;
+  context: Context | undefined;
+  /** @internal */
+  running: Running | undefined;
+  /** Made by the first step or wait. */
+  flow: Flow | null = null;
+  /** Interrupts the handler of the chunk that this job is in. */
+  chunk: AbortController | null = null;
   #abort: AbortController | null = null;
 
   constructor(readonly job: JobFrame) {}
@@ -51,6 +80,7 @@ export class Run {
     if (this.#abort === null) {
       this.#abort = new AbortController();
       if (this.stopReason !== null) this.stop(this.stopReason);
+      else if (this.failure !== null) this.#abort.abort(this.failure.error);
     }
     return this.#abort.signal;
   }
@@ -58,54 +88,72 @@ export class Run {
   stop(reason: StopReason): void {
     this.stopReason ??= reason;
     this.#abort?.abort(new Cancelled(this.stopReason));
+    if (reason !== "cancel") this.chunk?.abort(new Cancelled(reason));
+  }
+
+  /** Fails the attempt with an error that its handler never saw, whatever the handler does next. */
+  charge(error: unknown): void {
+    this.failure ??= { error };
+    this.#abort?.abort(error);
+    this.chunk?.abort(error);
   }
 
   returned(result: unknown): string {
+    this.ended = true;
+    if (this.failure !== null) return this.threw(this.failure.error);
     if (this.suspension !== null) return this.#line(this.suspension);
     const head = `{"type":"completed","id":${this.job.id}`;
     if (result === undefined || result === null) return `${head}}\n`;
     try {
-      return `${head},"result":${stringify(result, "the result")}}\n`;
+      return `${head},"result":${storable(result, "the result")}}\n`;
     } catch (error) {
-      return this.#line({ type: "failed", error: clean((error as Error).message) });
+      return this.#failed(error);
     }
   }
 
-  threw(error: unknown): string {
-    if (this.stopReason !== null) return this.#line({ type: "stopped", error: describe(error) });
-    if (this.suspension !== null) return this.#line(this.suspension);
-    if (error instanceof Snooze) return this.#line({ type: "snoozed", delay: error.delay });
-    const [fatal, delay] = [
-      error instanceof Fatal || undefined,
-      error instanceof Retry ? error.delay : undefined,
-    ];
-    return this.#line({ type: "failed", error: describe(error), fatal, delay });
+  threw(thrown: unknown): string {
+    this.ended = true;
+    const error = this.failure === null ? thrown : this.failure.error;
+    if (this.stopReason !== null) {
+      this.failure = this.stopReason === "timeout" ? { error } : null;
+      return this.#line({ type: "stopped", error: describe(error) });
+    }
+    if (this.failure === null && this.suspension !== null) return this.#line(this.suspension);
+    if (!(error instanceof Snooze)) return this.#failed(error);
+    this.failure = null;
+    return this.#line({ type: "snoozed", delay: error.delay, scope: error.scope });
   }
 
-  #line({ type, ...rest }: { type: string } & Record<string, unknown>): string {
+  #failed(error: unknown): string {
+    this.failure = { error };
+    const outcome = { type: "failed", error: describe(error) };
+    try {
+      return this.#line({ ...outcome, ...this.#nextAttempt(error) });
+    } catch (fault) {
+      outcome.error += `\nThe task's retry policy then threw ${describe(fault)}`;
+      return this.#line(outcome);
+    }
+  }
+
+  #nextAttempt(error: unknown): { fatal?: true; delay?: unknown } {
+    if ([Fatal, Refused, Unstorable].some((kind) => error instanceof kind)) return { fatal: true };
+    if (error instanceof Retry) return { delay: error.delay };
+    // A policy is about the task's own errors, and must not let an outage of the queue kill a job.
+    if (error instanceof CallFailed && error.code !== "invalid") return {};
+    const { retryOn, retryDelay } = this.running ?? {};
+    const retries =
+      typeof retryOn === "function"
+        ? retryOn(error)
+        : (retryOn?.some((kind) => error instanceof kind) ?? true);
+    return retries ? { delay: retryDelay?.(this.job.attempt, error) } : { fatal: true };
+  }
+
+  #line<T extends { type: string }>({ type, ...rest }: T): string {
     try {
       return `${stringify({ type, id: this.job.id, ...rest }, "the outcome")}\n`;
     } catch (error) {
+      this.failure ??= { error };
       return this.#line({ type: "failed", error: describe(error) });
     }
   }
-}
-
-/** The stack, with causes and properties such as `code`, and without the SDK's own frames. */
-function describe(error: unknown): string {
-  let text: string;
-  try {
-    text = typeof error === "string" ? error : inspect(error, { depth: 4 });
-  } catch {
-    text = "the task threw a value that cannot be shown";
-  }
-  const ours = (line: string): boolean =>
-    /^\s+at .*[^{]$/.test(line) && OWN_FOLDER !== null && line.includes(OWN_FOLDER);
-  return clean(
-    text
-      .slice(0, 64_000)
-      .split("\n")
-      .filter((line) => !ours(line))
-      .join("\n"),
-  );
 }

@@ -1,15 +1,21 @@
 // The part of an app that runs its tasks.
-import { relative } from "node:path";
 import { Client } from "./client.js";
-import type { ChunkOptions, ErrorHook, Hooks, Middleware, Runnable, Running } from "./hooks.js";
-import { Child } from "./serve.js";
+import {
+  checkRunning,
+  type ChunkOptions,
+  type ErrorHook,
+  type Hooks,
+  type Middleware,
+  type Runnable,
+  type Running,
+} from "./hooks.js";
+import { type HandlerOptions, type HttpHandler, httpHandler } from "./http.js";
+import type { Declaration, Offer } from "./serve.js";
+import { watchStrays } from "./strays.js";
+import { serveSupervisor, takeSupervisor } from "./supervised.js";
+import { serveAlone, work, type Worker, type WorkOptions } from "./work.js";
 
-/** @internal What the hello declares, in SQL's words. */
-export interface Declaration {
-  app?: string | undefined;
-  schedules: object[];
-  subscriptions?: object[];
-}
+export type { Declaration };
 
 export abstract class Runner extends Client {
   /** @internal */
@@ -24,8 +30,10 @@ export abstract class Runner extends Client {
 
   /** @internal Parts a task's options into the worker's and those that are stored with a job. */
   protected splitOptions<O extends object>(options: O & Partial<ChunkOptions>): [Running, O] {
-    const { retryOn, chunk, chunkWait, ...stored } = options;
-    return [{ hooks: this.#hooks, retryOn, chunk, chunkWait }, stored as O];
+    const { retryOn, retryDelay, chunk, chunkWait, ...stored } = options;
+    const running = { hooks: this.#hooks, retryOn, retryDelay, chunk, chunkWait };
+    checkRunning(running);
+    return [running, stored as O];
   }
 
   /** Run `middleware` around every attempt. The first to be added is the outermost. */
@@ -38,49 +46,50 @@ export abstract class Runner extends Client {
     this.#hooks.onError.push(hook);
   }
 
-  /** Call `hook` when the child is retired, before the process exits. */
+  /** Call `hook` when this process has stopped running jobs. The last to be added is called first. */
   onStop(hook: () => unknown): void {
     this.#onStop.unshift(hook);
   }
 
-  /** Run jobs for `pgrondo run`, and exit when it retires this process. */
-  async serve(): Promise<never> {
-    const descriptor = process.env.PGRONDO_FD;
-    if (descriptor === undefined) {
-      process.stderr.write(this.#howToRun());
-      process.exit(2);
-    }
-    // So that a subprocess does not take itself for a child of the supervisor.
-    delete process.env.PGRONDO_FD;
+  /**
+   * Run jobs until this process is told to stop, and then exit. Under `pgrondo run` it is a child
+   * of that supervisor. Otherwise it works as `work` does, with these options, until Ctrl-C or SIGTERM.
+   */
+  async serve(options: WorkOptions = {}): Promise<never> {
+    const supervisor = takeSupervisor();
+    watchStrays(this.#hooks);
     // Tasks that are defined further down the same file count too.
     await Promise.resolve();
-    await new Child(Number(descriptor), this.tasks).serve(this.declaration());
-    for (const hook of this.#onStop) await hook();
+    const code = supervisor
+      ? await serveSupervisor(supervisor, this.#offer())
+      : await serveAlone(this.#offer(), options);
+    await this.#stopped();
     // An open pool would keep the process alive. Output to a pipe may still be on its way.
     await Promise.all(
       [process.stdout, process.stderr].map((out) => new Promise((done) => out.write("", done))),
     );
-    process.exit(0);
+    process.exit(code);
   }
 
-  #howToRun(): string {
-    const queues = this.queueNames();
-    const flags = queues.every((queue) => queue === "default")
-      ? []
-      : queues.map((queue) => `--queue=${queue}`);
-    const file = relative(process.cwd(), process.argv[1] ?? "tasks.js");
-    const words = [
-      "pgrondo",
-      "run",
-      ...flags,
-      "--",
-      "node",
-      ...process.execArgv,
-      file,
-      ...process.argv.slice(2),
-    ];
-    const quote = (word: string): string =>
-      /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-    return `This program gets its jobs from a supervisor. Start it with:\n\n    ${words.map(quote).join(" ")}\n`;
+  /** Run jobs in this process, beside whatever else it does, until the worker is stopped. */
+  async work(options: WorkOptions = {}): Promise<Worker> {
+    watchStrays();
+    return work(this.#offer(), options, () => this.#stopped());
+  }
+
+  /** Runs the jobs that a pool with a `url` posts: for a route of a fetch-style server, or of node:http. */
+  handler(options: HandlerOptions): HttpHandler {
+    const handler = httpHandler(this.tasks, options);
+    watchStrays();
+    return handler;
+  }
+
+  async #stopped(): Promise<void> {
+    for (const hook of this.#onStop) await hook();
+  }
+
+  #offer(): Offer {
+    const { schema, tasks } = this;
+    return { schema, tasks, queues: this.queueNames(), declaration: this.declaration() };
   }
 }

@@ -1,12 +1,30 @@
-// A child of `pgrondo run`. Jobs queue for `concurrency` slots, and each outcome is written before
-// the next job starts. A task that returns no promise costs none.
-import { start } from "./attempt.js";
-import { Channel, type Frame } from "./channel.js";
+// A child's side of the protocol. Jobs and chunks queue for `concurrency` slots, and each outcome
+// is written before the next job starts. A task that returns no promise costs none.
+import { perform } from "./attempt.js";
+import type { Channel, Frame, SentJob } from "./channel.js";
+import { performChunk } from "./chunk.js";
 import type { Runnable } from "./hooks.js";
-import { isThenable, type JobFrame, Run } from "./run.js";
-import type { Declaration } from "./runner.js";
+import { type JobFrame, Run } from "./run.js";
 import { loadTracing } from "./tracing.js";
-import { stringify } from "./values.js";
+import { seconds, stringify } from "./values.js";
+
+/** What the hello declares, in SQL's words. */
+export interface Declaration {
+  app?: string | undefined;
+  schedules: object[];
+  subscriptions?: object[];
+}
+
+/** @internal What an app brings to a worker. */
+export interface Offer {
+  schema: string;
+  queues: string[];
+  tasks: ReadonlyMap<string, Runnable>;
+  declaration: Declaration;
+}
+
+/** What takes one slot: a job, or the jobs of a chunk. */
+type Unit = [JobFrame, ...JobFrame[]];
 
 /** How long jobs that never suspend may keep the event loop from frames, timers and other jobs. */
 const TIME_SLICE_MS = 2;
@@ -22,69 +40,109 @@ function clock(): number {
 
 /** @internal */
 export class Child {
-  readonly #channel: Channel;
-  readonly #slots = Math.max(1, Number(process.env.PGRONDO_JOBS_PER_CHILD) || 1);
+  /** Called whenever a slot has come free. */
+  onFinish: (() => void) | undefined;
   readonly #running = new Map<number, Run>();
+  #busySlots = 0;
   /** Oldest first from `#next` on: `shift` is slow on a long array. */
-  #waiting: JobFrame[] = [];
+  #waiting: Unit[] = [];
   #next = 0;
   /** True while `#startJobs` runs or is about to. */
   #starting = false;
   #yieldAt = 0;
+  #announcesStarts = false;
 
   constructor(
-    descriptor: number,
-    private readonly tasks: ReadonlyMap<string, Runnable>,
-  ) {
-    this.#channel = new Channel(descriptor, (frames) => this.#receive(frames));
+    private readonly channel: Channel,
+    private readonly offer: Offer,
+    private readonly slots: number,
+  ) {}
+
+  /** The jobs whose code runs. */
+  get running(): Run[] {
+    return [...this.#running.values()];
   }
 
-  async serve(declaration: Declaration): Promise<void> {
+  get isIdle(): boolean {
+    return this.#busySlots === 0 && this.#next === this.#waiting.length;
+  }
+
+  /** `more` is what depends on the way in which the supervisor is reached. */
+  hello(more: { starts?: true; slot?: string | undefined; pid?: number }): void {
     loadTracing();
-    const kinds = [...this.tasks.keys()];
+    const { tasks, declaration } = this.offer;
+    const chunks = [...tasks].flatMap(([kind, { running }]) => {
+      const { chunk: size, chunkWait } = running;
+      const wait = chunkWait === undefined ? undefined : seconds(chunkWait);
+      return size === undefined ? [] : [[kind, { size, wait }] as const];
+    });
     const hello = {
       type: "hello",
       protocol: 1,
-      kinds,
-      concurrency: this.#slots,
+      ...more,
+      kinds: [...tasks.keys()],
+      concurrency: this.slots,
       ahead: true,
       clock: Math.floor(clock()),
       steps: true,
+      chunks: Object.fromEntries(chunks),
       ...declaration,
     };
-    this.#channel.send(`${stringify(hello, "the schedules")}\n`);
-    await this.#channel.ended;
-    if (this.#running.size > 0 || this.#next < this.#waiting.length) process.exit(1);
+    this.#announcesStarts = more.starts === true;
+    this.channel.send(`${stringify(hello, "the schedules or subscriptions")}\n`);
   }
 
-  #receive(frames: Frame[]): void {
+  /** For when the supervisor is gone, and with it the leases. */
+  interrupt(): void {
+    [this.#waiting, this.#next] = [[], 0];
+    for (const run of this.#running.values()) run.stop("lost");
+  }
+
+  receive(frames: Frame[]): void {
     this.#waiting = this.#waiting.slice(this.#next);
     this.#next = 0;
     for (const frame of frames) {
-      if (frame.type === "job") {
-        if (frame.kind !== undefined) this.#waiting.push(frame);
-        else this.#answer("failed", [frame], frame.error);
-      } else if (frame.type === "stop") {
-        this.#running.get(frame.id)?.stop(frame.reason);
-        const place = this.#waiting.findIndex((job) => job.id === frame.id);
-        if (place >= 0) this.#answer("stopped", this.#waiting.splice(place, 1));
+      if (frame.type === "job" && frame.kind !== undefined) this.#waiting.push([frame]);
+      else if (frame.type === "job") this.#queue([frame]);
+      else if (frame.type === "chunk") this.#queue(frame.jobs);
+      else if (frame.type === "stop") {
+        const run = this.#running.get(frame.id);
+        if (run) run.stop(frame.reason);
+        else this.#stopWaiting(frame.id);
       } else if (frame.type === "recall") {
         // The supervisor counts a job as started once there is a slot for it.
-        this.#answer("released", this.#waiting.splice(this.#slots - this.#running.size));
+        this.#answer("released", this.#waiting.splice(this.slots - this.#busySlots).flat());
       }
     }
-    this.#wake();
+    this.wake();
+  }
+
+  #queue(jobs: SentJob[]): void {
+    for (const job of jobs) if (job.kind === undefined) this.#answer("failed", [job], job.error);
+    const readable = jobs.filter((job) => job.kind !== undefined);
+    if (readable.length > 0) this.#waiting.push(readable as Unit);
+  }
+
+  #stopWaiting(id: number): void {
+    for (const [place, unit] of this.#waiting.entries()) {
+      const member = unit.findIndex((job) => job.id === id);
+      if (member < 0) continue;
+      const stopped = unit.splice(member, 1);
+      if (unit.length === 0) this.#waiting.splice(place, 1);
+      return this.#answer("stopped", stopped);
+    }
   }
 
   #answer(type: string, jobs: JobFrame[], error?: string): void {
-    this.#channel.send(jobs.map(({ id }) => `${JSON.stringify({ type, id, error })}\n`).join(""));
+    this.channel.send(jobs.map(({ id }) => `${JSON.stringify({ type, id, error })}\n`).join(""));
   }
 
-  #wake(): void {
-    if (this.#starting || this.#next === this.#waiting.length || this.#running.size === this.#slots)
+  /** Starts the jobs that can start. */
+  wake(): void {
+    if (this.#starting || this.#next === this.#waiting.length || this.#busySlots === this.slots)
       return;
     this.#starting = true;
-    if (this.#running.size === 0) this.#startJobs();
+    if (this.#busySlots === 0) this.#startJobs();
     else this.#startAfterPromises();
   }
 
@@ -94,56 +152,61 @@ export class Child {
   }
 
   readonly #startJobs = (): void => {
-    for (let job; this.#running.size < this.#slots && (job = this.#waiting[this.#next]);) {
-      if (performance.now() > this.#yieldAt) return void setImmediate(this.#resume);
+    for (let unit; this.#busySlots < this.slots && (unit = this.#waiting[this.#next]);) {
+      if (this.channel.isBehind) break;
+      const now = clock();
+      if (now > this.#yieldAt) return void setImmediate(this.#resume);
       this.#next++;
-      if (this.#start(job) && this.#running.size < this.#slots) return this.#startAfterPromises();
+      if (this.#start(unit, now) && this.#busySlots < this.slots) return this.#startAfterPromises();
     }
     if (this.#next === this.#waiting.length) [this.#waiting, this.#next] = [[], 0];
     this.#starting = false;
   };
 
   readonly #resume = (): void => {
-    this.#yieldAt = performance.now() + TIME_SLICE_MS;
+    this.#yieldAt = clock() + TIME_SLICE_MS;
     this.#startJobs();
   };
 
-  /** True if the job is still running. */
-  #start(job: JobFrame): boolean {
-    const task = this.tasks.get(job.kind);
-    if (task === undefined) {
-      this.#answer("unknown_kind", [job]);
+  /** True if it is still running. `now` was read after the outcome that freed this slot was written. */
+  #start(unit: Unit, now: number): boolean {
+    const job = unit[0];
+    const task = this.offer.tasks.get(job.kind);
+    if (task === undefined || (job.start_by != null && this.#isLate(job.id, job.start_by, now))) {
+      this.#answer(task === undefined ? "unknown_kind" : "released", unit);
       return false;
     }
-    // The outcome that freed this slot has been written. If that was too late for the supervisor
-    // to see, it has taken the job back.
-    if (job.start_by != null && clock() >= job.start_by) {
-      this.#answer("released", [job]);
-      return false;
+    this.#busySlots++;
+    if (task.running.chunk !== undefined) {
+      const runs = unit.map((each) => this.#begin(each));
+      const performed = performChunk(task, runs, this.channel);
+      void performed.then((lines) => this.#finish(unit, lines.join("")));
+      return true;
     }
-    const run = new Run(job);
-    this.#running.set(job.id, run);
-    let outcome: string;
-    try {
-      const result = start(task, run, this.#channel);
-      if (isThenable(result)) {
-        Promise.resolve(result).then(
-          (value) => this.#finish(run, run.returned(value)),
-          (error: unknown) => this.#finish(run, run.threw(error)),
-        );
-        return true;
-      }
-      outcome = run.returned(result);
-    } catch (error) {
-      outcome = run.threw(error);
-    }
-    this.#finish(run, outcome);
-    return false;
+    const outcome = perform(task, this.#begin(job), this.channel);
+    if (typeof outcome === "string") this.#finish(unit, outcome);
+    else void outcome.then((line) => this.#finish(unit, line));
+    return typeof outcome !== "string";
   }
 
-  #finish(run: Run, outcome: string): void {
-    this.#running.delete(run.job.id);
-    this.#channel.send(outcome);
-    this.#wake();
+  /** Whether the supervisor may have taken the job back, because it saw no sign of a start in time. */
+  #isLate(id: number, latest: number, now: number): boolean {
+    if (!this.#announcesStarts || this.#busySlots === 0 || now >= latest) return now >= latest;
+    this.channel.send(`{"type":"started","id":${id}}\n`);
+    return this.channel.isBehind || clock() >= latest;
+  }
+
+  #begin(job: JobFrame): Run {
+    const run = new Run(job);
+    this.#running.set(job.id, run);
+    return run;
+  }
+
+  #finish(unit: Unit, outcomes: string): void {
+    for (const job of unit) this.#running.delete(job.id);
+    this.#busySlots--;
+    this.channel.send(outcomes);
+    this.onFinish?.();
+    this.wake();
   }
 }

@@ -1,0 +1,24 @@
+// Which job the running code belongs to, across every await and callback.
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { Context } from "./context.js";
+import type { Run } from "./run.js";
+
+/** @internal */
+export interface Origin {
+  /** Undefined in an error hook that hears of no job. */
+  run: Run | undefined;
+  /** True in the work of a step. */
+  inStep?: boolean;
+  inErrorHook?: boolean;
+  /** In a chunk's handler, all of its jobs. `run` is then the first. */
+  chunk?: Run[];
+}
+
+/** @internal */
+export const origins = new AsyncLocalStorage<Origin>();
+
+/** The context of the job that this code runs for, however deep in its calls. */
+export function currentJob(): Context | undefined {
+  const origin = origins.getStore();
+  return origin?.chunk ? undefined : origin?.run?.context;
+}

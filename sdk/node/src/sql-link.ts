@@ -1,0 +1,47 @@
+// Answers a task's requests on a database connection, by the job's lease, as a supervisor would.
+import { CallFailed } from "./errors.js";
+import requests from "./requests.json";
+import type { Link } from "./run.js";
+import { run, Statement, type Target } from "./statement.js";
+
+/** The SQL for each request, copied from sdk/contract. */
+const REQUESTS: Record<string, string> = requests;
+
+/** @internal */
+export class SqlLink implements Link {
+  /** The end of the queue of what was told: it is written one by one, so that it stays in order. */
+  told: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    protected readonly schema: string,
+    protected readonly db: Target,
+    protected readonly lease: string,
+  ) {}
+
+  async ask(type: string, id: number, fields: string): Promise<unknown> {
+    await this.told;
+    const value = await this.#call(type, id, fields);
+    return type === "isolate" ? { lease: this.lease, schema: this.schema } : value;
+  }
+
+  tell(type: string, id: number, fields: string): void {
+    // It is best effort: the job may have completed in its own transaction meanwhile.
+    this.told = this.told.then(() => this.#call(type, id, fields)).catch(() => null);
+  }
+
+  async #call(type: string, id: number, fields: string): Promise<unknown> {
+    const call = `(SELECT ${REQUESTS[type]} FROM (SELECT $1::bigint, $2::bigint, $3::jsonb) q (lease, job, asked))`;
+    const params = [this.lease, id, fields];
+    try {
+      return await run(
+        this.db,
+        new Statement(this.schema, call, params, (found: unknown) => found),
+      );
+    } catch (error) {
+      const { code, message } = error as { code?: unknown; message?: unknown };
+      const isRefusal = /^(22|54)\w{3}$/.test(String(code));
+      const kind = code === "55000" ? "stale" : isRefusal ? "invalid" : "unavailable";
+      throw Object.assign(new CallFailed(String(message), kind), { cause: error });
+    }
+  }
+}

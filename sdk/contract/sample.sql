@@ -23,6 +23,7 @@ BEGIN
     PERFORM pgrondo.configure_queue('mail', '{"rate_limits": ["shared"], "low_priority_share": 0.25}');
     PERFORM pgrondo.pause('mail', 'deploy', 'Bo');
     PERFORM pgrondo.set_schedule('nightly', '@daily', 'report');
+    PERFORM pgrondo.subscribe('receipt', 'order.*', 'send', 'mail', '{"max_attempts": 3}');
     UPDATE pgrondo.schedule SET error = 'it could not enqueue';
     INSERT INTO pgrondo.tally_minute VALUES (date_trunc('minute', now()), 'mail', 1, 2, 3, 4, 5, 6, 7, 0.5, 9);
 END $$;

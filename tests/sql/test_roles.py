@@ -13,13 +13,15 @@ from kit.database import scratch_database
 
 ANYONE = "check_version version job results explain attempts parents children steps batches"
 PRODUCE = """enqueue enqueue_many enqueue_jobs wake cancel cancel_unique signal create_batch
-    close_batch cancel_batch"""
+    close_batch cancel_batch publish"""
 READ = """jobs queues tally history rate_limits workers config segments schedules list_jobs
-    dead_causes next_instants cron_warning _uncounted _segment_extents _all_attempts_of"""
-UPKEEP = "rescue upkeep_step maintain fire_schedules set_schedule _hurry_upkeep"
+    dead_causes next_instants cron_warning _uncounted _segment_extents _all_attempts_of
+    topic_subscriptions"""
+UPKEEP = """rescue upkeep_step maintain fire_schedules set_schedule _hurry_upkeep back_off subscribe
+    unsubscribe"""
 WORK = """claim has_work finish release heartbeat leave doorbell control_channel fall_asleep
     will_ring wake_up save_step sleep_step await_signal save_progress isolate complete queues
-    look save_steps"""
+    look save_steps declare"""
 OPERATE = """configure_queue pause resume set_rate_limit drop_rate_limit retry erase change_jobs
     configure hold_upkeep release_upkeep repair_sequences remove_schedule pause_schedule
     resume_schedule run_schedule"""

@@ -168,3 +168,95 @@ CREATE TYPE pgrondo.job_search AS (
     until timestamptz, error text, search text, cause text, ids bigint[], before bigint,
     page_size int
 );
+
+-- Rates for keys, costs and back-offs -------------------------------------------------------------
+
+-- The settings of a queue that stand in for options which its jobs lack.
+CREATE TABLE pgrondo.queue_default (queue text COLLATE "C" PRIMARY KEY, options jsonb NOT NULL);
+
+-- A key's tokens, and the timer that wakes it. From idle_at on the row says no more than its
+-- absence would. It is versioned, as key_state is, and so is token_line.
+CREATE TABLE pgrondo.key_bucket (
+    version bigint NOT NULL,
+    tokens float8,
+    counted_at timestamptz,
+    timer bigint,
+    wakes_at timestamptz,
+    idle_at timestamptz NOT NULL,
+    queue text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    PRIMARY KEY (queue, key, version)
+);
+CREATE INDEX key_bucket_idle ON pgrondo.key_bucket (idle_at);
+
+-- The queues for which a rate limit's next tokens are kept.
+CREATE TABLE pgrondo.token_line (
+    version bigint NOT NULL,
+    bucket text COLLATE "C" NOT NULL,
+    rate text NOT NULL,
+    places jsonb NOT NULL,
+    PRIMARY KEY (bucket, version)
+);
+
+-- The key is empty for a whole queue. Rows are only appended, and the latest time counts.
+CREATE TABLE pgrondo.backed_off (
+    until timestamptz NOT NULL,
+    queue text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL
+);
+CREATE INDEX backed_off_key ON pgrondo.backed_off (queue, key, until);
+CREATE INDEX backed_off_any_key ON pgrondo.backed_off (queue, until) WHERE key <> '';
+CREATE INDEX backed_off_passed ON pgrondo.backed_off (until) WHERE queue <> '';
+ALTER TABLE pgrondo.backed_off REPLICA IDENTITY FULL;
+
+DO $vacuum$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY['key_bucket', 'token_line', 'backed_off'] LOOP
+        EXECUTE format(
+            'ALTER TABLE pgrondo.%I SET (vacuum_truncate = off, toast.vacuum_truncate = off,'
+            ' vacuum_index_cleanup = on, autovacuum_vacuum_scale_factor = 0.02,'
+            ' autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_delay = 0)', name);
+    END LOOP;
+END $vacuum$;
+
+-- Topics and declarations -------------------------------------------------------------------------
+
+-- stem and pattern follow from the topic. ordinary holds the options in their stored form, if they
+-- are all ordinary.
+CREATE TABLE pgrondo.topic_subscriber (
+    name text COLLATE "C" PRIMARY KEY,
+    topic text NOT NULL,
+    stem text COLLATE "C" NOT NULL,
+    pattern text COLLATE "C",
+    kind text NOT NULL,
+    queue text COLLATE "C" NOT NULL,
+    options jsonb NOT NULL,
+    ordinary jsonb
+) WITH (vacuum_truncate = off);
+CREATE INDEX topic_subscriber_stem ON pgrondo.topic_subscriber (stem);
+
+-- The app that owns a schedule or a subscription, and since when its declarations have lacked it.
+CREATE TABLE pgrondo.declared_name (
+    dropped_at timestamptz,
+    what text COLLATE "C" NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    app text COLLATE "C" NOT NULL,
+    source text COLLATE "C" NOT NULL,
+    PRIMARY KEY (what, name)
+);
+CREATE INDEX declared_name_dropped ON pgrondo.declared_name (dropped_at)
+WHERE dropped_at IS NOT NULL;
+
+-- What each worker declared last. names is an object with a key for each item.
+CREATE TABLE pgrondo.worker_declaration (
+    worker uuid NOT NULL,
+    declared_at timestamptz NOT NULL,
+    app text COLLATE "C" NOT NULL,
+    source text COLLATE "C" NOT NULL,
+    digest bytea NOT NULL,
+    names jsonb NOT NULL,
+    PRIMARY KEY (worker, app, source)
+);
+CREATE INDEX worker_declaration_age ON pgrondo.worker_declaration (declared_at);

@@ -99,7 +99,7 @@ RETURNS TABLE (first_id bigint, vt timestamptz, ticket pgrondo.ticket) LANGUAGE 
     FROM pgrondo.ready r WHERE queue = q AND lane = ANY (pgrondo._job_lanes())
     UNION ALL
     SELECT id, due, pgrondo._in_hand(r, NULL)
-    FROM pgrondo.timer r WHERE queue = q AND due <= 'infinity'
+    FROM pgrondo.timer r WHERE queue = q AND due <= 'infinity' AND why <> 'key'
     UNION ALL
     SELECT pgrondo._first_id(block, mask), 'infinity', pgrondo._ticket(
         block, mask, queue, priority, segment, attempt + 1, traits, ready_at => 'infinity')

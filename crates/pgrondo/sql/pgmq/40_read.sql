@@ -45,7 +45,8 @@ DECLARE
             WHERE s.occupied AND s.lane = ANY (pgrondo._job_lanes())
             ORDER BY 1 LIMIT qty) lowest);
     ids CONSTANT bigint[] := ARRAY(
-        SELECT id FROM pgrondo.timer WHERE id = ANY (lapsed) AND due + interval '0' <= at
+        SELECT id FROM pgrondo.timer
+        WHERE id = ANY (lapsed) AND due + interval '0' <= at AND why <> 'key'
         ORDER BY id LIMIT share FOR UPDATE SKIP LOCKED);
 BEGIN
     RETURN pgrondo._remove_timers(ids);

@@ -22,6 +22,10 @@ LANGUAGE sql IMMUTABLE AS $$
         ('unique_for',        'ticket', 'duration', 0, pgrondo._longest_duration(), NULL),
         ('key',               'ticket', 'name',     NULL, NULL, NULL),
         ('key_limit',         'ticket', 'integer',  1, 1000000000, NULL),
+        ('key_rate',          'ticket', 'rate',     NULL, NULL, NULL),
+        ('key_burst',         'ticket', 'integer',  1, 1000000000, NULL),
+        ('cost',              'ticket', 'integer',  1, 1000000000, NULL),
+        ('on_dead',           'row',    'notice',   NULL, NULL, NULL),
         ('after',             'none',   'ids',      NULL, NULL, NULL),
         ('on_parent_failure', 'ticket', 'choice',   NULL, NULL, '{wait, run}'),
         ('batch',             'ticket', 'integer',  1, pgrondo._max_id(), NULL),
@@ -102,6 +106,10 @@ BEGIN
     WHEN 'integer' THEN
         value := to_jsonb(
             pgrondo._integer(value, name, (rule -> 'low')::bigint, (rule -> 'high')::bigint));
+    WHEN 'rate' THEN
+        PERFORM pgrondo._per_second(value #>> '{}');
+    WHEN 'notice' THEN
+        value := pgrondo._notice_option(value);
     WHEN 'time' THEN
         value := to_jsonb(pgrondo._timestamp(value, name));
     WHEN 'ids' THEN
@@ -133,6 +141,10 @@ BEGIN
         PERFORM pgrondo._refuse('run_at and delay exclude each other: give one');
     ELSIF options ? 'key_limit' AND NOT options ? 'key' THEN
         PERFORM pgrondo._refuse('key_limit needs a key');
+    ELSIF options ? 'key_rate' AND NOT options ? 'key' THEN
+        PERFORM pgrondo._refuse('key_rate needs a key');
+    ELSIF options ? 'key_burst' AND NOT options ? 'key_rate' THEN
+        PERFORM pgrondo._refuse('key_burst needs a key_rate');
     ELSIF options ?| '{on_duplicate, unique_while, unique_for}' AND NOT options ? 'unique_key' THEN
         PERFORM pgrondo._refuse('on_duplicate, unique_while and unique_for need a unique_key');
     END IF;
@@ -160,8 +172,50 @@ BEGIN
             options, ARRAY[name], pgrondo._option(name, nullif(options -> name, 'null')),
             false, 'delete_key');
     END LOOP;
-    RETURN CASE WHEN options ?| '{delay, key_limit, on_duplicate, unique_while, unique_for}'
-                THEN pgrondo._combine_options(options) ELSE options END;
+    RETURN CASE
+        WHEN options ?| '{delay, key_limit, key_rate, key_burst, on_duplicate, unique_while,
+                          unique_for}'
+        THEN pgrondo._combine_options(options) ELSE options END;
+END $$;
+
+-- Checks options that are kept for jobs to come, so that enqueueing those does not fail on them.
+-- They stay as they were given: a delay counts from each enqueue.
+CREATE OR REPLACE FUNCTION pgrondo._lasting_options(options jsonb, holder text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    one_off CONSTANT text[] := '{run_at, expires_at, after, on_parent_failure, batch, notify}';
+    name text;
+BEGIN
+    options := pgrondo._given(options, pgrondo._option_names(), 'option');
+    FOREACH name IN ARRAY one_off LOOP
+        IF options ? name THEN
+            PERFORM pgrondo._refuse(
+                format('the option %s suits one job, and cannot be given to %s', name, holder));
+        END IF;
+    END LOOP;
+    PERFORM pgrondo._options(options);
+    RETURN options;
+END $$;
+
+-- Checks an on_dead. A unique key would make the finish that enqueues it wait for a producer.
+CREATE OR REPLACE FUNCTION pgrondo._notice_option(job jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(job) <> 'object' THEN
+        PERFORM pgrondo._refuse(format(
+            'on_dead must be an object such as {"kind": "alert"}, not %s', pgrondo._shown(job)));
+    END IF;
+    job := pgrondo._given(job, '{kind, queue, options}', 'on_dead field');
+    PERFORM pgrondo._check_name(pgrondo._text(job -> 'kind', 'on_dead''s kind'), 'kind of on_dead'),
+            pgrondo._check_name(
+                coalesce(pgrondo._text(job -> 'queue', 'on_dead''s queue'), 'default'),
+                'queue of on_dead');
+    IF job #> '{options, unique_key}' <> 'null' THEN
+        PERFORM pgrondo._refuse('on_dead takes no unique_key: each death gets a job of its own');
+    ELSIF job #> '{options, on_dead}' <> 'null' THEN
+        PERFORM pgrondo._refuse('the job that on_dead enqueues can have no on_dead itself');
+    END IF;
+    PERFORM pgrondo._lasting_options(job -> 'options', 'on_dead');
+    RETURN job;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._stored_options(options jsonb) RETURNS jsonb

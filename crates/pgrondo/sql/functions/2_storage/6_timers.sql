@@ -21,7 +21,8 @@ BEGIN
     INTO earliest, bookmark.horizon, bookmark.holes;
     IF earliest <= bookmark.due THEN
         bookmark.due := earliest;
-        bookmark.id := 0;
+        -- Below every id: the timers of keys have negative ones.
+        bookmark.id := -pgrondo._max_id();
     END IF;
     RETURN bookmark;
 END $$;

@@ -14,6 +14,13 @@ CREATE OR REPLACE FUNCTION pgrondo._is_held() RETURNS boolean LANGUAGE sql AS $$
     SELECT coalesce(pgrondo._setting_value('held_until')::timestamptz > clock_timestamp(), false)
 $$;
 
+-- The settings of a queue that stand in for options which its jobs lack.
+CREATE OR REPLACE FUNCTION pgrondo._queue_defaults(q text) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((SELECT options FROM pgrondo.queue_default WHERE queue = q), '{}');
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo._this_database() RETURNS oid LANGUAGE sql STABLE AS $$
     SELECT oid FROM pg_database WHERE datname = current_database()
 $$;

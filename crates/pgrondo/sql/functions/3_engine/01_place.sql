@@ -65,7 +65,12 @@ BEGIN
             later := later || held;
         WHEN 'blocked' THEN
             held.why := 'key';
-            keyed := keyed || held;
+            -- A timer with a negative id is no job, but that of a key itself.
+            IF held.block < 0 THEN
+                PERFORM pgrondo._after_key_timer(held);
+            ELSE
+                keyed := keyed || held;
+            END IF;
         END CASE;
         IF held.queue <> ALL (queues) THEN
             queues := queues || held.queue;

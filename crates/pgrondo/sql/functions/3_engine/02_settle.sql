@@ -62,6 +62,7 @@ BEGIN
         outcome := 'failed';
     ELSIF (outcome IN ('failed', 'snoozed', 'released', 'unknown_kind', 'crashed', 'cancelled',
                        'waiting')) IS NOT TRUE
+       OR report ->> 'scope' NOT IN ('key', 'queue')
        OR (delay IS NULL AND report -> 'delay' <> 'null') THEN
         t.error := 'the worker reported an outcome that makes no sense: ' || pgrondo._shown(report);
         outcome := 'failed';
@@ -99,6 +100,9 @@ BEGIN
         END IF;
     WHEN 'snoozed' THEN
         t.ready_at := pgrondo._from_now(coalesce(delay, 0));
+        IF report ->> 'scope' IS NOT NULL AND delay > 0 THEN
+            PERFORM pgrondo._after_snoozing(t, scope => report ->> 'scope');
+        END IF;
     WHEN 'unknown_kind' THEN
         t.ready_at := pgrondo._from_now(coalesce(delay, 5));
         t.traits := pgrondo._with(t.traits, '{"put_back": true}');
@@ -167,8 +171,8 @@ BEGIN
             recorded := recorded || t;
             IF t.outcome = 'dead' THEN
                 PERFORM pgrondo._keep_dead(t);
-            END IF;
-            IF NOT pgrondo._is_ordinary(t.traits) THEN
+                ended := ended || t;
+            ELSIF NOT pgrondo._is_ordinary(t.traits) THEN
                 ended := ended || t;
             END IF;
         ELSE

@@ -2,10 +2,12 @@
 -- queue's limits.
 
 -- Takes jobs of one priority. Where jobs with and without keys both wait, the keys are offered
--- half, then the others the rest, then the keys what is still left.
+-- half, then the others the rest, then the keys what is still left. cleared_way says that many keys
+-- left the line without starting a job, and that more may be behind them.
 CREATE OR REPLACE FUNCTION pgrondo._take_at_priority(
     q text, priority int, lanes smallint[], settings pgrondo.queue, seen pg_snapshot,
-    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[]
+    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[],
+    OUT cleared_way boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     side text;
@@ -25,6 +27,7 @@ BEGIN
             took := pgrondo._take(q, priority, seen, spans, share, bytes);
         ELSE
             took := pgrondo._take_turns(settings, priority, seen, spans, share, bytes);
+            cleared_way := cleared_way OR took.cleared_way;
         END IF;
         spans := took.spans;
         bytes := took.bytes;
@@ -37,7 +40,7 @@ END $$;
 -- Takes the most urgent jobs, after the share that the queue keeps for the less urgent.
 CREATE OR REPLACE FUNCTION pgrondo._take_jobs(
     q text, settings pgrondo.queue, lanes smallint[], seen pg_snapshot, wanted int, bytes bigint,
-    INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[]
+    INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[], OUT cleared_way boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     waiting int[] := '{}';
@@ -70,6 +73,7 @@ BEGIN
         IF pgrondo._turn_lane(priority) = ANY (lanes) THEN
             took := pgrondo._take_at_priority(
                 q, priority, lanes, settings, seen, spans, wanted => wanted, bytes => bytes);
+            cleared_way := cleared_way OR took.cleared_way;
         ELSE
             took := pgrondo._take(q, priority, seen, spans, wanted, bytes);
         END IF;
@@ -82,15 +86,19 @@ END $$;
 
 -- The stage that needs the queue's lock. It serves the rechecks, and leaves in lanes those from
 -- which jobs may start. cleared_way says that it served new rechecks and that more are waiting.
+-- held_for is the seconds for which the queue backs off.
 CREATE OR REPLACE FUNCTION pgrondo._open_lanes(
     q text, seen pg_snapshot, INOUT settings pgrondo.queue, INOUT spans pgrondo.span[],
-    INOUT lanes smallint[], OUT cleared_way boolean
+    INOUT lanes smallint[], OUT cleared_way boolean, OUT held_for float8
 ) LANGUAGE plpgsql AS $$
 DECLARE
     keys_may_start boolean := pgrondo._try_lock_queue(q);
     served record;
 BEGIN
     cleared_way := false;
+    IF pgrondo._waiter_recheck_lane() = ANY (lanes) THEN
+        held_for := pgrondo._held_for(q);
+    END IF;
     IF keys_may_start THEN
         -- Again, under the lock. If the recheck of a new key_limit has been served since the first
         -- read, a key that stopped at the old limit would get no other turn.
@@ -107,11 +115,45 @@ BEGIN
     END IF;
     lanes := ARRAY(
         SELECT lane FROM unnest(lanes) lane
-        WHERE lane = ANY (pgrondo._job_lanes())
-           OR (keys_may_start AND lane = ANY (pgrondo._turn_lanes())));
+        WHERE held_for IS NULL AND (lane = ANY (pgrondo._job_lanes())
+                                    OR (keys_may_start AND lane = ANY (pgrondo._turn_lanes()))));
 END $$;
 
--- The stage that takes jobs, as far as the queue's limits allow. took_any counts expired jobs too.
+-- Takes only as many jobs as the queue's tokens pay for. What a job costs shows only once it is
+-- taken, and it could not be put back in its place, so a take that was too large is rolled back. If
+-- not even one job can be paid for, wait is the seconds until it can.
+CREATE OR REPLACE FUNCTION pgrondo._take_payable(
+    q text, settings pgrondo.queue, lanes smallint[], seen pg_snapshot, wanted int, bytes bigint,
+    INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[], OUT cleared_way boolean, OUT wait float8
+) LANGUAGE plpgsql AS $$
+DECLARE
+    took record;
+    payable record;
+BEGIN
+    LOOP
+        BEGIN
+            took := pgrondo._take_jobs(q, settings, lanes, seen, wanted, bytes, spans);
+            payable := pgrondo._before_paying(settings, took.taken);
+            EXIT WHEN payable.jobs IS NULL;
+            RAISE SQLSTATE 'PR000';
+        EXCEPTION WHEN SQLSTATE 'PR000' THEN
+            NULL;
+        END;
+        IF wanted = 1 THEN
+            taken := '{}';
+            wait := pgrondo._after_falling_short(settings, payable.next_cost);
+            RETURN;
+        END IF;
+        -- A smaller take may choose other jobs, so only a take of one shows which job is next.
+        wanted := greatest(1, least(payable.jobs, wanted - 1));
+    END LOOP;
+    spans := took.spans;
+    taken := took.taken;
+    cleared_way := took.cleared_way;
+END $$;
+
+-- The stage that takes jobs, as far as the queue's limits allow. took_any counts expired jobs too,
+-- and keys that left the line.
 CREATE OR REPLACE FUNCTION pgrondo._take_allowed(
     q text, settings pgrondo.queue, lanes smallint[], seen pg_snapshot, lease bigint, wanted int,
     bytes bigint, has_rechecks boolean, INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[],
@@ -128,17 +170,23 @@ BEGIN
         wanted := least(wanted, most_beside_keys);
     END IF;
     IF pgrondo._is_limited(settings) THEN
-        step := pgrondo._before_starting(settings, wanted);
-        wanted := step.allowed;
+        step := pgrondo._before_starting(settings, wanted, spans);
         held := step.held;
         wait := step.wait;
-        IF wanted <= 0 THEN
+        IF step.allowed <= 0 THEN
             RETURN;
+        ELSIF settings.rate IS NULL AND (cardinality(settings.rate_limits) > 0) IS NOT TRUE THEN
+            step := pgrondo._take_jobs(q, settings, lanes, seen, step.allowed, bytes, spans);
+        ELSE
+            step := pgrondo._take_payable(q, settings, lanes, seen, step.allowed, bytes, spans);
+            wait := step.wait;
+            held := CASE WHEN wait IS NOT NULL THEN 'rate_limit' END;
         END IF;
+    ELSE
+        step := pgrondo._take_jobs(q, settings, lanes, seen, wanted, bytes, spans);
     END IF;
-    step := pgrondo._take_jobs(q, settings, lanes, seen, wanted, bytes, spans);
     spans := step.spans;
-    took_any := cardinality(step.taken) > 0;
+    took_any := cardinality(step.taken) > 0 OR step.cleared_way IS TRUE;
     taken := pgrondo._drop_expired(pgrondo._merge(step.taken));
     IF has_rechecks AND cardinality(taken) > 0 THEN
         taken := pgrondo._still_wanted(taken);
@@ -186,6 +234,10 @@ BEGIN
         bookmark.spans := stage.spans;
         lanes := stage.lanes;
         cleared_way := stage.cleared_way;
+        IF stage.held_for IS NOT NULL THEN
+            held := 'back_off';
+            wait := stage.held_for;
+        END IF;
     END IF;
     IF settings.paused_at IS NOT NULL THEN
         held := 'paused';

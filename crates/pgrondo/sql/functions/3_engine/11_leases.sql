@@ -72,6 +72,7 @@ BEGIN
               FOR UPDATE SKIP LOCKED),
         '{"outcome": "released"}');
     DELETE FROM pgrondo.worker w WHERE w.id = leave.worker;
+    PERFORM pgrondo._after_leaving(worker);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._tickets_in_a_rescue() RETURNS int LANGUAGE sql IMMUTABLE AS $$

@@ -2,6 +2,11 @@
 --
 -- A bucket is changed only under its advisory lock. A claim that cannot have the lock takes nothing
 -- and reports that more is there.
+--
+-- A job that costs more than one token would starve while cheap jobs take each token as it comes.
+-- So its queue joins the bucket's line, and the tokens that it needs are kept for it. While there
+-- is a line, any queue that lacks tokens joins it, or a row of costly jobs would starve the cheap
+-- ones. A place lapses soon after its tokens have come, in case its queue never returns for them.
 
 CREATE OR REPLACE FUNCTION pgrondo._try_lock_bucket(name text) RETURNS boolean LANGUAGE sql AS $$
     SELECT pg_try_advisory_xact_lock('pgrondo.bucket'::regclass::int, hashtext(name COLLATE "C"))
@@ -34,13 +39,52 @@ LANGUAGE sql STABLE AS $$
     WHERE name = ANY (settings.rate_limits)
 $$;
 
--- The tokens in each of a queue's buckets at a time, and the seconds until it has a whole one.
-CREATE OR REPLACE FUNCTION pgrondo._tokens(settings pgrondo.queue, at timestamptz)
-RETURNS TABLE (bucket text, shared_name text, rate text, tokens float8, wait float8)
-LANGUAGE plpgsql AS $$
+-- The places in a bucket's line, in order, as {queue, need, until}. A change of rate voids them.
+CREATE OR REPLACE FUNCTION pgrondo._places(of_bucket text, of_rate text, at timestamptz)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- Unless it is given, the burst is what the rate allows in a twentieth of a second.
-    bursts_per_second CONSTANT int := 20;
+    line pgrondo.token_line;
+BEGIN
+    SELECT * INTO line FROM pgrondo.token_line WHERE bucket = of_bucket
+    ORDER BY version DESC LIMIT 1;
+    IF line.rate = of_rate THEN
+        RETURN nullif(jsonb_path_query_array(line.places, '$[*] ? (@.until > $now)',
+                                             jsonb_build_object('now', date_part('epoch', at))),
+                      '[]');
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Gives a queue this place in a line, where it stood or else at the end. With null, it leaves.
+CREATE OR REPLACE FUNCTION pgrondo._save_place(
+    of_bucket text, of_rate text, old_places jsonb, q text, place jsonb
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    old CONSTANT bigint := (SELECT version FROM pgrondo.token_line WHERE bucket = of_bucket
+                            ORDER BY version DESC LIMIT 1);
+    new_places jsonb[] := ARRAY(
+        SELECT CASE p ->> 'queue' WHEN q THEN place ELSE p END
+        FROM jsonb_array_elements(old_places) p);
+BEGIN
+    IF (place = ANY (new_places)) IS NOT TRUE THEN
+        new_places := new_places || place;
+    END IF;
+    DELETE FROM pgrondo.token_line WHERE bucket = of_bucket AND version = old;
+    INSERT INTO pgrondo.token_line (version, bucket, rate, places)
+    VALUES (greatest(old + 1, (pgrondo._epoch() * 1e6)::bigint), of_bucket, of_rate,
+            to_jsonb(array_remove(new_places, NULL)));
+END $$;
+
+-- Each of a queue's buckets at a time. spare are the tokens that are not kept for a queue ahead of
+-- it in line. need is what a job of this cost waits for: by default, the job that the queue is in
+-- line for, or else a plain one. wait is the seconds until that many are spare.
+CREATE OR REPLACE FUNCTION pgrondo._buckets(
+    settings pgrondo.queue, at timestamptz, cost int DEFAULT NULL
+) RETURNS TABLE (
+    bucket text, shared_name text, rate text, burst float8, tokens float8, spare float8,
+    need float8, wait float8, places jsonb, own_place jsonb
+) LANGUAGE plpgsql AS $$
+DECLARE
     r record;
     per_second float8;
 BEGIN
@@ -52,12 +96,81 @@ BEGIN
         bucket := r.bucket;
         shared_name := r.shared_name;
         rate := r.rate;
-        -- A new bucket is full. A clock that steps back adds nothing.
-        tokens := least(coalesce(r.burst, greatest(1, ceil(per_second / bursts_per_second))),
-                        r.stored + per_second * greatest(0, date_part('epoch', at - r.counted_at)));
-        wait := (1 - tokens) / per_second;
+        burst := pgrondo._burst(r.burst, per_second);
+        tokens := pgrondo._refilled(r.stored, r.counted_at, at, per_second, burst);
+        spare := tokens;
+        places := pgrondo._places(r.bucket, r.rate, at);
+        own_place := NULL;
+        FOR i IN 0..coalesce(jsonb_array_length(places), 0) - 1 LOOP
+            own_place := CASE WHEN places -> i ->> 'queue' = settings.name THEN places -> i END;
+            EXIT WHEN own_place IS NOT NULL;
+            spare := spare - (places -> i -> 'need')::float8;
+        END LOOP;
+        need := pgrondo._need(coalesce(cost, (own_place -> 'need')::float8, 1), burst);
+        wait := pgrondo._time_for(need - spare, per_second);
         RETURN NEXT;
     END LOOP;
+END $$;
+
+-- Puts a queue in line for a job of this cost, and returns the seconds until it may start. Tokens
+-- are not kept for a queue that another bucket will hold for much longer.
+CREATE OR REPLACE FUNCTION pgrondo._wait_in_line(settings pgrondo.queue, cost int) RETURNS float8
+LANGUAGE plpgsql AS $$
+DECLARE
+    much_longer CONSTANT float8 := 10;
+    grace CONSTANT float8 := 1;
+    at CONSTANT timestamptz := clock_timestamp();
+    b record;
+    until float8;
+BEGIN
+    FOR b IN SELECT *, max(wait) OVER () AS longest FROM pgrondo._buckets(settings, at, cost) LOOP
+        until := date_part('epoch', at) + b.longest + grace;
+        CONTINUE WHEN (b.need <= 1 AND b.places IS NULL)
+            OR b.longest > greatest(b.wait, 0) + much_longer
+            OR ((b.own_place -> 'need')::float8 = b.need
+                AND (b.own_place -> 'until')::float8 > until - grace / 2);
+        PERFORM pgrondo._save_place(b.bucket, b.rate, b.places, settings.name, jsonb_build_object(
+            'queue', settings.name, 'need', b.need, 'until', until));
+    END LOOP;
+    RETURN greatest(b.longest, 0.001);
+END $$;
+
+-- What the queue's next job probably costs, read from the heads of its lanes without taking one.
+CREATE OR REPLACE FUNCTION pgrondo._next_cost(q text, spans pgrondo.span[]) RETURNS int
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT pgrondo._cost(CASE WHEN head.traits ? 'turn' THEN (
+            SELECT b.traits FROM (
+                SELECT floors FROM pgrondo.key_state
+                WHERE queue = q AND key = head.traits ->> 'turn' ORDER BY version DESC LIMIT 1
+            ) k JOIN pgrondo.blocked b ON b.id = k.floors[pgrondo._best_priority(k.floors)]
+        ) ELSE head.traits END)
+        FROM unnest(spans) s, LATERAL (
+            SELECT r.traits FROM pgrondo.ready r
+            WHERE r.queue = q AND r.lane = s.lane
+              AND (r.stamp, r.first_id) >= (s.stamp, s.first_id)
+            ORDER BY r.stamp, r.first_id LIMIT 1) head
+        WHERE s.occupied AND s.lane <> ALL (pgrondo._recheck_lanes())
+        ORDER BY coalesce(array_position(pgrondo._turn_lanes(), s.lane), s.lane), 1 DESC LIMIT 1);
+END $$;
+
+-- How many of the jobs on these tickets, in their order, the queue can pay for. Null if all.
+CREATE OR REPLACE FUNCTION pgrondo._payable(
+    settings pgrondo.queue, tickets pgrondo.ticket[], OUT jobs int, OUT next_cost int
+) LANGUAGE plpgsql AS $$
+BEGIN
+    -- The allowance has made sure of one token for each.
+    IF EXISTS (SELECT FROM unnest(tickets) WHERE traits ? 'cost') THEN
+        SELECT j.nth - 1, j.cost INTO jobs, next_cost FROM (
+            SELECT pgrondo._cost(t.traits) AS cost, row_number() OVER in_order AS nth,
+                   sum(pgrondo._cost(t.traits)) OVER in_order - pgrondo._cost(t.traits) AS spent
+            FROM unnest(tickets) WITH ORDINALITY t, pgrondo._ids(t.block, t.mask) x
+            WHERE NOT pgrondo._has_expired(t.traits)
+            WINDOW in_order AS (ORDER BY t.ordinality, x.id)
+        ) j, (SELECT * FROM pgrondo._buckets(settings, clock_timestamp()) OFFSET 0) b
+        WHERE b.spare - j.spent < pgrondo._need(j.cost, b.burst) ORDER BY j.nth LIMIT 1;
+    END IF;
 END $$;
 
 -- The queue's running jobs and their leases. The bucket lists the leases, so that the count reads
@@ -86,7 +199,8 @@ CREATE OR REPLACE FUNCTION pgrondo._allowance(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     seconds_to_wait_at_cap CONSTANT float8 := 5;
-    tokens float8;
+    jobs float8;
+    has_line boolean;
 BEGIN
     allowed := 0;
     IF settings.max_running IS NOT NULL THEN
@@ -105,27 +219,36 @@ BEGIN
                WHERE NOT pgrondo._try_lock_bucket(r.bucket)) THEN
         RETURN;
     END IF;
-    SELECT min(t.tokens), max(t.wait) INTO tokens, wait
-    FROM pgrondo._tokens(settings, clock_timestamp()) t;
-    allowed := least(wanted, floor(tokens));
-    IF allowed <= 0 THEN
-        held := 'rate_limit';
-    ELSE
+    SELECT min(b.spare / b.need), max(b.wait), bool_or(b.places IS NOT NULL)
+    INTO jobs, wait, has_line FROM pgrondo._buckets(settings, clock_timestamp()) b;
+    allowed := greatest(0, least(wanted, floor(jobs)));
+    IF allowed > 0 THEN
         wait := NULL;
+    ELSE
+        held := 'rate_limit';
+        IF has_line THEN
+            wait := pgrondo._wait_in_line(settings, cost => NULL);
+        END IF;
     END IF;
 END $$;
 
--- Takes a token for each job that starts, and lists their lease under the queue's cap.
+-- Takes the tokens of the jobs that start, and lists their lease under the queue's cap. jobs counts
+-- each as often as its cost says.
 CREATE OR REPLACE FUNCTION pgrondo._debit(settings pgrondo.queue, lease bigint, jobs int)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
     cap_is_new_for CONSTANT interval := '10 seconds';
+    b record;
     cap pgrondo.bucket;
     new_since timestamptz;
 BEGIN
-    PERFORM pgrondo._save_bucket(t.bucket, t.tokens - jobs, at, new_leases => NULL)
-    FROM pgrondo._tokens(settings, at) t;
+    FOR b IN SELECT * FROM pgrondo._buckets(settings, at) LOOP
+        PERFORM pgrondo._save_bucket(b.bucket, b.tokens - jobs, at, new_leases => NULL);
+        IF b.own_place IS NOT NULL THEN
+            PERFORM pgrondo._save_place(b.bucket, b.rate, b.places, settings.name, place => NULL);
+        END IF;
+    END LOOP;
     IF settings.max_running IS NOT NULL THEN
         -- A cap's counted_at is its first use, and is cleared once it is no longer new.
         SELECT * INTO cap FROM pgrondo._newest_bucket('running:' || settings.name);

@@ -14,7 +14,7 @@ BEGIN
     IF traits ?| '{step_attempts, max_attempts}' THEN
         RETURN (traits -> 'step_attempts')::int;
     END IF;
-    RETURN NULL;
+    RETURN (pgrondo._queue_defaults(of_queue) -> 'step_attempts')::int;
 END $$;
 
 -- The traits of a ticket whose attempt has just failed. If it counts by step, it holds one job.

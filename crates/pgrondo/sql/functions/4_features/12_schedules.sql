@@ -2,10 +2,17 @@
 --
 -- `next_at` is the one instant that a schedule may fire next. A paused schedule has none.
 
+-- The jitter is stored among the options, in seconds.
 CREATE OR REPLACE VIEW pgrondo.schedules AS
-SELECT name, spec, timezone, kind, args, queue, options, missed, overlap,
-    next_at IS NULL AS paused, next_at, last_at, last_job, error
-FROM pgrondo.schedule;
+SELECT s.name, spec, timezone, kind, args, queue, options - 'jitter' AS options, missed, overlap,
+    next_at IS NULL AS paused, next_at, last_at, last_job, error,
+    (options -> 'jitter')::float8 AS jitter, d.app
+FROM pgrondo.schedule s
+LEFT JOIN pgrondo.declared_name d ON d.what = 'schedule' AND d.name = s.name;
+
+CREATE OR REPLACE FUNCTION pgrondo._timing_options() RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT '{timezone, missed, overlap, jitter}'::text[]
+$$;
 
 -- The value of an option that is one of a few words, of which the first is the default.
 CREATE OR REPLACE FUNCTION pgrondo._schedule_policy(options jsonb, name text, choices text[])
@@ -20,21 +27,10 @@ END $$;
 -- A schedule's options without its own, checked now so that firing does not fail on them.
 CREATE OR REPLACE FUNCTION pgrondo._schedule_job_options(options jsonb)
 RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-    own CONSTANT text[] := '{timezone,missed,overlap}';
-    one_off CONSTANT text[] := '{run_at,expires_at,after,on_parent_failure,batch,notify}';
-    name text;
 BEGIN
     options := pgrondo._given(
-        options, own || ARRAY(SELECT o.name FROM pgrondo._option_table() o), 'option') - own;
-    FOREACH name IN ARRAY one_off LOOP
-        IF options ? name THEN
-            PERFORM pgrondo._refuse(
-                format('the option %s suits one job, and cannot be given to a schedule', name));
-        END IF;
-    END LOOP;
-    PERFORM pgrondo._options(options);
-    RETURN options;
+        options, pgrondo._timing_options() || pgrondo._option_names(), 'option');
+    RETURN pgrondo._lasting_options(options - pgrondo._timing_options(), 'a schedule');
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.set_schedule(
@@ -52,6 +48,8 @@ BEGIN
     wanted.args := coalesce(args, '{}');
     wanted.queue := queue;
     wanted.options := pgrondo._schedule_job_options(options);
+    wanted.options := wanted.options || jsonb_strip_nulls(jsonb_build_object(
+        'jitter', nullif(pgrondo._seconds(nullif(options -> 'jitter', 'null'), 'jitter'), 0)));
     wanted.timezone := coalesce(options ->> 'timezone', 'UTC');
     wanted.missed := pgrondo._schedule_policy(options, 'missed', '{once,skip,all}');
     wanted.overlap := pgrondo._schedule_policy(options, 'overlap', '{allow,skip}');
@@ -93,6 +91,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo.remove_schedule(name text)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
+    DELETE FROM pgrondo.declared_name d WHERE d.what = 'schedule' AND d.name = remove_schedule.name;
     DELETE FROM pgrondo.schedule s WHERE s.name = remove_schedule.name;
     IF NOT FOUND THEN
         RETURN false;
@@ -152,6 +151,12 @@ DECLARE
         'schedule', s.name,
         'scheduled_at', (to_jsonb(instant AT TIME ZONE 'UTC') #>> '{}') || 'Z');
 BEGIN
+    IF s.options ? 'jitter' THEN
+        s.options := s.options - 'jitter' || jsonb_build_object('delay', least(
+            coalesce(pgrondo._parse_duration(s.options -> 'delay'), 0)
+                + random() * (s.options -> 'jitter')::float8,
+            pgrondo._longest_duration()));
+    END IF;
     RETURN pgrondo.enqueue(
         s.kind, s.args, s.queue, s.options || jsonb_build_object('meta', meta));
 END $$;
@@ -159,10 +164,12 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo.run_schedule(name text)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    s CONSTANT pgrondo.schedule := pgrondo._lock_schedule(name);
+    s pgrondo.schedule := pgrondo._lock_schedule(name);
     moment CONSTANT timestamptz := clock_timestamp();
-    job CONSTANT bigint := pgrondo._enqueue_scheduled(s, moment);
+    job bigint;
 BEGIN
+    s.options := s.options - 'jitter';
+    job := pgrondo._enqueue_scheduled(s, moment);
     UPDATE pgrondo.schedule t SET last_at = moment, last_job = job WHERE t.name = s.name;
     RETURN job;
 END $$;

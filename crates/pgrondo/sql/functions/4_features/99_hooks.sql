@@ -54,6 +54,12 @@ CREATE OR REPLACE FUNCTION pgrondo._after_blocking_one(
     SELECT pgrondo._tell_key(queue, traits ->> 'key', job, priority)
 $$;
 
+-- The time for which a key has waited has come.
+CREATE OR REPLACE FUNCTION pgrondo._after_key_timer(t pgrondo.ticket) RETURNS void
+LANGUAGE sql AS $$
+    SELECT pgrondo._wake_key(t.queue, t.traits ->> 'key')
+$$;
+
 -- These jobs now wait in timer.
 CREATE OR REPLACE FUNCTION pgrondo._after_postponing(tickets pgrondo.ticket[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -96,6 +102,7 @@ DECLARE
     batches jsonb[] := '{}';
     signals jsonb[] := '{}';
     cancels jsonb[] := '{}';
+    backs_off boolean;
     calls jsonb[] := '{}';
 BEGIN
     FOREACH note IN ARRAY notes LOOP
@@ -109,6 +116,8 @@ BEGIN
             cancels := cancels || note;
         ELSIF note ?| '{adopted, orphans}' THEN
             calls := calls || note;
+        ELSIF note ? 'back_off' THEN
+            backs_off := true;
         ELSIF note ? 'all_keys' THEN
             -- From a claim of version 1 that is still under way.
             PERFORM pgrondo._recheck(q, note);
@@ -117,6 +126,9 @@ BEGIN
             RAISE data_exception USING MESSAGE = 'this version does not know that kind of recheck';
         END IF;
     END LOOP;
+    IF backs_off THEN
+        PERFORM pgrondo._recheck_back_off(q);
+    END IF;
     IF cardinality(cancels) > 0 THEN
         PERFORM pgrondo._recheck_cancels(cancels);
     END IF;
@@ -144,24 +156,57 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT note WHERE NOT note ? 'children'
 $$;
 
+-- The seconds for which a queue that has a waiter's recheck must start nothing, or null.
+CREATE OR REPLACE FUNCTION pgrondo._held_for(q text) RETURNS float8 LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+BEGIN
+    RETURN date_part('epoch', pgrondo._backed_off_until(q, pgrondo._whole_queue(), at) - at);
+END $$;
+
 -- The counterpart of _take for a lane of turns.
 CREATE OR REPLACE FUNCTION pgrondo._take_turns(
     settings pgrondo.queue, priority int, seen pg_snapshot,
-    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[]
+    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[],
+    OUT cleared_way boolean
 ) LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO spans, wanted, bytes, taken
-    FROM pgrondo._take_keyed(settings.name, priority, settings.key_limit, seen, spans, wanted,
-                             bytes);
+    SELECT * INTO spans, wanted, bytes, taken, cleared_way
+    FROM pgrondo._take_by_turns(settings.name, priority, settings.key_limit, seen, spans, wanted,
+                                bytes);
 END $$;
 
 -- How many jobs a queue with limits may start, or else what holds it and for how long.
 CREATE OR REPLACE FUNCTION pgrondo._before_starting(
-    settings pgrondo.queue, wanted int, OUT allowed int, OUT held text, OUT wait float8
+    settings pgrondo.queue, wanted int, spans pgrondo.span[],
+    OUT allowed int, OUT held text, OUT wait float8
 ) LANGUAGE plpgsql AS $$
+DECLARE
+    cost int;
 BEGIN
     SELECT * INTO allowed, held, wait FROM pgrondo._allowance(settings, wanted);
+    -- If other queues take each token first, this one never gets as far as taking its costly job.
+    IF held = 'rate_limit' AND cardinality(settings.rate_limits) > 0 THEN
+        cost := pgrondo._next_cost(settings.name, spans);
+        IF cost > 1 THEN
+            wait := pgrondo._wait_in_line(settings, cost);
+        END IF;
+    END IF;
 END $$;
+
+-- If a queue's tokens do not pay for all of these jobs: for how many, and what the next one costs.
+CREATE OR REPLACE FUNCTION pgrondo._before_paying(
+    settings pgrondo.queue, tickets pgrondo.ticket[], OUT jobs int, OUT next_cost int
+) LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO jobs, next_cost FROM pgrondo._payable(settings, tickets);
+END $$;
+
+-- The queue's next job costs more than it has. Returns the seconds until it can pay.
+CREATE OR REPLACE FUNCTION pgrondo._after_falling_short(settings pgrondo.queue, cost int)
+RETURNS float8 LANGUAGE sql AS $$
+    SELECT pgrondo._wait_in_line(settings, cost)
+$$;
 
 -- Those of a claim's jobs that may start, though their queue has rechecks that are not served yet.
 CREATE OR REPLACE FUNCTION pgrondo._still_wanted(tickets pgrondo.ticket[]) RETURNS pgrondo.ticket[]
@@ -173,8 +218,10 @@ CREATE OR REPLACE FUNCTION pgrondo._after_starting(
     settings pgrondo.queue, lease bigint, tickets pgrondo.ticket[]
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pgrondo._debit(settings, lease,
-                           (SELECT sum(pgrondo._count(mask))::int FROM unnest(tickets)));
+    -- Only where no rate counts them can the costs add up to more than an int holds.
+    PERFORM pgrondo._debit(settings, lease, (
+        SELECT least(sum(pgrondo._count(mask) * pgrondo._cost(traits)::bigint), 2e9)::int
+        FROM unnest(tickets)));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._steps_to_send(tickets pgrondo.ticket[]) RETURNS jsonb
@@ -216,6 +263,20 @@ LANGUAGE sql STABLE AS $$
     SELECT pgrondo._count_failure(t)
 $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._after_leaving(worker uuid) RETURNS void LANGUAGE sql AS $$
+    SELECT pgrondo._forget_declarations(worker)
+$$;
+
+-- A job has snoozed, and asks that its key or its queue wait as long. One with no key waits alone.
+CREATE OR REPLACE FUNCTION pgrondo._after_snoozing(t pgrondo.ticket, scope text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF scope = 'queue' OR t.traits ? 'key' THEN
+        PERFORM pgrondo._back_off(
+            t.queue, CASE scope WHEN 'key' THEN t.traits ->> 'key' END, t.ready_at);
+    END IF;
+END $$;
+
 -- These jobs are to be cancelled once their tickets are free.
 CREATE OR REPLACE FUNCTION pgrondo._postpone_cancel(ids bigint[], reason text) RETURNS void
 LANGUAGE sql AS $$
@@ -234,7 +295,7 @@ BEGIN
     END IF;
 END $$;
 
--- These jobs, none of which is ordinary, have ended.
+-- These jobs have ended. Each is dead, or not ordinary.
 CREATE OR REPLACE FUNCTION pgrondo._after_jobs_end(tickets pgrondo.ticket[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -244,8 +305,12 @@ DECLARE
     members pgrondo.ticket[] := '{}';
     parents pgrondo.ticket[] := '{}';
     in_calls pgrondo.ticket[] := '{}';
+    dead pgrondo.ticket[];
 BEGIN
     FOREACH t IN ARRAY tickets LOOP
+        IF t.outcome = 'dead' THEN
+            dead := dead || t;
+        END IF;
         -- A discarded job gave up its keys when it died.
         IF t.traits ? 'key' AND t.outcome <> 'discarded' THEN
             keyed := keyed || t;
@@ -265,6 +330,9 @@ BEGIN
             in_calls := in_calls || t;
         END IF;
     END LOOP;
+    IF dead IS NOT NULL THEN
+        PERFORM pgrondo._tell_of_deaths(dead);
+    END IF;
     IF cardinality(uniques) > 0 THEN
         PERFORM pgrondo._end_unique(uniques);
     END IF;

@@ -44,17 +44,51 @@ CREATE OR REPLACE FUNCTION pgrondo._limit(value jsonb, what text) RETURNS int LA
     SELECT pgrondo._integer(value, what, low => 1, high => 1000000000)::int
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.configure_queue(queue text, settings jsonb) RETURNS void
+-- Changes those of a queue's settings that are defaults for its jobs' options, and returns them
+-- all.
+CREATE OR REPLACE FUNCTION pgrondo._change_defaults(q text, changes jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    old CONSTANT pgrondo.queue := pgrondo._lock_settings(queue);
-    new pgrondo.queue := old;
+    old CONSTANT jsonb := pgrondo._queue_defaults(q);
+    new jsonb := old;
     setting text;
     value jsonb;
 BEGIN
-    PERFORM pgrondo._check_keys(coalesce(settings, 'null'),
-        '{key_limit, max_running, rate, burst, rate_limits, low_priority_share}', 'queue setting');
-    FOR setting, value IN SELECT s.key, nullif(s.value, 'null') FROM jsonb_each(settings) s LOOP
+    FOR setting, value IN SELECT s.key, nullif(s.value, 'null') FROM jsonb_each(changes) s LOOP
+        new := jsonb_set_lax(
+            new, ARRAY[setting], pgrondo._option(setting, value), true, 'delete_key');
+    END LOOP;
+    IF NOT new ? 'key_rate' THEN
+        IF changes -> 'key_burst' <> 'null' THEN
+            PERFORM pgrondo._refuse('key_burst needs a key_rate');
+        END IF;
+        new := new - 'key_burst';
+    END IF;
+    IF new <> old THEN
+        INSERT INTO pgrondo.queue_default (queue, options) VALUES (q, new)
+        ON CONFLICT (queue) DO UPDATE SET options = excluded.options;
+    END IF;
+    RETURN new;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.configure_queue(queue text, settings jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    limits CONSTANT text[] :=
+        '{key_limit, max_running, rate, burst, rate_limits, low_priority_share}';
+    for_jobs CONSTANT text[] := '{key_rate, key_burst, on_dead, step_attempts}';
+    old CONSTANT pgrondo.queue := pgrondo._lock_settings(queue);
+    old_defaults CONSTANT jsonb := pgrondo._queue_defaults(queue);
+    new pgrondo.queue := old;
+    new_defaults jsonb;
+    setting text;
+    value jsonb;
+BEGIN
+    PERFORM pgrondo._check_keys(coalesce(settings, 'null'), limits || for_jobs, 'queue setting');
+    new_defaults := pgrondo._change_defaults(queue, settings - limits);
+    FOR setting, value IN
+        SELECT s.key, nullif(s.value, 'null') FROM jsonb_each(settings - for_jobs) s
+    LOOP
         CASE setting
             WHEN 'key_limit' THEN new.key_limit := pgrondo._limit(value, setting);
             WHEN 'max_running' THEN new.max_running := pgrondo._limit(value, setting);
@@ -76,6 +110,10 @@ BEGIN
     IF new.rate IS NULL AND settings -> 'burst' <> 'null' THEN
         PERFORM pgrondo._refuse('burst needs a rate');
     END IF;
+    -- See _mark_as_limited.
+    IF new_defaults ? 'key_rate' THEN
+        new.rate_limits := coalesce(new.rate_limits, '{}');
+    END IF;
 
     UPDATE pgrondo.queue
     SET key_limit = new.key_limit, max_running = new.max_running, rate = new.rate,
@@ -87,7 +125,8 @@ BEGIN
         -- the claims made since.
         DELETE FROM pgrondo.bucket WHERE name = 'running:' || queue;
     END IF;
-    IF new.key_limit IS DISTINCT FROM old.key_limit THEN
+    IF (new.key_limit, new_defaults -> 'key_rate', new_defaults -> 'key_burst') IS DISTINCT FROM
+       (old.key_limit, old_defaults -> 'key_rate', old_defaults -> 'key_burst') THEN
         PERFORM pgrondo._recheck(queue, '{"all_keys": true}');
     END IF;
     PERFORM pgrondo._queue_changed(queue);
@@ -109,10 +148,12 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.resume(queue text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    was_backed_off CONSTANT boolean := pgrondo._end_back_offs(queue);
 BEGIN
     UPDATE pgrondo.queue q SET paused_at = NULL, paused_by = NULL, pause_reason = NULL
     WHERE q.name = resume.queue AND paused_at IS NOT NULL;
-    IF NOT FOUND THEN
+    IF NOT FOUND AND NOT was_backed_off THEN
         RETURN false;
     END IF;
     PERFORM pgrondo._queue_changed(queue);
@@ -148,6 +189,7 @@ BEGIN
                                 'Take it out of their rate_limits first.');
     END IF;
     DELETE FROM pgrondo.bucket b WHERE b.name = 'shared:' || drop_rate_limit.name;
+    DELETE FROM pgrondo.token_line WHERE bucket = 'shared:' || drop_rate_limit.name;
     RETURN true;
 END $$;
 
@@ -173,7 +215,11 @@ FROM pgrondo.worker w;
 CREATE OR REPLACE VIEW pgrondo.queues AS
 SELECT c.queue, c.ready, c.running, c.scheduled, c.retrying, c.blocked, c.dead, c.oldest_ready_at,
        c.workers, s.paused_at, s.paused_by, s.pause_reason, s.key_limit, s.max_running, s.rate,
-       s.burst, s.rate_limits, s.low_priority_share
+       s.burst, nullif(s.rate_limits, '{}') AS rate_limits, s.low_priority_share,
+       d.options ->> 'key_rate' AS key_rate, (d.options -> 'key_burst')::int AS key_burst,
+       d.options -> 'on_dead' AS on_dead, (d.options -> 'step_attempts')::int AS step_attempts,
+       (SELECT max(until) FROM pgrondo.backed_off b
+        WHERE b.queue = c.queue AND b.key = '' AND until > now()) AS backed_off_until
 FROM (
     SELECT queue, min(since) AS oldest_ready_at,
            coalesce(sum(n) FILTER (WHERE what = 'ready'), 0)::bigint AS ready,
@@ -202,8 +248,12 @@ FROM (
         UNION ALL
         SELECT name, NULL, 0, NULL FROM pgrondo.queue
         UNION ALL
+        SELECT queue, NULL, 0, NULL FROM pgrondo.backed_off WHERE key = '' AND until > now()
+        UNION ALL
         SELECT queue, NULL, 0, NULL FROM pgrondo.tally_total
         UNION ALL
         SELECT DISTINCT queue, NULL, 0, NULL::timestamptz FROM pgrondo.tally_delta
     ) parts GROUP BY queue
-) c LEFT JOIN pgrondo.queue s ON s.name = c.queue;
+) c
+LEFT JOIN pgrondo.queue s ON s.name = c.queue
+LEFT JOIN pgrondo.queue_default d ON d.queue = c.queue;

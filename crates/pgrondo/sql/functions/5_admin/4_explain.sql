@@ -196,8 +196,50 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrondo._describe_tokens(need float8, wait float8) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN need > 1 THEN format('The next start needs %s tokens, which come in ', need)
+                ELSE 'The next token comes in ' END || pgrondo._in_words(wait) || '.'
+$$;
+
+-- Whether the job's queue, or else its key, backs off.
+CREATE OR REPLACE FUNCTION pgrondo._explain_back_off(
+    j pgrondo.jobs, OUT reason text, OUT detail text
+) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT 'back_off', format('The %s backs off until %s.', who, pgrondo._soon(until))
+    INTO reason, detail
+    FROM (VALUES (pgrondo._whole_queue(), 'queue ' || to_jsonb(j.queue)::text),
+                 (j.key, 'key ' || to_jsonb(j.key)::text)) held (key, who),
+         pgrondo._backed_off_until(j.queue, held.key, clock_timestamp()) until
+    WHERE until IS NOT NULL ORDER BY until DESC LIMIT 1;
+END $$;
+
+-- Whether the job's key lacks the tokens for it, or waits for those of a costlier job ahead.
+CREATE OR REPLACE FUNCTION pgrondo._explain_key_rate(
+    j pgrondo.jobs, traits jsonb, OUT reason text, OUT detail text
+) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+    terms CONSTANT jsonb := pgrondo._key_terms(traits, pgrondo._queue_defaults(j.queue));
+    bucket CONSTANT pgrondo.key_bucket := pgrondo._bucket_of_key(j.queue, j.key);
+    wait float8;
+BEGIN
+    IF terms IS NOT NULL THEN
+        wait := coalesce(
+            (pgrondo._pay_key(bucket, terms, pgrondo._cost(traits), at)).wait,
+            (SELECT date_part('epoch', due - at) FROM pgrondo.timer
+             WHERE id = bucket.timer AND due > at));
+    END IF;
+    IF wait IS NOT NULL THEN
+        reason := 'key_rate';
+        detail := format('The key %s is limited to %s, and has the tokens for a start in %s.',
+                         to_jsonb(j.key), terms ->> 'key_rate', pgrondo._in_words(wait));
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo._explain_limits(
-    settings pgrondo.queue, OUT reason text, OUT detail text
+    settings pgrondo.queue, cost int, OUT reason text, OUT detail text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     -- A bucket that is being drained holds a whole token for moments at a time, so one that was
@@ -215,14 +257,15 @@ BEGIN
         RETURN;
     END IF;
     SELECT 'rate_limit',
-           format('%s is limited to %s. The next token comes in %s.',
+           format('%s is limited to %s. %s',
                   coalesce('The shared limit ' || to_jsonb(t.shared_name)::text,
                            'The queue ' || to_jsonb(settings.name)::text),
-                  t.rate, pgrondo._in_words(t.wait))
+                  t.rate, pgrondo._describe_tokens(t.need, t.wait))
     INTO reason, detail
-    FROM pgrondo._tokens(settings, clock_timestamp()) t
+    FROM pgrondo._buckets(settings, clock_timestamp(), nullif(cost, 1)) t
     LEFT JOIN pgrondo._newest_bucket(t.bucket) b ON true
-    WHERE t.tokens < 1 OR (b.tokens < 1 AND b.counted_at > lately) ORDER BY t.wait DESC LIMIT 1;
+    WHERE t.spare < t.need OR (b.tokens < t.need AND b.counted_at > lately)
+    ORDER BY t.wait DESC LIMIT 1;
 END $$;
 
 -- Ahead of it are all that have a better priority, and at its own the earlier jobs or, if it has a
@@ -295,14 +338,20 @@ BEGIN
             || coalesce(': ' || settings.pause_reason, '.');
         RETURN;
     END IF;
-    SELECT * INTO reason, detail FROM pgrondo._explain_workers(j, put_back => false);
+    SELECT * INTO reason, detail FROM pgrondo._explain_back_off(j);
+    IF reason IS NULL THEN
+        SELECT * INTO reason, detail FROM pgrondo._explain_workers(j, put_back => false);
+    END IF;
     IF reason IS NULL AND j.key IS NOT NULL THEN
         SELECT * INTO key_reason, key_detail
         FROM pgrondo._explain_key(j, coalesce((traits -> 'key_limit')::int, settings.key_limit));
         SELECT key_reason, key_detail INTO reason, detail WHERE key_reason = 'key_limit';
     END IF;
+    IF reason IS NULL AND j.key IS NOT NULL THEN
+        SELECT * INTO reason, detail FROM pgrondo._explain_key_rate(j, traits);
+    END IF;
     IF reason IS NULL AND settings.name IS NOT NULL THEN
-        SELECT * INTO reason, detail FROM pgrondo._explain_limits(settings);
+        SELECT * INTO reason, detail FROM pgrondo._explain_limits(settings, pgrondo._cost(traits));
     END IF;
     IF reason IS NULL THEN
         reason := key_reason;

@@ -86,8 +86,9 @@ BEGIN
             (SELECT max(id) FROM pgrondo.batch),
             (SELECT next_through FROM pgrondo.upkeep))
         UNION ALL
-        SELECT 'note_id', coalesce(pg_sequence_last_value('pgrondo.note_id'), 0),
-            (SELECT max(first_id) FROM pgrondo.ready WHERE mask = 0)
+        SELECT 'note_id', coalesce(pg_sequence_last_value('pgrondo.note_id'), 0), greatest(
+            (SELECT max(first_id) FROM pgrondo.ready WHERE mask = 0),
+            (SELECT -min(timer) FROM pgrondo.key_bucket))
     LOOP
         -- The sequence is read again, since the first reading may have come before the newest ids
         -- were drawn.

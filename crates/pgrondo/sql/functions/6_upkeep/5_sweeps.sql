@@ -57,6 +57,44 @@ BEGIN
     RETURN cardinality(locked) = most_queues OR cardinality(addresses) >= most_keys / 2;
 END $$;
 
+-- Forgets the buckets of one queue's keys that have been full since the cutoff. With the last one,
+-- the queue's workers may claim ahead again: see _mark_as_limited.
+CREATE OR REPLACE FUNCTION pgrondo._sweep_key_buckets(cutoff timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    most_keys CONSTANT int := 1000;
+    idle record;
+BEGIN
+    FOR idle IN
+        SELECT queue, array_agg(ctid) AS addresses FROM (
+            SELECT queue, ctid FROM pgrondo.key_bucket WHERE idle_at < cutoff
+            ORDER BY idle_at LIMIT most_keys) oldest
+        GROUP BY queue
+    LOOP
+        CONTINUE WHEN NOT pgrondo._try_lock_queue(idle.queue);
+        DELETE FROM pgrondo.key_bucket WHERE ctid = ANY (idle.addresses);
+        UPDATE pgrondo.queue SET rate_limits = NULL
+        WHERE name = idle.queue AND rate_limits = '{}'
+          AND NOT pgrondo._queue_defaults(name) ? 'key_rate'
+          AND NOT EXISTS (SELECT FROM pgrondo.key_bucket WHERE queue = idle.queue);
+        RETURN true;
+    END LOOP;
+    RETURN false;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo._sweep_back_offs(cutoff timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    most_rows CONSTANT int := 2000;
+    swept int;
+BEGIN
+    DELETE FROM pgrondo.backed_off WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM pgrondo.backed_off WHERE queue <> '' AND until < cutoff
+        ORDER BY until LIMIT most_rows FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS swept = ROW_COUNT;
+    RETURN swept = most_rows;
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo._sweep_minutes(cutoff timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE

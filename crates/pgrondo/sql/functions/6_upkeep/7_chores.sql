@@ -112,6 +112,12 @@ BEGIN
             more := pgrondo._sweep_keys(idle_since);
         WHEN 'feeds' THEN
             more := pgrondo._sweep_feeds();
+        WHEN 'key_buckets' THEN
+            more := pgrondo._sweep_key_buckets(idle_since);
+        WHEN 'back_offs' THEN
+            more := pgrondo._sweep_back_offs(at);
+        WHEN 'declarations' THEN
+            more := pgrondo._sweep_declarations();
         WHEN 'minutes' THEN
             more := pgrondo._sweep_minutes(at - interval '1 day');
         WHEN 'dead' THEN
@@ -151,8 +157,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgrondo._new_round(is_first boolean) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT jsonb_agg(jsonb_build_object('do', name))
-    FROM unnest('{writers, unique, keys, minutes, dead, overflow, feeds, batches, tour,
-                  timers}'::text[]) AS name
+    FROM unnest('{writers, unique, keys, key_buckets, back_offs, declarations, minutes, dead,
+                  overflow, feeds, batches, tour, timers}'::text[]) AS name
     WHERE name <> 'timers' OR is_first
 $$;
 

@@ -15,20 +15,21 @@ LANGUAGE sql IMMUTABLE AS $$
         ('anyone', '{check_version, version, job, results, explain, attempts, parents, children,
                      steps, batches, called_jobs, feed, feeds}'::text[]),
         ('producer', '{enqueue, enqueue_many, enqueue_jobs, wake, cancel, cancel_unique, signal,
-                       signal_unique, create_batch, close_batch, cancel_batch}'),
+                       signal_unique, create_batch, close_batch, cancel_batch, publish}'),
         ('reader', '{list_jobs, jobs, queues, tally, history, rate_limits, workers, config,
                      segments, schedules, dead_causes, next_instants, cron_warning, _uncounted,
-                     _segment_extents, _all_attempts_of}'),
+                     _segment_extents, _all_attempts_of, topic_subscriptions}'),
         ('worker', '{claim, has_work, look, finish, release, heartbeat, leave, rescue, upkeep_step,
                      maintain, _hurry_upkeep, fire_schedules, set_schedule, doorbell,
                      control_channel, fall_asleep, will_ring, wake_up, save_step, save_steps,
                      sleep_step, await_signal, await_signals, call_jobs, append_feed,
-                     save_progress, isolate, complete, queues}'),
+                     save_progress, isolate, complete, queues,
+                     back_off, declare, subscribe, unsubscribe}'),
         ('operator', '{configure_queue, pause, resume, set_rate_limit, drop_rate_limit, retry,
                        erase, change_jobs, configure, hold_upkeep, release_upkeep,
                        repair_sequences, rescue, upkeep_step, maintain, _hurry_upkeep,
                        fire_schedules, set_schedule, remove_schedule, pause_schedule,
-                       resume_schedule, run_schedule}')
+                       resume_schedule, run_schedule, back_off, subscribe, unsubscribe}')
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._surface() RETURNS TABLE (access text, name text)
@@ -41,7 +42,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgrondo._readable_relations() RETURNS text[]
 LANGUAGE sql IMMUTABLE AS $$
     SELECT '{version, batches, jobs, queues, tally, history, rate_limits, workers, config, segments,
-             schedules}'::text[]
+             schedules, topic_subscriptions}'::text[]
 $$;
 
 -- Only the owner can call this, and it runs as the caller.
@@ -75,30 +76,36 @@ BEGIN
     END LOOP;
 END $$;
 
--- Gives a new function to the roles that hold its access, so that an upgrade needs no new grant.
-CREATE OR REPLACE PROCEDURE pgrondo._grant_to_holders(routine regprocedure) LANGUAGE plpgsql AS $$
+-- Gives a new function or view to the roles that hold its access, so that an upgrade needs no new
+-- grant.
+CREATE OR REPLACE PROCEDURE pgrondo._grant_to_holders(added name, privilege text)
+LANGUAGE plpgsql AS $$
 DECLARE
     holder text;
 BEGIN
     FOR holder IN
         SELECT DISTINCT given.grantee::regrole::text
-        FROM pg_proc added
-        JOIN pgrondo._accesses() a ON added.proname = ANY (a.names)
-        JOIN pg_proc known ON known.pronamespace = added.pronamespace AND known.proname = a.names[1]
+        FROM pgrondo._accesses() a
+        JOIN pg_proc known ON known.pronamespace = pgrondo._namespace()
+                          AND known.proname = a.names[1]
         CROSS JOIN aclexplode(known.proacl) given
-        WHERE added.oid = routine AND given.grantee IN (SELECT oid FROM pg_roles)
+        WHERE added = ANY (a.names) AND given.grantee IN (SELECT oid FROM pg_roles)
           AND obj_description(known.oid, 'pg_proc') = 'Part of the job queue'
     LOOP
-        EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s', routine, holder);
+        EXECUTE format('GRANT %s TO %s', privilege, holder);
     END LOOP;
 END $$;
 
 CREATE OR REPLACE PROCEDURE pgrondo._secure(
     routine regprocedure, is_public boolean, is_pinned boolean
 ) LANGUAGE plpgsql AS $$
+DECLARE
+    its_name name;
 BEGIN
     IF obj_description(routine, 'pg_proc') IS DISTINCT FROM 'Part of the job queue' THEN
-        CALL pgrondo._grant_to_holders(routine);
+        SELECT proname INTO its_name FROM pg_proc
+        WHERE oid = routine AND pronamespace = pgrondo._namespace();
+        CALL pgrondo._grant_to_holders(its_name, format('EXECUTE ON ROUTINE %s', routine));
     END IF;
     EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', routine);
     EXECUTE format('COMMENT ON ROUTINE %s IS ''Part of the job queue''', routine);
@@ -117,14 +124,19 @@ END $$;
 DO $$
 DECLARE
     written regclass;
+    its_name name;
 BEGIN
-    FOR written IN
-        SELECT c.oid FROM pg_class c JOIN pg_rewrite r ON r.ev_class = c.oid
+    FOR written, its_name IN
+        SELECT c.oid, c.relname FROM pg_class c JOIN pg_rewrite r ON r.ev_class = c.oid
         WHERE c.relnamespace = pgrondo._namespace() AND obj_description(c.oid, 'pg_class') IS NULL
           AND (c.relname = ANY (pgrondo._readable_relations()) OR starts_with(c.relname, '_'))
           AND age(r.xmin) <= 0 AND r.ctid <> ALL (current_setting('pgrondo_migrate.views')::tid[])
     LOOP
         EXECUTE format('COMMENT ON VIEW %s IS ''Part of the job queue''', written);
+        -- Version 1 commented on no view, and what was revoked from those must stay so.
+        IF its_name = 'topic_subscriptions' THEN
+            CALL pgrondo._grant_to_holders(its_name, format('SELECT ON %s', written));
+        END IF;
     END LOOP;
 END $$;
 

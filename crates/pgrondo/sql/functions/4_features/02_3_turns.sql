@@ -1,5 +1,6 @@
 -- A key's turn: it starts its share of a claim, and goes to the end of the line again unless it is
--- at its limit. A key is strict while the job that it would start has a limit of 1.
+-- at its limit or has to wait for its timer. A key is strict while the job that it would start has
+-- a limit of 1.
 
 -- A job is available if this claim may start it: its key was told of it, and it is not locked.
 CREATE OR REPLACE FUNCTION pgrondo._candidate(
@@ -104,34 +105,45 @@ BEGIN
     END IF;
 END $$;
 
--- Plays these turns on paper: the keys' rows and their next states, and the jobs that would start.
+-- Plays these turns on paper: the keys' rows and their next states, the buckets that change, and
+-- the jobs that would start.
 CREATE OR REPLACE FUNCTION pgrondo._plan_turns(
     q text, turns pgrondo.ticket[], share int, default_limit int, seen pg_snapshot,
-    unavailable bigint[], OUT addresses tid[], OUT states pgrondo.key_state[], OUT jobs bigint[]
+    unavailable bigint[], OUT addresses tid[], OUT states pgrondo.key_state[],
+    OUT buckets pgrondo.key_bucket[], OUT jobs bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
+    defaults CONSTANT jsonb := pgrondo._queue_defaults(q);
+    meters_all CONSTANT boolean :=
+        defaults ? 'key_rate' OR pgrondo._any_key_backs_off(q, clock_timestamp());
     turn record;
     played record;
+    meter record;
+    state pgrondo.key_state;
     planned bigint[] := '{}';
     job bigint;
 BEGIN
     addresses := '{}';
     states := '{}';
     FOR turn IN
-        SELECT k.address, k.state, cardinality(k.floors) > 5 AS lists_jobs, ARRAY(
-            SELECT candidate
+        SELECT k.address, k.state, k.key, k.lists_jobs, coalesce(c.candidates, '{}') AS candidates,
+               meters_all OR k.lists_jobs OR c.has_rate AS is_metered
+        FROM unnest(turns) t, LATERAL (
+            SELECT s.ctid AS address, s AS state, s.key, s.turn,
+                   cardinality(s.floors) > 5 AS lists_jobs,
+                   pgrondo._floors_of_unlisted(s.floors) AS scan_from
+            FROM pgrondo.key_state s
+            WHERE s.queue = q AND s.key = t.traits ->> 'turn' ORDER BY s.version DESC LIMIT 1
+        ) k, LATERAL (
+            SELECT array_agg(candidate) AS candidates, bool_or(has_rate) AS has_rate
             FROM (SELECT generate_series(1, 5)::smallint AS priority) p, LATERAL (
-                SELECT pgrondo._candidate(b, default_limit, seen, unavailable) AS candidate
+                SELECT pgrondo._candidate(b, default_limit, seen, unavailable) AS candidate,
+                       b.traits ? 'key_rate' AS has_rate
                 FROM pgrondo.blocked b
                 WHERE b.queue = q AND b.key = k.key AND b.priority = p.priority
                   AND b.id >= k.scan_from[p.priority]
                 ORDER BY b.priority, b.id LIMIT share + 1) b
-            WHERE k.scan_from[p.priority] IS NOT NULL) AS candidates
-        FROM unnest(turns) t, LATERAL (
-            SELECT s.ctid AS address, s AS state, s.key, s.floors, s.turn,
-                   pgrondo._floors_of_unlisted(s.floors) AS scan_from
-            FROM pgrondo.key_state s
-            WHERE s.queue = q AND s.key = t.traits ->> 'turn' ORDER BY s.version DESC LIMIT 1) k
+            WHERE k.scan_from[p.priority] IS NOT NULL) c
         -- A turn lapses when its key gets one at a better priority.
         WHERE k.turn = t.block
     LOOP
@@ -139,6 +151,20 @@ BEGIN
             WHEN turn.lists_jobs THEN pgrondo._play_turn_with_listed(
                 turn.state, turn.candidates, share, default_limit, seen, unavailable)
             ELSE pgrondo._play_turn(turn.state, turn.candidates, share) END;
+        IF turn.is_metered THEN
+            meter := pgrondo._meter_key(q, turn.key, played.started, defaults);
+            IF (meter.bucket).key IS NOT NULL THEN
+                buckets := buckets || meter.bucket;
+            END IF;
+            -- It stops at the first job that it cannot pay for, so cheap jobs starve no costly one.
+            IF meter.paid < cardinality(played.started) THEN
+                played := pgrondo._play_turn_with_listed(
+                    turn.state, turn.candidates, meter.paid, default_limit, seen, unavailable);
+                state := played.state;
+                state.turn_priority := NULL;
+                played.state := state;
+            END IF;
+        END IF;
         addresses := addresses || turn.address;
         states := states || played.state;
         FOREACH job IN ARRAY played.started LOOP
@@ -175,6 +201,9 @@ BEGIN
     END LOOP;
 
     PERFORM pgrondo._save_keys(plan.addresses, plan.states);
+    IF plan.buckets IS NOT NULL THEN
+        PERFORM pgrondo._save_key_buckets(q, plan.buckets);
+    END IF;
     WITH removed AS (
         DELETE FROM pgrondo.blocked b WHERE ctid = ANY (rows)
         RETURNING pgrondo._in_hand(b, NULL) AS t
@@ -183,16 +212,19 @@ BEGIN
 END $$;
 
 -- The counterpart of _take for jobs with keys: rounds of turns, until enough have started.
-CREATE OR REPLACE FUNCTION pgrondo._take_keyed(
+-- cleared_way says that it ran out of rounds, on keys that left the line and started nothing.
+CREATE OR REPLACE FUNCTION pgrondo._take_by_turns(
     q text, priority int, default_limit int, seen pg_snapshot,
-    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[]
+    INOUT spans pgrondo.span[], INOUT wanted int, INOUT bytes bigint, OUT taken pgrondo.ticket[],
+    OUT cleared_way boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
+    most_rounds CONSTANT int := 32;
     turns record;
     started pgrondo.ticket[];
 BEGIN
     taken := '{}';
-    FOR round IN 1..32 LOOP
+    FOR round IN 1..most_rounds LOOP
         EXIT WHEN wanted <= 0 OR bytes <= 0;
         -- A turn costs more than a job, so a large claim starts by giving each key two.
         turns := pgrondo._take(
@@ -209,5 +241,13 @@ BEGIN
         -- Every key had its turn, and none could start: the rest are locked.
         EXIT WHEN cardinality(started) = 0 AND turns.wanted > 0;
         wanted := wanted - cardinality(started);
+        -- A key whose job is locked is back in line, and to hurry for that would be to spin.
+        IF round = most_rounds THEN
+            cleared_way := NOT EXISTS (
+                SELECT FROM pgrondo.ready
+                WHERE queue = q AND lane = pgrondo._turn_lane(priority)
+                  AND stamp = pg_current_xact_id()
+                  AND traits ->> 'turn' IN (SELECT t.traits ->> 'turn' FROM unnest(turns.taken) t));
+        END IF;
     END LOOP;
 END $$;

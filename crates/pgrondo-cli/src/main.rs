@@ -42,6 +42,7 @@ fn main() -> ExitCode {
         .map_err(Into::into)
         .and_then(|runtime| {
             let outcome = runtime.block_on(command.run(&globals));
+            runtime.block_on(pgrondo::db::finish_cancels());
             // A read of stdin or a name lookup may never return, and must not hold up the exit.
             runtime.shutdown_background();
             outcome

@@ -47,14 +47,23 @@ pub(crate) fn run(command: &mut Command) -> Result<String, Error> {
     let program = Path::new(command.get_program()).to_owned();
     let output = command.output().map_err(failed_to("run", &program))?;
     if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        if let Some(library) = missing_library(&said) {
+            return Err(Error::MissingLibrary(library.to_owned()));
+        }
+        let (program, status, said) = (program.display(), output.status, said.trim());
         return Err(Error::Failed(format!(
-            "{} failed ({}): {}",
-            program.display(),
-            output.status,
-            String::from_utf8_lossy(&output.stderr).trim()
+            "{program} failed ({status}): {said}"
         )));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The library that the loader of glibc or of musl says it could not find.
+fn missing_library(said: &str) -> Option<&str> {
+    let (_, rest) = (said.split_once("error while loading shared libraries: "))
+        .or_else(|| said.split_once("Error loading shared library "))?;
+    rest.split(':').next()
 }
 
 /// Whether the server's user may enter a directory.

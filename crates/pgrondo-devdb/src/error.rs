@@ -13,6 +13,9 @@ pub enum Error {
         /// The major version that existing data needs, if there is any data.
         major: Option<u32>,
     },
+    /// PostgreSQL's programs need this shared library, which the system lacks.
+    #[error("{}", lacks_library(.0))]
+    MissingLibrary(String),
     /// Another process runs a server from this directory.
     #[error("another process already runs a PostgreSQL server from {}", .0.display())]
     InUse(PathBuf),
@@ -35,6 +38,19 @@ fn not_installed(major: Option<u32>) -> String {
             install_command()
         ),
     }
+}
+
+fn lacks_library(library: &str) -> String {
+    // The newest Ubuntu and Arch have only a later libxml2, under another name.
+    let package = match library {
+        "libxml2.so.2" => "the package that has it (libxml2, or libxml2-legacy on Arch)",
+        _ => "the package that has it",
+    };
+    format!(
+        "this build of PostgreSQL needs {library}, which is not installed; install {package}, \
+         or else the system's own PostgreSQL:\n\n    {}",
+        install_command()
+    )
 }
 
 /// Makes an I/O error say what was being done, and to which path.

@@ -22,8 +22,13 @@ pub struct Pooler {
 impl Pooler {
     /// Starts it for the server and the user that a `postgres://` URL names.
     pub async fn to(url: &str) -> Self {
+        Self::with(url, "").await
+    }
+
+    /// The same, with more lines for its settings.
+    pub async fn with(url: &str, settings: &str) -> Self {
         loop {
-            let pooler = Self::spawn(url);
+            let pooler = Self::spawn(url, settings);
             let started = wait_for("PgBouncer to start", async || {
                 let log = pooler.log();
                 let port_was_taken = log.contains("Address already in use");
@@ -37,7 +42,7 @@ impl Pooler {
         }
     }
 
-    fn spawn(url: &str) -> Self {
+    fn spawn(url: &str, more: &str) -> Self {
         let parts = UrlParts::of(url);
         let (host, server_port) = parts
             .address
@@ -64,7 +69,7 @@ impl Pooler {
         let settings = format!(
             "[databases]\n* = host={host} port={server_port} user={login}\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
-             auth_type = any\npool_mode = transaction\nmax_client_conn = 200\n{account}\n"
+             auth_type = any\npool_mode = transaction\nmax_client_conn = 200\n{account}\n{more}\n"
         );
         let dir = TempDir::new().unwrap();
         let settings_file = dir.path().join("pgbouncer.ini");

@@ -23,8 +23,8 @@ const UNSUPPORTED: &[&str] = &[
     "replication",
     "require_auth",
     "requirepeer",
-    "sslcrl",
-    "sslcrldir",
+    "scram_client_key",
+    "scram_server_key",
     "sslpassword",
 ];
 
@@ -71,7 +71,11 @@ pub(super) enum Wanted {
 impl Config {
     /// Reads a URL or a `key=value` string, and fills it in from the environment.
     pub fn parse(text: &str) -> Result<Self> {
-        Self::parse_with(text, &|name| std::env::var(name).ok())
+        Self::parse_with(text, &|name| match name {
+            // A service often has no HOME. libpq then asks the system, and so finds its root file.
+            "HOME" => std::env::home_dir()?.into_os_string().into_string().ok(),
+            _ => std::env::var(name).ok(),
+        })
     }
 
     /// Like [`Self::parse`], with other environment variables than the process's.
@@ -163,13 +167,17 @@ impl Endpoint {
     pub(super) fn is_socket(&self) -> bool {
         self.address.is_none() && self.host.starts_with('/')
     }
+
+    pub(super) fn socket_path(&self) -> PathBuf {
+        Path::new(&self.host).join(format!(".s.PGSQL.{}", self.port))
+    }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port, .. } = self;
         if self.is_socket() {
-            write!(f, "{host}/.s.PGSQL.{port}")
+            self.socket_path().display().fmt(f)
         } else if host.contains(':') {
             write!(f, "[{host}]:{port}")
         } else {

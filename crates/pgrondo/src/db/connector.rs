@@ -1,11 +1,13 @@
 //! Opens sessions: tries each host and address in turn, each under its own deadline.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustls::{AlertDescription, CertificateError};
 use tokio_postgres::NoTls;
 use tokio_postgres::config::SslMode;
 
+use super::cancel::Route;
 use super::config::{Config, Endpoint, Wanted};
 use super::session::{Notifications, Session};
 use super::tls::Mode;
@@ -22,13 +24,22 @@ const USUAL_SETTINGS: &str =
 const FIXED_SETTINGS: &str =
     r"-c standard_conforming_strings=on -c default_transaction_isolation=read\ committed";
 
-/// The last column says whether this server process was started by our own start-up packet. A
+/// The fourth column says whether this server process was started by our own start-up packet. A
 /// transaction pooler starts its own, and drops a client's settings or repeats them with `SET`.
 const PROBE: &str = "SELECT pg_catalog.current_setting('transaction_read_only') = 'on', \
                             pg_catalog.pg_is_in_recovery(), \
                             pg_catalog.current_setting('transaction_isolation') = 'read committed', \
                             EXISTS (SELECT FROM pg_catalog.pg_settings \
-                                    WHERE name = 'default_transaction_isolation' AND source = 'client')";
+                                    WHERE name = 'default_transaction_isolation' AND source = 'client'), \
+                            pg_catalog.current_setting('transaction_timeout', true) <> '0'";
+
+/// This cannot be among [`USUAL_SETTINGS`], since a server older than version 17 would refuse it.
+const NO_TRANSACTION_TIMEOUT: &str = "SELECT pg_catalog.set_config(name, '0', false) \
+                                      FROM pg_catalog.pg_settings \
+                                      WHERE name = 'transaction_timeout' AND source <> 'client'";
+
+/// Begins the message of a handshake that libpq would have given up too.
+const NOT_TRUSTED: &str = "TLS failed, as a certificate is not trusted";
 
 /// Opens connections to one database. It belongs to no runtime, so any thread may use it.
 #[derive(Debug)]
@@ -37,6 +48,7 @@ pub struct Connector {
     schema: Schema,
     /// Set once a pooler has refused our start-up settings, so that we do not fill its log.
     settings_refused: AtomicBool,
+    warned_of_plain_text: AtomicBool,
 }
 
 struct Opened {
@@ -53,6 +65,7 @@ impl Connector {
             config,
             schema,
             settings_refused: AtomicBool::new(false),
+            warned_of_plain_text: AtomicBool::new(false),
         }
     }
 
@@ -161,7 +174,9 @@ impl Connector {
         tokio::time::timeout(limit, attempt).await.map_err(late)?
     }
 
-    /// `allow` and `prefer` try the other way when TLS fails or `pg_hba.conf` has no line for us.
+    /// `allow` and `prefer` try the other way when `pg_hba.conf` has no line for us, or a
+    /// certificate is not trusted. TLS that fails for another reason might have worked in libpq, so
+    /// that is no ground for going without it.
     async fn try_modes(&self, endpoint: &Endpoint, address: Option<IpAddr>) -> Result<Opened> {
         let (first, second) = match self.config.tls.mode {
             _ if endpoint.is_socket() => (SslMode::Disable, None),
@@ -174,14 +189,25 @@ impl Connector {
             Ok(opened) => return Ok(opened),
             Err(error) => error,
         };
-        let is_about_tls =
-            |error: &Error| error.sqlstate() == Some("28000") || error.message().contains("TLS");
-        match second {
-            Some(mode) if is_about_tls(&error) => self
-                .try_settings(endpoint, address, mode)
-                .await
-                .map_err(|later| if is_about_tls(&later) { error } else { later }),
-            _ => Err(error),
+        let is_turned_away = |error: &Error| error.sqlstate() == Some("28000");
+        let is_distrust = error.message().starts_with(NOT_TRUSTED);
+        let Some(mode) = second.filter(|_| is_distrust || is_turned_away(&error)) else {
+            return Err(error);
+        };
+        match self.try_settings(endpoint, address, mode).await {
+            Ok(opened) => {
+                if is_distrust && !self.warned_of_plain_text.swap(true, Ordering::Relaxed) {
+                    tracing::warn!(
+                        "the link to {endpoint} is not encrypted: {}",
+                        error.message()
+                    );
+                }
+                Ok(opened)
+            }
+            Err(later) if is_turned_away(&later) || later.message().contains("support TLS") => {
+                Err(error)
+            }
+            Err(later) => Err(later),
         }
     }
 
@@ -211,7 +237,7 @@ impl Connector {
                 "{USUAL_SETTINGS} {} {FIXED_SETTINGS}",
                 users_options.unwrap_or("")
             ));
-            match self.open(driver).await {
+            match self.open(driver, endpoint, address).await {
                 Err(error) if refuses_settings(&error) => {
                     self.settings_refused.store(true, Ordering::Relaxed)
                 }
@@ -221,29 +247,41 @@ impl Connector {
         if let Some(options) = users_options {
             driver.options(options);
         }
-        self.open(driver).await
+        self.open(driver, endpoint, address).await
     }
 
-    async fn open(&self, mut driver: tokio_postgres::Config) -> Result<Opened> {
+    async fn open(
+        &self,
+        mut driver: tokio_postgres::Config,
+        endpoint: &Endpoint,
+        address: Option<IpAddr>,
+    ) -> Result<Opened> {
         let schema = self.schema.clone();
-        let (mut session, notifications) = if driver.get_ssl_mode() == SslMode::Disable {
-            Session::start(
-                driver.connect(NoTls).await.map_err(handshake_error)?,
-                schema,
-                None,
-            )
-        } else {
-            driver.ssl_negotiation(self.config.tls.negotiation);
-            let tls = self.config.tls.connector()?;
-            let connected = driver.connect(tls.clone()).await;
-            Session::start(connected.map_err(handshake_error)?, schema, Some(tls))
-        };
+        let (mut session, notifications) =
+            match address.map(|ip| SocketAddr::new(ip, endpoint.port)) {
+                Some(address) if driver.get_ssl_mode() != SslMode::Disable => {
+                    driver.ssl_negotiation(self.config.tls.negotiation);
+                    let tls = self.config.tls.connector()?;
+                    let connected = driver.connect(tls.clone()).await;
+                    let route = Route::Tls(address, endpoint.host.clone(), tls);
+                    Session::start(connected.map_err(handshake_error)?, schema, route)
+                }
+                address => {
+                    let connected = driver.connect(NoTls).await;
+                    let route =
+                        address.map_or_else(|| Route::Socket(endpoint.socket_path()), Route::Plain);
+                    Session::start(connected.map_err(handshake_error)?, schema, route)
+                }
+            };
         let facts = session.query_one(PROBE, &[]).await?;
         if !facts.try_get::<_, bool>(2)? {
             session.set_isolation_per_statement();
         }
         if facts.try_get(3)? {
-            session.allow_prepared_statements();
+            session.set_direct();
+            if facts.try_get::<_, Option<bool>>(4)? == Some(true) {
+                session.batch(NO_TRANSACTION_TIMEOUT).await?;
+            }
         }
         Ok(Opened {
             session,
@@ -285,6 +323,10 @@ impl Connector {
                 "set sslrootcert to the CA that signed the server's certificate; \
                  with verify-full, the host must be a name on that certificate"
             }
+            None if says("TLS failed:") => {
+                "the server needs TLS 1.2 or 1.3, ECDHE, and a key that is RSA of 2048 bits or more, \
+                 ECDSA or Ed25519; sslmode=disable connects without TLS"
+            }
             None if error.kind() == ErrorKind::Unavailable => {
                 "check the host and the port, and that PostgreSQL runs there; `pgrondo dev` starts a private one"
             }
@@ -321,6 +363,10 @@ fn handshake_error(error: tokio_postgres::Error) -> Error {
         std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
     let rejection = io_error.and_then(|cause| cause.get_ref()?.downcast_ref::<rustls::Error>());
     match (rejection, io_error) {
+        (Some(rejection), _) if is_distrust(rejection) => Error::new(
+            ErrorKind::Authentication,
+            format!("{NOT_TRUSTED}: {rejection}"),
+        ),
         (Some(rejection), _) => Error::new(
             ErrorKind::Authentication,
             format!("TLS failed: {rejection}"),
@@ -335,6 +381,19 @@ fn handshake_error(error: tokio_postgres::Error) -> Error {
             error => error,
         },
     }
+}
+
+fn is_distrust(rejection: &rustls::Error) -> bool {
+    use AlertDescription::{BadCertificate, CertificateExpired, CertificateRevoked, UnknownCA};
+    use CertificateError::{BadSignature, Expired, NotValidYet, Revoked, UnknownIssuer};
+    matches!(
+        rejection,
+        rustls::Error::InvalidCertificate(
+            BadSignature | Expired | NotValidYet | Revoked | UnknownIssuer
+        ) | rustls::Error::AlertReceived(
+            BadCertificate | CertificateExpired | CertificateRevoked | UnknownCA
+        )
+    )
 }
 
 fn summarize(mut failures: Vec<Error>) -> Error {

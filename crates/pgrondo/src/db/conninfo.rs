@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 
+use super::other_tools;
 use crate::error::{Error, Result};
 
 pub(super) type Parameters = BTreeMap<&'static str, String>;
@@ -31,6 +32,10 @@ pub(super) const KEYWORDS: &[(&str, Option<&str>)] = &[
     ("load_balance_hosts", Some("PGLOADBALANCEHOSTS")),
     ("max_protocol_version", None),
     ("min_protocol_version", None),
+    ("oauth_client_id", None),
+    ("oauth_client_secret", None),
+    ("oauth_issuer", None),
+    ("oauth_scope", None),
     ("options", Some("PGOPTIONS")),
     ("passfile", Some("PGPASSFILE")),
     ("password", Some("PGPASSWORD")),
@@ -38,6 +43,8 @@ pub(super) const KEYWORDS: &[(&str, Option<&str>)] = &[
     ("replication", None),
     ("require_auth", Some("PGREQUIREAUTH")),
     ("requirepeer", Some("PGREQUIREPEER")),
+    ("scram_client_key", None),
+    ("scram_server_key", None),
     ("service", Some("PGSERVICE")),
     ("ssl_max_protocol_version", Some("PGSSLMAXPROTOCOLVERSION")),
     ("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION")),
@@ -47,6 +54,7 @@ pub(super) const KEYWORDS: &[(&str, Option<&str>)] = &[
     ("sslcrl", Some("PGSSLCRL")),
     ("sslcrldir", Some("PGSSLCRLDIR")),
     ("sslkey", Some("PGSSLKEY")),
+    ("sslkeylogfile", None),
     ("sslmode", Some("PGSSLMODE")),
     ("sslnegotiation", Some("PGSSLNEGOTIATION")),
     ("sslpassword", None),
@@ -65,6 +73,10 @@ pub(super) fn keyword(name: &str) -> Option<&'static str> {
         .iter()
         .map(|(keyword, _)| *keyword)
         .find(|keyword| *keyword == name)
+}
+
+fn is_parameter(name: &str) -> bool {
+    keyword(name).is_some() || other_tools::is_known(name)
 }
 
 pub(super) fn parse(text: &str) -> Result<Parameters> {
@@ -92,14 +104,19 @@ pub(super) fn parse(text: &str) -> Result<Parameters> {
     let mut parameters = Parameters::new();
     let mut previous = "";
     for (name, value) in pairs {
-        previous = keyword(&name).ok_or_else(|| match previous {
+        let Some((name, value)) = other_tools::translate(&name, &value) else {
+            continue;
+        };
+        previous = keyword(name).ok_or_else(|| match previous {
             "password" => malformed("what follows the password is not a known parameter"),
+            _ if name == "sslaccept" => malformed("Prisma's sslaccept is not supported")
+                .with_hint("write sslmode=verify-full, with the authority's file in sslrootcert"),
             _ => malformed(&format!("{name:?} is not a known parameter")),
         })?;
         if value.contains('\0') {
             return Err(malformed(&format!("{name} contains a zero byte")));
         }
-        parameters.insert(previous, value);
+        parameters.insert(previous, value.to_owned());
     }
     Ok(parameters)
 }
@@ -139,14 +156,11 @@ fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let no_value = || malformed("a parameter after the ? has no =").with_hint(ENCODING_HINT);
         let (name, value) = pair.split_once('=').ok_or_else(no_value)?;
-        if query.contains('@') && name != "ssl" && keyword(name).is_none() {
+        if query.contains('@') && !is_parameter(name) {
             // This "name" may be the end of a password that has a slash and a question mark.
             return Err(malformed("a parameter after the ? is not known").with_hint(ENCODING_HINT));
         }
-        pairs.push(match (name, value) {
-            ("ssl", "true") => ("sslmode".to_owned(), "require".to_owned()),
-            _ => (decode(name)?, decode(value)?),
-        });
+        pairs.push((decode(name)?, decode(value)?));
     }
     Ok(pairs)
 }
@@ -156,7 +170,7 @@ fn split_login(url: &str) -> (&str, &str) {
     let starts_query = |(at, _): &(usize, &str)| {
         url[at + 1..]
             .split_once('=')
-            .is_some_and(|(name, _)| name == "ssl" || keyword(name).is_some())
+            .is_some_and(|(name, _)| is_parameter(name))
     };
     let query = url
         .match_indices('?')

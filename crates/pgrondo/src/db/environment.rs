@@ -1,5 +1,6 @@
 //! Fills in what a connection string leaves out: first from its service, then from `PG*`.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::conninfo::{KEYWORDS, Parameters, keyword};
@@ -34,6 +35,9 @@ impl Environment<'_> {
                 parameters.entry(name).or_insert(value);
             }
         }
+        if (self.get("PGREQUIRESSL")).is_some_and(|value| value.starts_with('1')) {
+            parameters.entry("sslmode").or_insert("require".to_owned());
+        }
         // An empty value hides the variable, and then means the built-in default.
         parameters.retain(|_, value| !value.is_empty());
         Ok(parameters)
@@ -52,7 +56,14 @@ impl Environment<'_> {
             .chain([Path::new(&system_dir).join("pg_service.conf")])
             .collect();
         for file in &files {
-            let text = std::fs::read_to_string(file).unwrap_or_default();
+            // To pass over a file that is there could lead to a laxer service of the same name.
+            let bytes = match std::fs::read(file) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
+                read => read.map_err(|cause| {
+                    Error::invalid(format!("could not read {}: {cause}", file.display()))
+                })?,
+            };
+            let text = String::from_utf8_lossy(&bytes);
             if let Some(parameters) =
                 read_section(&text, name).map_err(|error| error.context(file.display()))?
             {

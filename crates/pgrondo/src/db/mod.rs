@@ -4,16 +4,20 @@
 //! [`Pool`] lends out. This module is public for the `pgrondo` binary only, and may change in any
 //! release.
 
+mod cancel;
 mod certificate;
 mod config;
 mod connector;
 mod conninfo;
+mod crypto;
 mod environment;
+mod other_tools;
 mod passfile;
 mod pool;
 mod session;
 mod tls;
 
+pub use cancel::finish_cancels;
 pub use config::Config;
 pub use connector::Connector;
 pub use pool::{Connection, Pool};

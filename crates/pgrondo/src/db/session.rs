@@ -13,21 +13,18 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, mpsc};
-use tokio::task::AbortHandle;
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{
-    AsyncMessage, CancelToken, Client, IsolationLevel, NoTls, Notification, Row, Statement,
-    Transaction,
+    AsyncMessage, Client, IsolationLevel, Notification, Row, Statement, Transaction,
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::cancel::{Cancel, Route};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::Schema;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
-const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A bulk enqueue's text depends on its chunks, so the number of texts has no bound of its own.
 const MOST_PREPARED: usize = 32;
@@ -45,9 +42,8 @@ pub type Notifications = mpsc::UnboundedReceiver<Notification>;
 pub struct Session {
     client: Client,
     schema: Schema,
-    socket_task: AbortHandle,
-    /// For the connection that carries a request to cancel.
-    tls: Option<MakeRustlsConnect>,
+    /// Has the socket closed without a goodbye, after the cancel if there is one.
+    hang_up: mpsc::Sender<Option<Cancel>>,
     /// Set while a statement runs that must not be cancelled.
     left_to_run: AtomicBool,
     /// Statements that were sent and not answered. One whose future was dropped counts for good.
@@ -68,34 +64,29 @@ impl Session {
     pub(super) fn start<S, T>(
         (client, mut socket): (Client, tokio_postgres::Connection<S, T>),
         schema: Schema,
-        tls: Option<MakeRustlsConnect>,
+        route: Route,
     ) -> (Self, Notifications)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let (sender, notifications) = mpsc::unbounded_channel();
-        let socket_task = tokio::spawn(async move {
-            while let Some(message) = poll_fn(|cx| socket.poll_message(cx)).await {
-                match message {
-                    Ok(AsyncMessage::Notification(notification)) => drop(sender.send(notification)),
-                    Ok(AsyncMessage::Notice(notice))
-                        if notice.parsed_severity() == Some(Severity::Warning) =>
-                    {
-                        tracing::warn!("the database warns: {}", notice.message());
-                    }
-                    Ok(_) => {}
-                    Err(error) => {
-                        return tracing::debug!("a connection ended: {}", Error::from(error));
-                    }
-                }
+        let (hang_up, mut hung_up) = mpsc::channel::<Option<Cancel>>(1);
+        tokio::spawn(async move {
+            let cancel = tokio::select! {
+                biased;
+                Some(cancel) = hung_up.recv() => cancel,
+                () = read_messages(&mut socket, sender) => None,
+            };
+            // Meanwhile the socket stays open, and sends nothing more.
+            if let Some(cancel) = cancel {
+                Box::pin(cancel.send(route)).await;
             }
         });
         let session = Self {
             client,
             schema,
-            socket_task: socket_task.abort_handle(),
-            tls,
+            hang_up,
             left_to_run: AtomicBool::new(false),
             unanswered: AtomicUsize::new(0),
             unwatched: AtomicBool::new(false),
@@ -112,8 +103,13 @@ impl Session {
         self.own_transactions = Some(Mutex::new(()));
     }
 
-    pub(super) fn allow_prepared_statements(&mut self) {
+    pub(super) fn set_direct(&mut self) {
         self.prepared = Some(Mutex::default());
+    }
+
+    /// Whether it is known to have a server process to itself.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.prepared.is_some()
     }
 
     /// The schema that `pgrondo.` stands for.
@@ -241,10 +237,13 @@ impl Session {
         &self.client
     }
 
-    /// Closes the socket at once, without waiting for the server. A pool will not reuse it.
+    /// Cancels what is under way and closes the socket, without waiting for answers. A pool will
+    /// not reuse it.
     pub fn discard(&self) {
         self.broken.store(true, Relaxed);
-        self.socket_task.abort();
+        let must_cancel = self.unanswered.load(Relaxed) > 0 && !self.left_to_run.load(Relaxed);
+        let cancel = must_cancel.then(|| Cancel::new(self.client.cancel_token()));
+        let _ = self.hang_up.try_send(cancel);
     }
 
     /// Has a pool close it, in the usual way, instead of lending it again.
@@ -336,28 +335,32 @@ impl fmt::Debug for Session {
     }
 }
 
-/// A backend that waits for a lock or a synchronous standby does not notice that its socket has
-/// closed. Without this, each new try would take another of the server's connections.
-async fn cancel(token: CancelToken, tls: Option<MakeRustlsConnect>) {
-    let request = async {
-        match tls {
-            Some(tls) => token.cancel_query(tls).await,
-            None => token.cancel_query(NoTls).await,
+async fn read_messages<S, T>(
+    socket: &mut tokio_postgres::Connection<S, T>,
+    notifications: mpsc::UnboundedSender<Notification>,
+) where
+    S: AsyncRead + AsyncWrite + Unpin,
+    T: AsyncRead + AsyncWrite + Unpin,
+{
+    while let Some(message) = poll_fn(|cx| socket.poll_message(cx)).await {
+        match message {
+            Ok(AsyncMessage::Notification(notification)) => drop(notifications.send(notification)),
+            Ok(AsyncMessage::Notice(notice))
+                if notice.parsed_severity() == Some(Severity::Warning) =>
+            {
+                tracing::warn!("the database warns: {}", notice.message());
+            }
+            Ok(_) => {}
+            Err(error) => return tracing::debug!("a connection ended: {}", Error::from(error)),
         }
-    };
-    let _ = tokio::time::timeout(CANCEL_PATIENCE, request).await;
+    }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         // Left alone, the task says goodbye to the server, but only after every answer has come.
         if self.unanswered.load(Relaxed) > 0 {
-            self.socket_task.abort();
-            if !self.left_to_run.load(Relaxed)
-                && let Ok(runtime) = tokio::runtime::Handle::try_current()
-            {
-                runtime.spawn(cancel(self.client.cancel_token(), self.tls.take()));
-            }
+            self.discard();
         }
     }
 }

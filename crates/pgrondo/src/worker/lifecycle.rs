@@ -55,7 +55,10 @@ pub(super) async fn run(source: Arc<Source>, plan: Plan) -> Result<()> {
         .await
     {
         Some(prepared) => prepared?,
-        None => return Ok(()),
+        None => {
+            source.shared.end().await;
+            return Ok(());
+        }
     }
     source.health.started();
     let heartbeat = Heartbeat::start(&source)?;
@@ -80,6 +83,7 @@ pub(super) async fn run(source: Arc<Source>, plan: Plan) -> Result<()> {
     }
     drain(&source, plan.shutdown_grace).await;
     heartbeat.leave().await;
+    source.shared.end().await;
     tracing::info!(worker = source.shared.id, "the worker has stopped");
     Ok(())
 }

@@ -71,7 +71,10 @@ fn a_bad_string_names_its_fault_and_not_its_password() {
         ("password='SECRET", "not closed"),
         ("host=a,b,c port=1,2", "2 ports for 3 hosts"),
         ("connect_timeout=soon", "whole number"),
-        ("sslcrl=revoked.pem", "sslcrl is not supported"),
+        ("requirepeer=postgres", "requirepeer is not supported"),
+        ("postgres://h/db?conection_limit=1", "not a known parameter"),
+        ("postgres://h/db?sslaccept=strict", "sslmode=verify-full"),
+        ("postgres://h/db?ssl-mode=strict", "sslmode must be one of"),
         ("gssencmode=require", "gssencmode"),
         (
             "sslrootcert=system sslmode=require",
@@ -83,6 +86,22 @@ fn a_bad_string_names_its_fault_and_not_its_password() {
             "{string}"
         );
         assert_says(target(string), ErrorKind::InvalidInput, &[fault]);
+    }
+}
+
+#[test]
+fn the_parameters_of_other_tools_are_passed_over() {
+    for query in [
+        "schema=public",
+        "pgbouncer=true&connection_limit=1&pool_timeout=20",
+        "sslmode=require&supa=base-pooler.x",
+        "statement-cache-capacity=100&ssl-mode=require",
+        "ssl=require&prepared_statement_cache_size=0",
+    ] {
+        for path in ["/db", ""] {
+            let found = target(&format!("postgres://me:p?@h:1{path}?{query}&dbname=db"));
+            assert_eq!(found.unwrap(), "me@h:1/db");
+        }
     }
 }
 

@@ -97,3 +97,28 @@ async fn a_half_closed_link_keeps_its_session_until_it_is_cut() {
     link.cut();
     wait_until("the session ends", lock_is_free).await;
 }
+
+#[test]
+fn a_build_that_lacks_a_library_says_what_to_install() {
+    use std::os::unix::fs::PermissionsExt;
+    let dir = tempfile::TempDir::new().unwrap();
+    // The loader's own words, from a program that is linked to a library that it cannot find.
+    let build = "echo 'int main() { return 0; }' > main.c
+                 cc -shared -fPIC main.c -o libgone.so.2 -Wl,-soname,libgone.so.2
+                 cc main.c -Wl,--no-as-needed ./libgone.so.2 -o postgres
+                 touch initdb pg_ctl";
+    let mut shell = std::process::Command::new("sh");
+    let built = shell.args(["-ec", build]).current_dir(&dir);
+    assert!(built.status().unwrap().success());
+    std::fs::set_permissions(&dir, PermissionsExt::from_mode(0o755)).unwrap();
+
+    let error = pgrondo_harness::devdb::Installation::at(&dir)
+        .unwrap_err()
+        .to_string();
+
+    assert!(error.contains("needs libgone.so.2"), "{error}");
+    assert!(
+        error.contains(&pgrondo_harness::devdb::install_command()),
+        "{error}"
+    );
+}

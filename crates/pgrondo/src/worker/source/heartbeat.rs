@@ -53,7 +53,8 @@ impl Heartbeat {
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
         let beat = move || {
             tracing::dispatcher::with_default(&subscriber, || {
-                runtime.block_on(run(&source, leaving))
+                runtime.block_on(run(&source, leaving));
+                runtime.block_on(crate::db::finish_cancels());
             });
             // A lookup of the host's name may still hang.
             runtime.shutdown_background();

@@ -16,6 +16,7 @@ use tokio_postgres::types::Type;
 use super::call::{Tries, in_time};
 use super::database::Source;
 use super::health::Part;
+use super::listen_trial::can_listen;
 use super::run::lock;
 use crate::db::{Connector, Notifications, Params, Session};
 use crate::error::{Error, Result};
@@ -28,9 +29,6 @@ const PATIENCE: Duration = Duration::from_secs(4);
 /// The server ends the session of a worker that froze or was cut off. Its locks would otherwise
 /// keep producers ringing, and its unread notifications would pile up.
 const IDLE_LIMIT: &str = "SET idle_session_timeout = '30s'";
-
-const PROBE_CHANNEL: &str = "pgrondo_probe";
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A probe can fail on a stalled machine too, so it is repeated, ever less often.
 const FIRST_REPROBE: Duration = Duration::from_secs(2);
@@ -120,38 +118,11 @@ pub async fn listen(source: Arc<Source>, connector: Arc<Connector>) {
     }
 }
 
-/// Opens a session, unless a notification from another connection fails to reach it. Until then it
-/// takes no lock and changes no setting, which a pooler would pass on to its other clients.
+/// Opens a session, unless `LISTEN` does not work there.
 async fn open(source: &Source, connector: &Connector) -> Result<Option<(Session, Notifications)>> {
     let (session, mut notifications) = connector.listen().await?;
-    match in_time(PATIENCE, session.batch(&format!("LISTEN {PROBE_CHANNEL}"))).await {
-        // Some poolers refuse the statement.
-        Err(error) if error.sqlstate() == Some("0A000") => return Ok(None),
-        outcome => outcome?,
-    }
-    let token = uuid::Uuid::new_v4().to_string();
-    let params: &Params<'_> = &[(&PROBE_CHANNEL, Type::TEXT), (&token, Type::TEXT)];
-    (source.query(
-        "SELECT pg_catalog.pg_notify($1, $2)",
-        params,
-        Tries::default(),
-    ))
-    .await?;
-    let echo = async {
-        while notifications
-            .recv()
-            .await
-            .is_some_and(|heard| heard.payload() != token)
-        {}
-    };
-    let heard = timeout(PROBE_PATIENCE, echo).await.is_ok();
-    // If the link is what failed, this says so.
-    in_time(
-        PATIENCE,
-        session.batch(&format!("UNLISTEN {PROBE_CHANNEL}")),
-    )
-    .await?;
-    Ok(heard.then_some((session, notifications)))
+    let works = can_listen(source, &session, &mut notifications).await?;
+    Ok(works.then_some((session, notifications)))
 }
 
 /// Returns when the session has failed, or should make way for a new one.

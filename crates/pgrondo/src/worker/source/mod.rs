@@ -11,6 +11,7 @@ mod health;
 mod heartbeat;
 mod leased;
 pub mod listen;
+mod listen_trial;
 pub mod poll;
 mod run;
 mod shared;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::run::{Run, lock};
 use crate::worker::core::{Core, Rules, RunId, Stop};
@@ -36,6 +37,7 @@ pub struct Shared {
     pub shutdown: CancellationToken,
     pub stop_now: CancellationToken,
     pub ended: CancellationToken,
+    tasks: TaskTracker,
 }
 
 impl Shared {
@@ -52,6 +54,7 @@ impl Shared {
             shutdown: CancellationToken::new(),
             stop_now: CancellationToken::new(),
             ended: CancellationToken::new(),
+            tasks: TaskTracker::new(),
         }
     }
 
@@ -104,7 +107,15 @@ impl Shared {
 
     /// Spawns a task that ends with the worker.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
+        (self.tasks).spawn(self.ended.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Ends those tasks, and gives the statements that they leave a moment to be cancelled.
+    pub async fn end(&self) {
+        self.ended.cancel();
+        self.tasks.close();
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.tasks.wait()).await;
+        crate::db::finish_cancels().await;
     }
 }
 

@@ -6,12 +6,15 @@ When the SQL changes so that a text below is gone, this fails too: update the en
 import pytest
 import test_batches as batches
 import test_bookmark as bookmark
+import test_calls as calls
+import test_calls_at_scale as calls_at_scale
 import test_cancel as cancel
 import test_changes as changes
 import test_claim as claim
 import test_dependencies as dependencies
 import test_doorbell as doorbell
 import test_everyday as everyday
+import test_feed as feed
 import test_finish as finish
 import test_isolated_producers as isolated
 import test_keys as keys
@@ -21,6 +24,8 @@ import test_only_job as only_job
 import test_restored_order as restored_order
 import test_retention as retention
 import test_schedules as schedules
+import test_signals as signals
+import test_step_attempts as step_attempts
 import test_steps as steps
 import test_timers as timers
 import test_unique as unique
@@ -33,7 +38,7 @@ from psycopg import errors
 
 # The fixtures that those tests define for themselves.
 batch, listener, run, worker = batches.batch, doorbell.listener, steps.run, leases.worker
-two_phase = upkeep.two_phase
+two_phase, writing = upkeep.two_phase, feed.writing
 
 PROTECTIONS = {}
 
@@ -269,6 +274,42 @@ guards(schedules.test_catching_up_commits_in_bounded_parts_and_misses_no_instant
 guards(schedules.test_a_punctual_schedule_does_not_wait_behind_late_ones,
        "punctual schedules go first", "_lock_due_schedules", "BETWEEN late_before AND moment",
        "<= moment", missed="once")
+
+# Calls, signals and feeds.
+guards(calls.test_whichever_commits_last_of_a_park_and_an_end_wakes_the_caller,
+       "parking on a call leaves a recheck", "_after_postponing", "t.why = 'signal'", "false",
+       last="caller")
+guards(calls.test_whichever_commits_last_of_a_park_and_an_end_wakes_the_caller,
+       "a called job tells its caller", "_end_calls", "traits ? 'caller'", "false", last="child")
+guards(calls.test_a_caller_that_is_locked_when_its_job_ends_is_woken_later,
+       "a locked caller is tried again", "_recheck_parked", "verdict := 'locked'", "CONTINUE")
+guards(calls.test_a_unique_job_that_is_ending_as_it_is_called_wakes_its_second_caller,
+       "a locked twin is tried again", "_review_calls", "verdict := 'locked'", "NULL")
+guards(calls.test_a_unique_job_that_is_ending_as_it_is_called_wakes_its_second_caller,
+       "another's job is adopted", "_seek_called_job", "::bigint = caller", " IS NOT NULL")
+guards(calls.test_a_call_that_needs_the_callers_strict_key_is_refused,
+       "a call cannot wait for its own key", "_refuse_deadlock", "t.queue = w.queue", "false",
+       strict_by="queue")
+guards(calls.test_a_caller_that_is_retried_at_once_keeps_its_jobs_until_it_is_cancelled_again,
+       "a retried caller keeps its jobs", "_cancel_orphans", "_ticket_of(caller)", "_ticket_of(0)")
+guards(calls.test_called_jobs_last_while_their_caller_lives_and_their_answer_while_it_is_stored,
+       "called jobs outlast the retention", "_ended_jobs", "pgrondo.call_edge", "pgrondo.edge")
+guards(calls.test_a_segment_that_has_retired_comes_back_for_a_job_that_is_called_then,
+       "a call is a use of a segment", "_is_in_use", "pgrondo.call_edge", "pgrondo.edge")
+guards(calls_at_scale.test_a_gather_is_linear,
+       "a caller keeps its place", "_seek_called_job", "reached < began_at", "false",
+       order="last to first")
+guards(signals.test_a_wait_takes_the_oldest_signal_keeps_that_answer_and_leaves_the_others,
+       "signals that lost stay", "_take_first_signal", "\nEND ",
+       "DELETE FROM pgrondo.sent_signal WHERE name = ANY (names); END ")
+guards(step_attempts.test_a_rescue_counts_the_steps_of_each_job_on_a_shared_ticket,
+       "a rescue judges each job", "_parts_to_judge", "pgrondo._fails_by_itself(t)", "false")
+guards(feed.test_a_job_does_not_end_before_its_entries_are_visible,
+       "a feed's writer holds the ticket", "append_feed", "FOR KEY SHARE SKIP LOCKED")
+guards(feed.test_an_erase_waits_for_a_writer_that_has_not_seen_the_end,
+       "an erase waits for writers", "append_feed", "IF FOUND", "IF false")
+guards(feed.test_a_write_that_is_repeated_adds_nothing,
+       "a feed knows a repeat", "_write_feed", "g.nth <= last.nth", "false")
 # fmt: on
 
 # Without these, the test meets this very error. Without any other, one of its assertions fails.

@@ -11,9 +11,10 @@ from engine import Session
 from every_state import EveryState
 from kit.database import scratch_database
 
-ANYONE = "check_version version job results explain attempts parents children steps batches"
+ANYONE = """check_version version job results explain attempts parents children steps batches
+    called_jobs feed feeds"""
 PRODUCE = """enqueue enqueue_many enqueue_jobs wake cancel cancel_unique signal create_batch
-    close_batch cancel_batch publish"""
+    signal_unique close_batch cancel_batch publish"""
 READ = """jobs queues tally history rate_limits workers config segments schedules list_jobs
     dead_causes next_instants cron_warning _uncounted _segment_extents _all_attempts_of
     topic_subscriptions"""
@@ -21,7 +22,7 @@ UPKEEP = """rescue upkeep_step maintain fire_schedules set_schedule _hurry_upkee
     unsubscribe"""
 WORK = """claim has_work finish release heartbeat leave doorbell control_channel fall_asleep
     will_ring wake_up save_step sleep_step await_signal save_progress isolate complete queues
-    look save_steps declare"""
+    await_signals call_jobs append_feed look save_steps declare"""
 OPERATE = """configure_queue pause resume set_rate_limit drop_rate_limit retry erase change_jobs
     configure hold_upkeep release_upkeep repair_sequences remove_schedule pause_schedule
     resume_schedule run_schedule"""

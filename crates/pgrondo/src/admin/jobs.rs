@@ -123,6 +123,21 @@ pub struct Relative {
     pub error: Option<String>,
 }
 
+/// A job that another job's handler started in order to wait for it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CalledJob {
+    /// The name of the call.
+    pub name: String,
+    pub id: i64,
+    /// `None` once its history is gone, as is `state`.
+    pub kind: Option<String>,
+    #[serde(default, deserialize_with = "or_unknown")]
+    pub state: Option<JobState>,
+    pub result: Option<RawJson>,
+    pub error: Option<String>,
+}
+
 /// The stored result of a durable step.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -169,6 +184,14 @@ impl Client {
             .await
     }
 
+    /// The first `limit` of the jobs that this one's handler has called, in the order of its calls.
+    pub async fn called_jobs(&self, id: i64, limit: u32) -> Result<Vec<CalledJob>> {
+        let sql = "SELECT * FROM pgrondo.called_jobs($1) LIMIT $2";
+        let limit = i64::from(limit);
+        self.records(sql, &[(&id, Type::INT8), (&limit, Type::INT8)])
+            .await
+    }
+
     /// The job's durable steps, oldest first.
     pub async fn steps(&self, id: i64) -> Result<Vec<Step>> {
         let sql = "SELECT * FROM pgrondo.steps($1)";
@@ -182,8 +205,8 @@ impl Client {
         self.value(sql, &[(&id, Type::INT8)]).await
     }
 
-    /// Wipes the args, meta, errors, result, steps, signals and progress of an ended job. False if
-    /// there is nothing to do, and an error if the job is live.
+    /// Wipes the args, meta, errors, result, steps, signals, progress and feed of an ended job.
+    /// False if there is nothing to do, and an error if the job is live.
     pub async fn erase(&self, id: i64) -> Result<bool> {
         let sql = "SELECT pgrondo.erase($1)";
         self.value(sql, &[(&id, Type::INT8)]).await

@@ -11,6 +11,7 @@ mod jobs;
 mod queues;
 mod schedules;
 mod storage;
+mod topics;
 
 use serde::de::DeserializeOwned;
 use tokio_postgres::types::FromSqlOwned;
@@ -18,10 +19,11 @@ use tokio_postgres::types::FromSqlOwned;
 pub use batches::{BatchRecord, BatchState};
 pub use change::{Action, Change, Changed};
 pub use filter::{DeadCause, Filter, JobPage};
-pub use jobs::{Attempt, Explanation, JobRecord, JobState, Progress, Relative, Step};
+pub use jobs::{Attempt, CalledJob, Explanation, JobRecord, JobState, Progress, Relative, Step};
 pub use queues::{Minute, QueueRecord, QueueSettings, RateLimit, Tally, WorkerRecord};
 pub use schedules::ScheduleRecord;
 pub use storage::{LaggingSequence, Segment, Setting};
+pub use topics::SubscriptionRecord;
 
 use crate::client::Client;
 use crate::db::{Connection, Params};

@@ -33,6 +33,13 @@ pub struct QueueRecord {
     pub burst: Option<u32>,
     pub rate_limits: Option<Vec<String>>,
     pub low_priority_share: Option<f64>,
+    pub key_rate: Option<String>,
+    pub key_burst: Option<u32>,
+    /// `{kind, queue, options}` of the job that is enqueued for each death.
+    pub on_dead: Option<Value>,
+    pub step_attempts: Option<u32>,
+    /// Until when the whole queue starts nothing.
+    pub backed_off_until: Option<Timestamp>,
 }
 
 /// Changes to a queue's settings. What is not named stays as it is, and `None` resets a setting.
@@ -85,6 +92,27 @@ impl QueueSettings {
             share => Value::from(share),
         };
         self.with("low_priority_share", value)
+    }
+
+    /// How fast each key's jobs may start, for jobs with no rate of their own.
+    pub fn key_rate<'a>(self, rate: impl Into<Option<&'a str>>) -> Self {
+        self.with("key_rate", rate.into())
+    }
+
+    /// How many of a key's jobs may start at once after a lull.
+    pub fn key_burst(self, burst: impl Into<Option<u32>>) -> Self {
+        self.with("key_burst", burst.into())
+    }
+
+    /// The job to enqueue when one dies that has no `on_dead` of its own, as
+    /// `{"kind", "queue", "options"}`. Only the kind is needed.
+    pub fn on_dead(self, job: impl Into<Option<Value>>) -> Self {
+        self.with("on_dead", job.into())
+    }
+
+    /// How often each step may fail, for jobs that set neither this nor `max_attempts`.
+    pub fn step_attempts(self, attempts: impl Into<Option<u32>>) -> Self {
+        self.with("step_attempts", attempts.into())
     }
 
     fn with(mut self, setting: &str, value: impl Into<Value>) -> Self {
@@ -191,7 +219,7 @@ impl Client {
             .await
     }
 
-    /// Lets a paused queue's jobs start. False if it was not paused.
+    /// Ends a queue's pause, and its back-offs and those of its keys. False if it had none.
     pub async fn resume(&self, queue: &str) -> Result<bool> {
         self.value("SELECT pgrondo.resume($1)", &[(&queue, Type::TEXT)])
             .await

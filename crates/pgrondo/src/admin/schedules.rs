@@ -34,6 +34,10 @@ pub struct ScheduleRecord {
     pub last_job: Option<i64>,
     /// Why it could not enqueue, for as long as it cannot.
     pub error: Option<String>,
+    /// The seconds within which its jobs' starts are spread.
+    pub jitter: Option<f64>,
+    /// The app that declares it. `None` if it was made at run time.
+    pub app: Option<String>,
 }
 
 /// Schedules.

@@ -61,6 +61,7 @@ async fn records_hold_what_sql_answers() {
             "dead_cause" => json!(db.dead_causes(&all).await.unwrap()),
             "queue" => json!(db.queues().await.unwrap()),
             "schedule" => json!(db.schedules().await.unwrap()),
+            "subscription" => json!(db.subscriptions().await.unwrap()),
             "rate_limit" => json!(db.rate_limits().await.unwrap()),
             "tally" => json!(db.tally().await.unwrap()),
             "minute" => json!(db.history(Duration::from_secs(3600)).await.unwrap()),
@@ -129,7 +130,11 @@ fn every_option_and_word_has_its_setter() {
         .rate("10/s")
         .burst(20)
         .rate_limits(["shared"])
-        .low_priority_share(0.25);
+        .low_priority_share(0.25)
+        .key_rate("5/s")
+        .key_burst(3)
+        .on_dead(json!({"kind": "alert", "queue": "alerts"}))
+        .step_attempts(4);
     assert_eq!(json!(settings), options["queue"]);
     let filter: Filter = serde_json::from_value(options["filter"].clone()).unwrap();
     assert_eq!(json!(filter), options["filter"]);

@@ -321,7 +321,7 @@ def test_called_jobs_last_while_their_caller_lives_and_their_answer_while_it_is_
     caller, jobs = Caller(db), [child(), child("slow")]
     quick, _ = caller.wait_for(jobs)
     end(db, quick, "children", outcome="completed", result="kept")
-    ring.seal(db), ring.maintain(db)
+    ring.seal(db), list(ring.steps(db, most=20))
     assert db.column("SELECT id FROM pgrondo.job_0 ORDER BY id") == [caller.id, *caller.called()]
     ring.age(db, 2 * ring.DAY), ring.maintain(db)
     db.drain("slow")

@@ -19,6 +19,7 @@ mod words;
 use std::process::ExitCode;
 
 use clap::Parser;
+use pgrondo_supervisor::watchdog;
 
 /// A transactional job queue on PostgreSQL
 #[derive(Parser)]
@@ -36,6 +37,11 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    // It is the supervisor's helper and no command for users, and needs no runtime.
+    if std::env::args_os().skip(1).eq([watchdog::COMMAND]) {
+        watchdog::serve();
+        return ExitCode::SUCCESS;
+    }
     let Cli { command, globals } = Cli::parse();
     logging::start(globals.log_format, command.has_own_workload());
     let outcome = tokio::runtime::Runtime::new()

@@ -12,7 +12,9 @@ mod os;
 mod probe;
 pub mod protocol;
 mod state;
+mod watch;
 
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -23,10 +25,11 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-pub use config::{BadConfig, DEFAULT_FILE, Plan, PoolSettings, Span};
+pub use config::{BadConfig, DEFAULT_FILE, Mistake, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
-use engine::{Engine, Inbox, Input, Metrics, Processes, Surroundings, schedule};
-pub use os::terminal;
+use engine::{Application, Engine, Inbox, Input, Metrics, Processes, Surroundings, schedule};
+pub use os::{inherited_socket, log, terminal, watchdog};
+pub use watch::Watcher;
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 
@@ -45,6 +48,8 @@ pub struct Supervisor {
     pub worker: Worker,
     pub plan: Plan,
     pub probes: Option<TcpListener>,
+    /// The socket to the application that started us, which is then the only child.
+    pub application: Option<UnixStream>,
     /// No other code in this process waits for a child, so every exit may be collected.
     pub adopts_orphans: bool,
     /// Fail, instead of trying for ever, if a pool's children cannot start.
@@ -62,6 +67,13 @@ impl Drop for StopOnDrop {
 
 impl Supervisor {
     pub async fn run(self, orders: impl Stream<Item = Order>) -> Result<()> {
+        log::detach().context("cannot start the log's thread")?;
+        let outcome = self.supervise(orders).await;
+        log::rejoin().await;
+        outcome
+    }
+
+    async fn supervise(self, orders: impl Stream<Item = Order>) -> Result<()> {
         let Self { client, plan, .. } = self;
         let (inbox, inputs) = mpsc::unbounded_channel();
         let _guard = StopOnDrop(inbox.clone());
@@ -87,6 +99,7 @@ impl Supervisor {
                 runtime: tokio::runtime::Handle::current(),
                 inbox: inbox.clone(),
                 metrics,
+                application: self.application.map(Application::new),
                 adopts_orphans: self.adopts_orphans,
                 gives_up: self.gives_up,
             },

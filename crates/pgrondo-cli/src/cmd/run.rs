@@ -1,3 +1,5 @@
+use std::os::fd::RawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -5,7 +7,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures_util::stream;
 use pgrondo::Worker;
 use pgrondo_supervisor::{
-    DEFAULT_FILE, DEFAULT_LEASE, Order, Plan, PoolSettings, Span, Supervisor,
+    DEFAULT_FILE, DEFAULT_LEASE, Mistake, Order, Plan, PoolSettings, Span, Supervisor, Watcher,
+    inherited_socket,
 };
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,12 +27,20 @@ Examples:
   pgrondo run -- python tasks.py
   pgrondo run --queue mail --concurrency 200 --jobs-per-child 100 -- node tasks.js
   pgrondo run --exec --timeout 10m -- ./resize.sh
-  pgrondo run --metrics 127.0.0.1:9187
+  pgrondo run --metrics 127.0.0.1:8187
   pgrondo run --upkeep-only")]
 pub struct Args {
     /// The file of pools and schedules [default: pgrondo.toml]
     #[arg(long, value_name = "PATH", conflicts_with = "command")]
     config: Option<PathBuf>,
+
+    /// Replace the children when their source or the file changes, for development
+    #[arg(long, conflicts_with = "upkeep_only")]
+    watch: bool,
+
+    /// Give jobs to the application that started this, over the socket at this descriptor
+    #[arg(long, value_name = "FD", conflicts_with_all = ["command", "config", "watch", "upkeep_only"])]
+    attach: Option<RawFd>,
 
     /// How long this worker may be silent before its jobs go to others [default: 30s]
     #[arg(long, value_name = "DURATION")]
@@ -64,7 +75,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["no_upkeep", "command", "until_empty"])]
     upkeep_only: bool,
 
-    /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:9187
+    /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:8187
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
 
@@ -84,7 +95,19 @@ fn poll(text: &str) -> Result<Poll, String> {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let signals = (StopSignals::catch()?, signal(SignalKind::hangup())?);
-    let plan = args.plan()?;
+    let application = args.attach.map(|fd| {
+        inherited_socket(fd)
+            .map_err(|cause| wrong_call(format!("--attach {fd} is no socket: {cause}")))
+    });
+    let application = application.transpose()?;
+    let here = here();
+    let plan = args.plan(&here)?;
+    let watcher = args.watch.then(|| {
+        let file = args.pool.command.is_empty().then(|| args.file(&here));
+        let mut watcher = Watcher::new(file, || args.plan(&here));
+        watcher.follow(&plan);
+        watcher
+    });
     let client = globals.builder()?.build()?;
     if args.until_empty {
         // A script waits for this run, so it must not wait for the database.
@@ -95,6 +118,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         client,
         plan,
         probes: args.listen().await?,
+        application,
         adopts_orphans: true,
         gives_up: args.until_empty,
     };
@@ -102,7 +126,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         let order = loop {
             tokio::select! {
                 () = stops.next() => break Order::Stop,
-                _ = hangups.recv() => match args.plan() {
+                _ = hangups.recv(), if args.attach.is_none() => match args.plan(&here) {
                     Ok(plan) => {
                         tracing::info!("reloading; children are replaced one by one");
                         break Order::Reload(plan);
@@ -113,7 +137,30 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         };
         Some((order, (stops, hangups)))
     });
-    supervisor.run(orders).await
+    let changes = stream::unfold(watcher, async |watcher| {
+        let mut watcher = watcher?;
+        Some((watcher.next().await, Some(watcher)))
+    });
+    supervisor.run(stream::select(orders, changes)).await
+}
+
+/// The working directory by the name under which it was entered. That may be a link, such as
+/// `current`, which a deploy moves before it reloads.
+fn here() -> PathBuf {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let named = std::env::var_os("PWD").map(PathBuf::from);
+    (named.filter(|path| path.is_absolute() && identity(path) == identity(Path::new("."))))
+        .or_else(|| std::env::current_dir().ok())
+        .unwrap_or_default()
+}
+
+fn wrong_flag(mistake: Mistake) -> anyhow::Error {
+    let flag = match mistake.key {
+        "command" => "COMMAND".to_owned(),
+        "queues" => "--queue".to_owned(),
+        key => format!("--{}", key.replace('_', "-")),
+    };
+    wrong_call(format!("{flag} {}", mistake.problem))
 }
 
 impl Args {
@@ -121,28 +168,34 @@ impl Args {
         self.lease.map_or(DEFAULT_LEASE, |span| span.0)
     }
 
-    fn plan(&self) -> Result<Plan> {
-        if self.pool.command.is_empty() {
-            return self.plan_from_file();
-        }
-        let here = std::env::current_dir().context("the current directory is gone")?;
-        let pool =
-            (self.pool.clone().resolve("default", &here, self.lease())).map_err(|mistake| {
-                let flag = match mistake.key {
-                    "command" => "COMMAND".to_owned(),
-                    "queues" => "--queue".to_owned(),
-                    key => format!("--{}", key.replace('_', "-")),
-                };
-                wrong_call(format!("{flag} {}", mistake.problem))
-            })?;
-        pool.check_command().map_err(|cause| anyhow!(cause))?;
+    fn file(&self, here: &Path) -> PathBuf {
+        here.join(self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
+    }
+
+    fn plan(&self, here: &Path) -> Result<Plan> {
+        let settings = self.pool.clone();
+        let pool = if self.attach.is_some() {
+            let refusal = "of the pool's options, --attach takes only --queue, --concurrency, \
+                           --timeout and --kill-after";
+            let pool = settings.for_application(self.lease());
+            pool.ok_or_else(|| wrong_call(refusal))?
+                .map_err(wrong_flag)?
+        } else if settings.command.is_empty() {
+            return self.plan_from_file(here);
+        } else {
+            let pool = settings
+                .resolve("default", here, self.lease())
+                .map_err(wrong_flag)?;
+            pool.check_command().map_err(|cause| anyhow!(cause))?;
+            pool
+        };
         Ok(Plan {
             pools: vec![pool],
-            schedules: Vec::new(),
+            ..Plan::default()
         })
     }
 
-    fn plan_from_file(&self) -> Result<Plan> {
+    fn plan_from_file(&self, here: &Path) -> Result<Plan> {
         let path = self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
         if self.pool != PoolSettings::default() {
             return Err(wrong_call(
@@ -150,7 +203,7 @@ impl Args {
                  hint: put it after `--`, or set them under [pools.NAME] in pgrondo.toml",
             ));
         }
-        if self.config.is_none() && !path.exists() {
+        if self.config.is_none() && !self.file(here).exists() {
             if self.upkeep_only {
                 return Ok(Plan::default());
             }
@@ -159,7 +212,7 @@ impl Args {
                  hint: pgrondo run -- python tasks.py",
             ));
         }
-        let mut plan = Plan::read(path, self.lease())?;
+        let mut plan = Plan::read(here, path, self.lease())?;
         if self.upkeep_only {
             plan.pools.clear();
         } else if plan.pools.is_empty() {

@@ -56,13 +56,14 @@ struct ScheduleSettings {
 }
 
 impl Plan {
-    pub fn read(path: &Path, lease: Duration) -> Result<Self> {
-        let text = std::fs::read_to_string(path)
+    /// A relative path starts from `here`. Messages name it as it is given.
+    pub fn read(here: &Path, path: &Path, lease: Duration) -> Result<Self> {
+        let text = std::fs::read_to_string(here.join(path))
             .map_err(|cause| bad_config(format!("cannot read {}: {cause}", path.display())))?;
-        Self::parse(&text, path, lease).map_err(bad_config)
+        Self::parse(&text, here, path, lease).map_err(bad_config)
     }
 
-    fn parse(text: &str, path: &Path, lease: Duration) -> Result<Self, String> {
+    fn parse(text: &str, here: &Path, path: &Path, lease: Duration) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
         let place = |span: Range<usize>| {
             let before = text.bytes().take(span.start);
@@ -73,7 +74,7 @@ impl Plan {
             let span = cause.span().unwrap_or_default();
             format!("{}: {}", place(span), explain(cause.message()))
         })?;
-        let whole_path = std::path::absolute(path).map_err(|cause| cause.to_string())?;
+        let whole_path = std::path::absolute(here.join(path)).map_err(|cause| cause.to_string())?;
         let base = whole_path.parent().unwrap_or(&whole_path);
         let mut plan = Self::default();
         for (name, settings) in file.pools {
@@ -169,6 +170,7 @@ mod tests {
     fn parse(text: &str) -> Result<Plan, String> {
         Plan::parse(
             text,
+            Path::new(""),
             Path::new("/app/pgrondo.toml"),
             Duration::from_secs(30),
         )

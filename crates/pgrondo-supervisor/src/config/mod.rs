@@ -3,9 +3,10 @@
 mod error;
 mod file;
 mod pool;
+mod text;
 mod value;
 
 pub use error::{BadConfig, bad_config};
 pub use file::{DEFAULT_FILE, Declared, Plan};
-pub use pool::{PoolConfig, PoolSettings};
+pub use pool::{Mistake, PoolConfig, PoolSettings};
 pub use value::Span;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Deserializer};
 
+use super::text::Text;
 use super::value::{Count, Size, Span};
 use crate::state::Policy;
 
@@ -24,6 +25,10 @@ pub struct PoolSettings {
     /// Run COMMAND once per job, with the args as JSON on its stdin
     #[arg(long)]
     exec: bool,
+
+    /// Start COMMAND once, and have it fork the children, which then share its memory
+    #[arg(long)]
+    preload: bool,
 
     /// A queue to serve (repeatable) [default: default]
     #[arg(long = "queue", short, value_name = "QUEUE")]
@@ -78,7 +83,7 @@ pub struct PoolSettings {
     retry_interval: Option<Span>,
 
     #[arg(skip)]
-    env: BTreeMap<String, String>,
+    env: BTreeMap<String, Text>,
 
     #[arg(skip)]
     dir: Option<PathBuf>,
@@ -107,10 +112,11 @@ pub struct PoolConfig {
     pub name: String,
     pub command: Vec<String>,
     pub exec: bool,
+    pub preload: bool,
     pub queues: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub dir: PathBuf,
-    /// What `pgrondo dev` watches; by default, the source files under `dir`.
+    /// What `dev` and `run --watch` look at; by default, the source files under `dir`.
     pub watch: Option<Vec<PathBuf>>,
     pub timeout: Option<Duration>,
     pub max_memory: Option<u64>,
@@ -132,8 +138,38 @@ fn require(holds: bool, key: &'static str, problem: &str) -> Result<(), Mistake>
 impl PoolSettings {
     /// Relative paths start from `base`.
     pub fn resolve(self, name: &str, base: &Path, lease: Duration) -> Result<PoolConfig, Mistake> {
+        let has_program = self.command.first().is_some_and(|word| !word.is_empty());
+        require(has_program, "command", "is missing")?;
+        self.build(name, base, lease)
+    }
+
+    /// The pool whose only child is the application that started us. `None` if a setting is given
+    /// that only children of our own could follow.
+    pub fn for_application(self, lease: Duration) -> Option<Result<PoolConfig, Mistake>> {
+        let usable = Self {
+            queues: self.queues.clone(),
+            concurrency: self.concurrency,
+            timeout: self.timeout,
+            kill_after: self.kill_after,
+            ..Self::default()
+        };
+        (usable == self).then(|| {
+            let jobs = Some(self.concurrency.unwrap_or(Count(1)));
+            let settings = Self {
+                concurrency: jobs,
+                jobs_per_child: jobs,
+                ..self
+            };
+            let mut pool = settings.build("default", Path::new(""), lease)?;
+            pool.policy.is_application = true;
+            Ok(pool)
+        })
+    }
+
+    fn build(self, name: &str, base: &Path, lease: Duration) -> Result<PoolConfig, Mistake> {
         self.check()?;
         let policy = self.policy(lease)?;
+        let env = self.variables(name)?;
         let dir = base.join(self.dir.unwrap_or_default());
         let mut queues = self.queues.unwrap_or_else(|| vec!["default".to_owned()]);
         queues.sort();
@@ -142,8 +178,9 @@ impl PoolSettings {
             name: name.to_owned(),
             command: self.command,
             exec: self.exec,
+            preload: self.preload,
             queues,
-            env: self.env,
+            env,
             watch: (self.watch).map(|paths| paths.iter().map(|path| dir.join(path)).collect()),
             dir,
             timeout: self.timeout.map(|span| span.0),
@@ -152,16 +189,36 @@ impl PoolSettings {
         })
     }
 
+    fn variables(&self, pool: &str) -> Result<BTreeMap<String, String>, Mistake> {
+        let mut variables = BTreeMap::new();
+        for (name, text) in &self.env {
+            let value = text.resolve().map_err(|missing| Mistake {
+                key: "env",
+                problem: format!("makes {name} from the variable {missing}, which is not set"),
+            })?;
+            let is_variable =
+                !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
+            require(
+                is_variable,
+                "env",
+                "has an empty name, `=` in a name, or NUL",
+            )?;
+            if let Some(meant) = text.seems_to_name() {
+                tracing::warn!(
+                    pool,
+                    "`env` passes {name} on as it is written, with its `$`. To use the variable, \
+                     write {name} = [\"before\", {{ env = \"{meant}\" }}, \"after\"]; to keep the \
+                     `$`, put the text in [ ]"
+                );
+            }
+            variables.insert(name.clone(), value);
+        }
+        Ok(variables)
+    }
+
     fn check(&self) -> Result<(), Mistake> {
-        let has_program = self.command.first().is_some_and(|word| !word.is_empty());
-        require(has_program, "command", "is missing")?;
         let is_clean = |text: &String| !text.contains('\0');
         require(self.command.iter().all(is_clean), "command", "holds NUL")?;
-        let is_variable = |(name, value): (&String, &String)| {
-            !name.is_empty() && !name.contains(['=', '\0']) && is_clean(value)
-        };
-        let problem = "has an empty name, `=` in a name, or NUL";
-        require(self.env.iter().all(is_variable), "env", problem)?;
         if let Some(queues) = &self.queues {
             let is_name = |name: &String| (1..=1000).contains(&name.len()) && is_clean(name);
             let are_names = !queues.is_empty() && queues.iter().all(is_name);
@@ -181,6 +238,7 @@ impl PoolSettings {
                 "jobs_per_child",
                 self.jobs_per_child.is_some_and(|n| n.0 > 1),
             ),
+            ("preload", self.preload),
             ("max_jobs", self.max_jobs.is_some()),
             ("max_age", self.max_age.is_some()),
             ("max_memory", self.max_memory.is_some()),
@@ -224,6 +282,7 @@ impl PoolSettings {
             // A job with a timeout must start within a lease period of its claim.
             hold: lease / 4,
             ignores_slots: false,
+            is_application: false,
         })
     }
 }

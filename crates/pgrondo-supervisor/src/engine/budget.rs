@@ -3,6 +3,7 @@
 //! The worker claims nothing while its byte budget is spent, and large args count only until they
 //! are written to the child. In the other direction, large frames are read one at a time, and only
 //! while the results before them are getting to the database. The rest wait in their children.
+//! So does what a child emits faster than the feeds are written.
 
 use std::time::Duration;
 
@@ -34,23 +35,29 @@ impl Engine {
     /// If the child's socket may not be read now, this notes it for a later turn.
     pub(super) fn may_read(&mut self, id: ChildId) -> bool {
         // A child that was asked to stop is killed unless its outcome is heard in time.
-        if !self.is_in_large_frame(id) || self.children[&id].asked {
+        let Some(child) = self.children.get(&id).filter(|child| !child.asked) else {
+            return true;
+        };
+        let fed = child.fed.and_then(|job| self.runs.get(&job));
+        let waits_for_feed = fed.is_some_and(|run| run.slot.feed_is_full());
+        if !waits_for_feed && (!self.is_in_large_frame(id) || self.may_read_large_frame(id)) {
             return true;
         }
+        if !self.large_frames.waiting.contains(&id) {
+            self.large_frames.waiting.push(id);
+        }
+        false
+    }
+
+    fn may_read_large_frame(&mut self, id: ChildId) -> bool {
         let reading = (self.large_frames.reading).filter(|(reader, at)| {
             self.is_in_large_frame(*reader) && self.now < *at + LONGEST_PAUSE
         });
         let reader = reading.map_or(id, |(reader, _)| reader);
         if reader == id {
             self.large_frames.reading = Some((id, self.now));
-            if self.around.control.unsent_bytes() < MOST_UNSENT {
-                return true;
-            }
         }
-        if !self.large_frames.waiting.contains(&id) {
-            self.large_frames.waiting.push(id);
-        }
-        false
+        reader == id && self.around.control.unsent_bytes() < MOST_UNSENT
     }
 
     pub(super) fn serve_waiting_sockets(&mut self) {

@@ -1,42 +1,49 @@
-//! Children's processes, from launch to exit.
+//! Children's processes, from their launch to the signal that ends them.
 //!
 //! To the state machine, a child of an exec pool is a lasting child that takes one job at a time.
 //! It attaches at once, and has a process only while it has a job.
 
-use std::collections::HashSet;
-use std::os::unix::process::ExitStatusExt;
+use std::collections::{HashMap, HashSet};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use jiff::Timestamp;
-use nix::libc::{SIGINT, SIGTERM};
 use pgrondo::duration;
 use pgrondo::worker::Stop;
-use pgrondo::worker::executor::Outcome;
+use pgrondo::worker::executor::Chunking;
 
-use super::spawn::{self, Running};
+use super::callers::Expected;
+use super::spawn::{self, Place, Running};
 use super::{Engine, Input};
 use crate::config::PoolConfig;
-use crate::os::{Link, ProcessTable, describe};
+use crate::os::{Link, NamedPipes, ProcessTable};
 use crate::protocol::encode;
 use crate::state::{Blame, ChildId, Event, JobId, PoolId};
-
-/// A killed process that is stuck in the kernel, or that nobody reaps, runs no more code.
-const LONGEST_DEATH: Duration = Duration::from_secs(2);
-const STARTS_BEFORE_GIVING_UP: usize = 5;
 
 pub struct Child {
     pub pool: usize,
     pub config: Arc<PoolConfig>,
     pub running: Option<Running>,
     pub link: Option<Link>,
+    /// The text by which it names itself on the socket path.
+    pub slot: String,
+    /// The slot of the parent that forks it.
+    pub parent: Option<String>,
+    pub pipes: Option<NamedPipes>,
+    /// The process that speaks to us, if that is not one that we started: behind a launcher, or
+    /// the application.
+    pub speaker: Option<i32>,
+    /// When that process was first seen to be gone.
+    pub speaker_gone_at: Option<Duration>,
     pub jobs_per_child: usize,
     pub launched_at: Duration,
     pub attached: bool,
     pub wants_steps: bool,
     pub kinds: Option<Arc<HashSet<String>>>,
+    pub chunks: HashMap<String, Chunking>,
+    /// The last job whose feed it added to.
+    pub fed: Option<JobId>,
     /// How many jobs it was sent and has not answered.
     pub held: usize,
     /// The job in the last frame sent, if that was a job and took one write.
@@ -48,27 +55,22 @@ pub struct Child {
     pub memory: Option<u64>,
     unflushed: bool,
     pub asked: bool,
-    killed: bool,
-    exit: Option<(ExitStatus, Duration)>,
-}
-
-/// How a child died. It is kept until the end of the turn.
-pub struct Death {
-    pool: usize,
-    pid: Option<i32>,
-    attached: bool,
-    cause: String,
-    stderr: String,
-}
-
-impl Death {
-    pub fn report(&self) -> String {
-        let text = format!("the child {}\n{}", self.cause, self.stderr);
-        text.trim_end().to_owned()
-    }
+    pub killed_at: Option<Duration>,
+    /// The loop was away for so long that the watchdog may have killed it.
+    pub outlived_lease: bool,
+    /// Its status is lost if it was forked by a parent that died.
+    pub exit: Option<(Option<ExitStatus>, Duration)>,
 }
 
 impl Child {
+    pub fn pid(&self) -> Option<i32> {
+        (self.running.as_ref().map(|running| running.tag.pid)).or(self.speaker)
+    }
+
+    pub fn is_application(&self) -> bool {
+        self.config.policy.is_application
+    }
+
     pub fn outbox(&mut self, id: ChildId, unflushed: &mut Vec<ChildId>) -> Option<&mut Vec<u8>> {
         self.link_to_write(id, unflushed).map(Link::outbox)
     }
@@ -103,16 +105,24 @@ impl Engine {
         } else {
             config.policy.jobs_per_child
         };
+        let slot = self.callers.new_slot();
         let child = Child {
             pool,
             config: Arc::clone(&config),
             running: None,
             link: None,
+            slot: slot.clone(),
+            parent: None,
+            pipes: None,
+            speaker: None,
+            speaker_gone_at: None,
             jobs_per_child,
             launched_at: self.now,
             attached: false,
             wants_steps: false,
             kinds: None,
+            chunks: HashMap::new(),
+            fed: None,
             held: 0,
             last_sent: None,
             garbage: None,
@@ -121,27 +131,59 @@ impl Engine {
             memory: None,
             unflushed: false,
             asked: false,
-            killed: false,
+            killed_at: None,
+            outlived_lease: false,
             exit: None,
         };
-        let child = self.children.entry(id).insert_entry(child).into_mut();
+        self.children.insert(id, child);
         if config.exec {
             return self.tell(Event::Hello {
                 child: id,
                 concurrency: 1,
                 ahead: false,
                 shares_clock: false,
+                announces_starts: false,
             });
         }
-        let inbox = self.around.inbox.clone();
-        let wake = move || drop(inbox.send(Input::Socket(id)));
-        match spawn::lasting(&config, self.around.client.schema(), jobs_per_child, wake) {
-            Ok((running, link)) => {
-                self.pids.insert(running.process.pid, id);
-                (child.running, child.link) = (Some(running), Some(link));
-            }
+        if config.policy.is_application {
+            return self.welcome(id);
+        }
+        let socket = self.socket_path();
+        self.callers.expect(&slot, Expected::Child(id));
+        if let Some(socket) = socket
+            .as_ref()
+            .filter(|_| config.preload && self.pools[pool].can_fork)
+        {
+            return self.launch_by_fork(id, socket);
+        }
+        let place = Place {
+            socket: socket.as_deref(),
+            slot: &slot,
+            jobs_per_child,
+            is_parent: false,
+        };
+        match spawn::lasting(
+            &config,
+            self.around.client.schema(),
+            place,
+            self.waker_of(id),
+        ) {
+            Ok((running, link)) => self.take_charge(id, running).link = Some(link),
             Err(cause) => self.fail_to_launch(id, &cause),
         }
+    }
+
+    pub(super) fn waker_of(&self, id: ChildId) -> impl Fn() + Send + Sync + 'static {
+        let inbox = self.around.inbox.clone();
+        move || drop(inbox.send(Input::Socket(id)))
+    }
+
+    pub(super) fn take_charge(&mut self, id: ChildId, running: Running) -> &mut Child {
+        self.pids.insert(running.process.pid, id);
+        self.watchdog.watch(running.process.pid);
+        let child = self.children.get_mut(&id).expect("a launched child");
+        child.running = Some(running);
+        child
     }
 
     pub(super) fn execute(&mut self, id: ChildId, job: JobId) {
@@ -149,9 +191,8 @@ impl Engine {
         let slot = &self.runs[&job].slot;
         match spawn::for_job(&child.config, slot) {
             Ok(running) => {
-                self.pids.insert(running.process.pid, id);
                 self.pools[child.pool].failed_starts = 0;
-                child.running = Some(running);
+                let child = self.take_charge(id, running);
                 child.last_sent = Some(job);
                 child.started_at = Timestamp::now();
             }
@@ -159,7 +200,7 @@ impl Engine {
         }
     }
 
-    fn fail_to_launch(&mut self, id: ChildId, cause: &std::io::Error) {
+    pub(super) fn fail_to_launch(&mut self, id: ChildId, cause: &std::io::Error) {
         let program = &self.children[&id].config.command[0];
         let cause = format!("could not be started: {program}: {cause}");
         self.remove_child(id, cause, Blame::Nobody);
@@ -168,11 +209,18 @@ impl Engine {
     pub(super) fn ask(&mut self, id: ChildId, job: JobId, reason: Stop) {
         if let Some(child) = self.children.get_mut(&id) {
             child.asked = true;
+            self.runs.entry(job).and_modify(|run| run.was_asked = true);
             self.to_signal.push(id);
             if !child.config.exec
                 && let Some(outbox) = child.outbox(id, &mut self.unflushed)
             {
-                encode::stop(outbox, job, reason);
+                match self.chunks.get(&job) {
+                    Some(chunk) => chunk
+                        .unanswered
+                        .iter()
+                        .for_each(|job| encode::stop(outbox, *job, reason)),
+                    None => encode::stop(outbox, job, reason),
+                }
             }
         }
     }
@@ -195,8 +243,18 @@ impl Engine {
     pub(super) fn kill(&mut self, id: ChildId) {
         match self.children.get_mut(&id) {
             Some(child) if child.running.is_some() => {
-                child.killed = true;
+                child.killed_at.get_or_insert(self.now);
                 self.to_signal.push(id);
+            }
+            Some(child) if child.is_application() => self.leave_application(id),
+            Some(child) if child.parent.is_some() => {
+                let limit = child.config.policy.start_timeout;
+                if self.now >= child.launched_at + limit {
+                    let parent = child.parent.clone().unwrap_or_default();
+                    self.kill_parent(&parent);
+                }
+                let cause = format!("was not forked within {}", duration::format(limit));
+                self.remove_child(id, cause, Blame::Nobody);
             }
             Some(_) => self.remove_child(id, String::new(), Blame::Nobody),
             None => {}
@@ -218,7 +276,7 @@ impl Engine {
             if child.exit.is_none() {
                 process.note_descendants(&table);
             }
-            if child.killed {
+            if child.killed_at.is_some() {
                 process.kill();
             } else if child.config.exec {
                 process.terminate();
@@ -232,158 +290,6 @@ impl Engine {
                 child.unflushed = false;
                 child.link.iter_mut().for_each(Link::flush);
             }
-        }
-    }
-
-    pub(super) fn reap(&mut self) {
-        for (pid, status) in self.reaper.reap(self.pids.keys().copied()) {
-            // Any other process is an orphan that we adopted.
-            let Some(id) = self.pids.remove(&pid) else {
-                continue;
-            };
-            let child = self.children.get_mut(&id).expect("a child with a process");
-            child.exit = Some((status, self.now));
-            self.dying.push(id);
-            if !child.config.exec {
-                self.tell(Event::HungUp { child: id });
-            }
-        }
-    }
-
-    /// A job's verdict waits for the whole process group, so that no retry runs beside a leftover.
-    pub(super) fn settle_exits(&mut self) {
-        for id in std::mem::take(&mut self.dying) {
-            let child = self.children.get_mut(&id).expect("a dying child");
-            let (Some((status, since)), Some(running)) = (&mut child.exit, &child.running) else {
-                continue;
-            };
-            let (status, process) = (*status, &running.process);
-            let may_leave_processes = child.config.exec && !child.killed;
-            if may_leave_processes && child.asked && !process.group_is_gone() {
-                // They were asked to stop too, and have the rest of the grace period.
-                *since = self.now;
-                self.dying.push(id);
-            } else if may_leave_processes && !child.asked && status.success() {
-                self.end_execution(id, status);
-            } else {
-                process.kill();
-                if !process.is_all_gone() && self.now < *since + LONGEST_DEATH {
-                    self.dying.push(id);
-                } else if may_leave_processes {
-                    self.end_execution(id, status);
-                } else {
-                    self.end_child(id, status);
-                }
-            }
-            self.obey();
-        }
-    }
-
-    /// A service manager may signal every process of the service at once.
-    fn died_of_shutdown(&self, status: ExitStatus) -> bool {
-        self.draining && matches!(status.signal(), Some(SIGTERM | SIGINT))
-    }
-
-    fn end_execution(&mut self, id: ChildId, status: ExitStatus) {
-        let interrupted = self.died_of_shutdown(status);
-        let child = self.children.get_mut(&id).expect("a dying child");
-        let (Some(running), Some(job)) = (child.running.take(), child.last_sent.take()) else {
-            return;
-        };
-        (child.exit, child.done) = (None, child.done + 1);
-        let outcome = running.outcome(status);
-        let is_free = interrupted && !child.asked;
-        self.answer(id, job, if is_free { Outcome::Released } else { outcome });
-    }
-
-    fn end_child(&mut self, id: ChildId, status: ExitStatus) {
-        // Its last outcomes may still lie in the socket.
-        self.drain_socket(id);
-        let child = &self.children[&id];
-        let config = Arc::clone(&child.config);
-        let (cause, blame) = if let Some(garbage) = &child.garbage {
-            let proven = std::mem::take(&mut self.pools[child.pool].proven);
-            let blame = if proven {
-                Blame::RepeatOffender
-            } else {
-                Blame::Nobody
-            };
-            (format!("was killed for writing {garbage}"), blame)
-        } else if child.attached {
-            let cause = match child.killed {
-                true => "closed its socket but did not exit, and was killed".to_owned(),
-                false => describe(status),
-            };
-            let is_blameless = self.died_of_shutdown(status);
-            (
-                cause,
-                if is_blameless {
-                    Blame::Nobody
-                } else {
-                    Blame::Jobs
-                },
-            )
-        } else if child.killed {
-            let limit = duration::format(config.policy.start_timeout);
-            let cause = format!("did not say hello within {limit}, and was killed");
-            (cause, Blame::Nobody)
-        } else {
-            let cause = format!("{} before it said hello", describe(status));
-            (cause, Blame::Nobody)
-        };
-        // It was already dying when that job was sent.
-        if child.link.as_ref().is_some_and(Link::lost_a_frame)
-            && let Some(job) = child.last_sent
-            && self.runs.get(&job).is_some_and(|run| run.child == Some(id))
-        {
-            self.answer(id, job, Outcome::Released);
-        }
-        self.remove_child(id, cause, blame);
-    }
-
-    fn remove_child(&mut self, id: ChildId, cause: String, blame: Blame) {
-        let child = self.children.remove(&id).expect("a child to remove");
-        let death = Death {
-            pool: child.pool,
-            pid: child.running.as_ref().map(|running| running.tag.pid),
-            attached: child.attached,
-            cause,
-            stderr: child.running.map(Running::stderr_tail).unwrap_or_default(),
-        };
-        self.deaths.insert(id, death);
-        self.tell(Event::Exited { child: id, blame });
-    }
-
-    pub(super) fn report_death(&mut self, id: ChildId, retry_in: Option<Duration>) {
-        let death = &self.deaths[&id];
-        let pool = &mut self.pools[death.pool];
-        pool.restarts += 1;
-        pool.failed_starts += usize::from(!death.attached);
-        self.around
-            .metrics
-            .count_restart(&pool.name, death.attached);
-        let next = match retry_in.map(|wait| wait.as_millis() as u64) {
-            Some(0) => "; starting another".to_owned(),
-            Some(millis) => {
-                let wait = duration::format(Duration::from_millis(millis));
-                format!("; starting another in {wait}")
-            }
-            None => String::new(),
-        };
-        let cause = crate::os::terminal::escape(&death.cause);
-        tracing::warn!(pool = &*pool.name, pid = death.pid, "a child {cause}{next}");
-        if pool.failed_starts == 1 && death.pid.is_some() && !death.attached {
-            tracing::warn!(
-                pool = &*pool.name,
-                "a lasting child must speak the protocol on descriptor 3, as the SDKs do; \
-                 for a plain program, use --exec"
-            );
-        }
-        let patience = STARTS_BEFORE_GIVING_UP * pool.config.policy.min_children.max(1);
-        if self.around.gives_up && pool.failed_starts >= patience && self.failure.is_none() {
-            let (name, report) = (&pool.name, death.report());
-            self.failure = Some(anyhow!("pool {name} cannot start: {report}"));
-            self.around.control.shutdown();
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{Engine, Input, request};
 use crate::config::Declared;
-use crate::os::{Reading, monotonic};
+use crate::os::{Reading, Tag, monotonic};
 use crate::protocol::encode::{self, Refusal};
 use crate::protocol::{Call, Frame, Hello};
 use crate::state::{Answer, ChildId, Event, JobId};
@@ -25,7 +25,12 @@ impl Engine {
         match self.read_socket(id) {
             // One read a turn, so that a talkative child starves no other.
             Some(Reading::More) => drop(self.around.inbox.send(Input::Socket(id))),
-            Some(Reading::Ended) => self.tell(Event::HungUp { child: id }),
+            Some(Reading::Ended) => match self.children.get(&id) {
+                Some(child) if child.is_application() => self.end_application(id),
+                Some(child) if child.attached => self.tell(Event::HungUp { child: id }),
+                // A launcher may close descriptor 3, and its child then comes by the socket path.
+                _ => {}
+            },
             Some(Reading::Drained) | None => {}
         }
     }
@@ -45,14 +50,21 @@ impl Engine {
         let mut frames = Vec::new();
         let link = self.children.get_mut(&id)?.link.as_mut()?;
         let reading = link.read(&mut self.buffer, &mut frames);
+        self.take_frames(id, frames);
+        Some(reading)
+    }
+
+    pub(super) fn take_frames(&mut self, id: ChildId, frames: Vec<Frame>) {
         for frame in frames {
             if let Err(complaint) = self.take_frame(id, frame) {
-                self.children.get_mut(&id)?.garbage = Some(complaint);
+                self.children
+                    .get_mut(&id)
+                    .expect("a child that spoke")
+                    .garbage = Some(complaint);
                 let failure = true;
                 self.tell(Event::Kill { child: id, failure });
             }
         }
-        Some(reading)
     }
 
     fn holds(&self, child: ChildId, job: JobId) -> bool {
@@ -65,7 +77,12 @@ impl Engine {
         }
         match frame {
             Frame::Garbage(complaint) => return Err(complaint),
-            Frame::Hello(hello) => return self.greet(id, hello),
+            Frame::Hello(hello) => return self.greet(id, *hello),
+            Frame::Fork(_) => return Err("a frame that only a parent may write".to_owned()),
+            Frame::Retire if self.children[&id].is_application() => self.shut_down(),
+            Frame::Retire => self.tell(Event::Retire { child: id }),
+            Frame::Started { id: job } => self.tell(Event::Started { child: id, job }),
+            Frame::Emit { id: job, value } => self.feed(id, job, "emit", &value),
             Frame::Outcome { id: job, outcome } if self.state.was_taken_back(id, job) => {
                 if matches!(outcome, Outcome::Completed { .. }) {
                     return Err(format!("that it completed job {job} after its `start_by`"));
@@ -80,7 +97,14 @@ impl Engine {
                 let child = self.children.get_mut(&id).expect("a child that spoke");
                 child.held -= 1;
                 child.done += 1;
+                // The application outlives the jobs that it was asked to stop.
+                child.asked &= child.held > 0 || !child.is_application();
                 child.retag(None);
+                if let (Outcome::Failed { .. }, Some(running), Some(run)) =
+                    (&outcome, &mut child.running, self.runs.get_mut(&job))
+                {
+                    run.last_lines = running.last_lines(job);
+                }
                 self.answer(id, job, outcome);
             }
             Frame::Request {
@@ -99,22 +123,36 @@ impl Engine {
             }
             Frame::Log {
                 id: job,
-                level,
-                message,
+                record,
+                feed,
             } => {
-                if let Some(running) = &self.children[&id].running {
-                    let mut tag = running.tag.clone();
-                    tag.job = job;
-                    tag.log(level, None, &message);
+                let child = &self.children[&id];
+                let pool = Arc::clone(&self.pools[child.pool].name);
+                let pid = child.pid().unwrap_or_default();
+                Tag { pool, pid, job }.log(None, &record);
+                if let Some(job) = job.filter(|_| feed) {
+                    let entry = serde_json::to_string(&record).expect("two texts");
+                    self.feed(id, job, "log", &entry);
                 }
             }
         }
         Ok(())
     }
 
+    fn feed(&mut self, id: ChildId, job: JobId, kind: &'static str, json: &str) {
+        let child = self.children.get_mut(&id).expect("a child that spoke");
+        if let Some(run) = self.runs.get(&job).filter(|run| run.child == Some(id)) {
+            child.fed = Some(job);
+            // A child is read without pause while a job is being stopped, which only this bounds.
+            if !(run.was_asked && run.slot.feed_is_full()) {
+                run.slot.append_feed(kind, json);
+            }
+        }
+    }
+
     fn greet(&mut self, id: ChildId, hello: Hello) -> Result<(), String> {
         let child = self.children.get_mut(&id).expect("a child that spoke");
-        let (concurrency, most) = (hello.concurrency, child.jobs_per_child);
+        let (concurrency, most) = (hello.concurrency.unwrap_or(1), child.jobs_per_child);
         if child.attached {
             return Err("a second hello".to_owned());
         }
@@ -124,15 +162,18 @@ impl Engine {
             ));
         }
         child.attached = true;
+        child.pipes = None;
+        self.callers.forget(&child.slot);
+        child.chunks = hello.chunks;
         child.wants_steps = hello.steps;
         // A child in a virtual machine or under a fake clock reads a time outside its own life.
         let launched_at = (self.epoch + child.launched_at).as_millis();
         let life = launched_at..=monotonic().as_millis();
-        let shares_clock = (hello.clock).is_some_and(|time| life.contains(&time.as_millis()));
+        let shares_clock = (hello.clock).is_some_and(|time| life.contains(&time.into()));
         child.kinds = hello
             .kinds
             .map(|kinds| Arc::new(kinds.into_iter().collect()));
-        let (index, pid) = (child.pool, child.running.as_ref().map(|it| it.tag.pid));
+        let (index, pid) = (child.pool, child.pid());
         let pool = &mut self.pools[index];
         tracing::info!(pool = &*pool.name, pid, "a child is ready");
         pool.failed_starts = 0;
@@ -142,12 +183,14 @@ impl Engine {
             pool.kinds.clone_from(&child.kinds);
             self.publish_kinds();
         }
-        self.save_schedules(index, &hello.schedules);
+        self.gather_chunks_for(id);
+        self.save_schedules(index, &hello.schedules.unwrap_or_default());
         self.tell(Event::Hello {
             child: id,
             concurrency,
-            ahead: hello.ahead,
+            ahead: hello.ahead.unwrap_or(false),
             shares_clock,
+            announces_starts: hello.starts,
         });
         Ok(())
     }

@@ -7,12 +7,15 @@ use pgrondo::duration;
 use pgrondo::worker::Stop;
 use pgrondo::worker::executor::{Executor, Outcome, RunId, Slot};
 
+use super::chunks::write_chunk;
 use super::{Engine, Inbox, Input};
+use crate::os::Link;
 use crate::protocol::encode::{self, Terms};
 use crate::state::{Answer, ChildId, Event, Job, JobId, Place, PoolId, Time, Verdict};
 
 /// A job with more than this never waits inside a child, which bounds the memory of those that do.
 const SMALL_JOB: usize = 4096;
+const MOST_STUBBORN: usize = 4096;
 
 /// The worker's executor. It hands everything to the engine's thread.
 pub struct Processes(pub Inbox);
@@ -22,6 +25,14 @@ impl Executor for Processes {
         let _ = self.0.send(Input::Job(slot));
     }
 
+    fn start_chunk(self: Arc<Self>, slots: Vec<Slot>) {
+        let _ = self.0.send(Input::Chunk(slots));
+    }
+
+    fn back_off(&self, queue: &str, key: Option<&str>) {
+        let _ = (self.0).send(Input::BackOff(queue.to_owned(), key.map(str::to_owned)));
+    }
+
     fn stop(&self, run: RunId, reason: Stop, deadline: Option<Instant>) {
         let _ = self.0.send(Input::Stop(run, reason, deadline));
     }
@@ -29,11 +40,43 @@ impl Executor for Processes {
 
 pub struct Run {
     pub slot: Slot,
-    pool_id: PoolId,
-    timeout: Option<Duration>,
+    pub pool_id: PoolId,
+    pub timeout: Option<Duration>,
     pub child: Option<ChildId>,
-    answer: Option<Outcome>,
+    pub chunk: Option<JobId>,
+    pub answer: Option<Outcome>,
     pub open_requests: usize,
+    pub was_asked: bool,
+    may_go_back: bool,
+    /// Its queue or key has backed off, so it is released if a child gives it back.
+    is_withdrawn: bool,
+    /// The end of its output, for the feed of an attempt that fails.
+    pub last_lines: Option<String>,
+}
+
+impl Run {
+    /// Writes its frame, but for the closing brace.
+    pub fn write(&self, link: &mut Link, start_by: Option<Duration>, with_steps: bool) {
+        let terms = Terms {
+            timeout: self.timeout,
+            start_by,
+            steps: self.slot.stored_steps().filter(|_| with_steps),
+        };
+        encode::job_start(link.outbox(), &self.slot, terms);
+        // Large args can be taken once. Such a job is never taken back, and so never sent again.
+        match self.slot.take_args() {
+            Some(large) => link.append(large),
+            None => link.outbox().extend(self.slot.args().as_bytes()),
+        }
+    }
+}
+
+pub fn answer_of(outcome: &Outcome) -> Answer {
+    match outcome {
+        Outcome::Released | Outcome::UnknownKind { .. } => Answer::Returned,
+        Outcome::Failed { .. } => Answer::Failed,
+        _ => Answer::Done,
+    }
 }
 
 fn is_small(job: &Slot) -> bool {
@@ -48,24 +91,34 @@ impl Engine {
     }
 
     pub(super) fn admit(&mut self, slot: Slot) {
-        let Some(pool) = slot.group().and_then(|name| self.pool_named(name)) else {
-            return;
-        };
+        if let Some((pool, job)) = self.enter(slot) {
+            self.tell(Event::Job { pool, job });
+        }
+    }
+
+    /// Makes a run of it, unless it has to wait for an older one or its pool is gone.
+    pub(super) fn enter(&mut self, slot: Slot) -> Option<(PoolId, Job)> {
+        let pool = slot.group().and_then(|name| self.pool_named(name))?;
         // A child knows a job by its id, so a new run waits until the old one has been stopped.
         let id = slot.id;
         if let Some(old) = self.runs.get(&id).map(|run| run.slot.run_id()) {
             self.successors.insert(id, slot);
-            return self.stop(old, Stop::LeaseLost, None);
+            self.stop(old, Stop::LeaseLost, None);
+            return None;
         }
         let (pool, solo) = (&self.pools[pool], slot.is_solo());
+        let runs_apart = solo || self.stubborn.contains(&id);
+        let is_single = !pool.chunks.contains_key(slot.kind());
         let job = Job {
             id,
             timeout: slot.timeout().or(pool.config.timeout),
             solo,
-            may_go_ahead: is_small(&slot) && !solo,
+            may_go_ahead: is_small(&slot) && !runs_apart && is_single,
+            may_go_back: slot.args().len() == slot.args_len() && is_single,
             latest_start: slot.latest_start().map(|at| self.time_of(at)),
         };
-        let pool = match solo && pool.config.policy.jobs_per_child > 1 {
+        let policy = &pool.config.policy;
+        let pool = match runs_apart && policy.jobs_per_child > 1 && !policy.is_application {
             true => pool.solo_id,
             false => pool.main_id,
         };
@@ -74,11 +127,37 @@ impl Engine {
             pool_id: pool,
             timeout: job.timeout,
             child: None,
+            chunk: None,
             answer: None,
             open_requests: 0,
+            was_asked: false,
+            may_go_back: job.may_go_back,
+            is_withdrawn: false,
+            last_lines: None,
         };
         self.runs.insert(id, run);
-        self.tell(Event::Job { pool, job });
+        if self.watchdog.deadline().is_none() {
+            self.show_life();
+        }
+        Some((pool, job))
+    }
+
+    /// Gives back the jobs of a queue or key that have not started. One that has goes on.
+    pub(super) fn back_off(&mut self, queue: &str, key: Option<&str>) {
+        let mut held = Vec::new();
+        for run in self.runs.values_mut().filter(|run| run.answer.is_none()) {
+            if *run.slot.claim.queue == *queue && key.is_none_or(|key| run.slot.key() == Some(key))
+            {
+                run.is_withdrawn = true;
+                held.push((run.slot.run_id(), run.child));
+            }
+        }
+        for (run, child) in held {
+            match child {
+                Some(child) => self.tell(Event::Recall { child }),
+                None => self.stop(run, Stop::Shutdown, None),
+            }
+        }
     }
 
     pub(super) fn current(&mut self, run: RunId) -> Option<&mut Run> {
@@ -88,6 +167,9 @@ impl Engine {
     pub(super) fn stop(&mut self, run: RunId, reason: Stop, deadline: Option<Instant>) {
         let (job, deadline) = (run.id, deadline.map(|at| self.time_of(at)));
         if let Some(run) = self.current(run) {
+            if let Some(chunk) = run.chunk {
+                return self.stop_in_chunk(chunk, job, reason, deadline);
+            }
             let at = run.child.map_or(Place::Pool(run.pool_id), Place::Child);
             self.tell(Event::Stop {
                 job,
@@ -101,10 +183,20 @@ impl Engine {
     }
 
     pub(super) fn send(&mut self, id: ChildId, job: JobId, start_by: Option<Duration>) {
+        if self.chunks.contains_key(&job) {
+            return self.send_chunk(id, job);
+        }
         let (Some(child), Some(run)) = (self.children.get_mut(&id), self.runs.get_mut(&job)) else {
             return;
         };
         run.child = Some(id);
+        let is_chunked = child.chunks.contains_key(run.slot.kind());
+        // It was claimed before the child's hello, and its next claim will gather it with others.
+        let missed_its_chunk = is_chunked && run.may_go_back;
+        if run.is_withdrawn || missed_its_chunk {
+            self.gather_chunks_for(id);
+            return self.answer(id, job, Outcome::Released);
+        }
         if (child.kinds.as_ref()).is_some_and(|kinds| !kinds.contains(run.slot.kind())) {
             return self.answer(id, job, Outcome::UnknownKind { delay: None });
         }
@@ -113,19 +205,14 @@ impl Engine {
         }
         child.held += 1;
         child.retag((child.held == 1).then_some(job));
-        let terms = Terms {
-            timeout: run.timeout,
-            start_by,
-            steps: run.slot.stored_steps().filter(|_| child.wants_steps),
-        };
+        let with_steps = child.wants_steps;
         if let Some(link) = child.link_to_write(id, &mut self.unflushed) {
-            encode::job_start(link.outbox(), &run.slot, terms);
-            // Large args can be taken once. Such a job is never sent ahead, and so never sent again.
-            match run.slot.take_args() {
-                Some(large) => link.append(large),
-                None => link.outbox().extend(run.slot.args().as_bytes()),
+            if is_chunked {
+                write_chunk(link, &[run], with_steps);
+            } else {
+                run.write(link, start_by, with_steps);
+                link.outbox().extend(encode::JOB_END);
             }
-            link.outbox().extend(encode::JOB_END);
         }
         child.last_sent = is_small(&run.slot).then_some(job);
     }
@@ -141,23 +228,28 @@ impl Engine {
         let Some(run) = self.runs.get_mut(&job) else {
             return;
         };
-        let answer = match outcome {
-            Outcome::Released | Outcome::UnknownKind { .. } => Answer::Returned,
-            Outcome::Failed { .. } => Answer::Failed,
-            _ => Answer::Done,
-        };
+        let answer = answer_of(&outcome);
         run.answer = Some(outcome);
         run.child = None;
         if answer != Answer::Returned {
             self.pools[Self::index_of(run.pool_id)].proven = true;
         }
-        self.tell(Event::Answer { child, job, answer });
+        match run.chunk {
+            Some(chunk) => self.answer_in_chunk(child, chunk, job),
+            None => self.tell(Event::Answer { child, job, answer }),
+        }
     }
 
     pub(super) fn finish(&mut self, job: JobId, verdict: Verdict) {
         let Some(run) = self.runs.remove(&job) else {
-            return;
+            return self.finish_chunk(job, verdict);
         };
+        if verdict == Verdict::Stopped(Stop::Timeout) && run.answer.is_none() {
+            self.stubborn.insert(job);
+            if self.stubborn.len() > MOST_STUBBORN {
+                self.stubborn.pop_first();
+            }
+        }
         let with_its_error = |cause: String| match &run.answer {
             Some(Outcome::Failed { error, .. }) => format!("{cause}\n{error}"),
             _ => format!("{cause}, and its process was ended"),
@@ -179,6 +271,11 @@ impl Engine {
                 Outcome::Crashed { error, only_job }
             }
         };
+        let has_failed = matches!(outcome, Outcome::Failed { .. } | Outcome::Crashed { .. });
+        if let Some(text) = run.last_lines.filter(|_| has_failed) {
+            run.slot
+                .append_feed("output", &serde_json::Value::from(text).to_string());
+        }
         self.pools[Self::index_of(run.pool_id)].log(&run.slot, &outcome);
         run.slot.end(outcome);
         if !self.successors.is_empty()

@@ -3,17 +3,23 @@
 //! It has a thread of its own. Each turn takes every input that has come, lets the state machine
 //! start at most one child, and then writes to each child once.
 
+mod application;
 mod budget;
+mod callers;
 mod children;
+mod chunks;
+mod exits;
 mod frames;
 mod jobs;
+mod parents;
 mod pools;
 mod report;
 mod request;
 pub mod schedule;
 mod spawn;
+mod vigil;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,15 +34,21 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+pub use self::application::Application;
 pub use self::budget::BYTE_BUDGET;
 use self::budget::LargeFrames;
-use self::children::{Child, Death};
+use self::callers::Callers;
+use self::children::Child;
+use self::chunks::Chunk;
+use self::exits::Death;
 pub use self::jobs::Processes;
 use self::jobs::Run;
+use self::parents::Parent;
 use self::pools::Pool;
 pub use self::report::Metrics;
 use super::config::PoolConfig;
-use super::os::{Reaper, monotonic};
+use super::os::watchdog::Watchdog;
+use super::os::{Caller, Reaper, monotonic};
 use super::protocol::encode::Refusal;
 use super::state::{ChildId, Command, Event, JobId, State};
 
@@ -49,7 +61,13 @@ pub type Inbox = UnboundedSender<Input>;
 pub enum Input {
     Job(Slot),
     Stop(RunId, Stop, Option<Instant>),
+    Chunk(Vec<Slot>),
+    /// This queue, or one key of it, is to start nothing for now.
+    BackOff(String, Option<String>),
     Socket(ChildId),
+    /// The socket of the parent with this slot.
+    Parent(String),
+    Caller(Caller),
     Reply(RunId, i64, Result<String, Refusal>),
     /// These are the pools from now on, and those that run already replace their children.
     Configure(Vec<PoolConfig>),
@@ -68,6 +86,7 @@ pub struct Surroundings {
     pub runtime: Handle,
     pub inbox: Inbox,
     pub metrics: Metrics,
+    pub application: Option<Application>,
     pub adopts_orphans: bool,
     /// Fail, instead of trying for ever, if a pool's children cannot start.
     pub gives_up: bool,
@@ -84,7 +103,16 @@ pub struct Engine {
     pools: Vec<Pool>,
     children: HashMap<ChildId, Child>,
     pids: HashMap<Pid, ChildId>,
+    parents: HashMap<String, Parent>,
+    callers: Callers,
+    watchdog: Watchdog,
+    /// The worker's time from which the watchdog's deadline was made.
+    jobs_end_by: Option<Instant>,
     runs: HashMap<JobId, Run>,
+    chunks: HashMap<JobId, Chunk>,
+    chunks_made: JobId,
+    /// Jobs whose child had to be killed for their timeout. They run apart from then on.
+    stubborn: BTreeSet<JobId>,
     /// New runs of jobs whose old run has not ended.
     successors: HashMap<JobId, Slot>,
     draining: bool,
@@ -112,7 +140,14 @@ impl Engine {
             pools: Vec::new(),
             children: HashMap::new(),
             pids: HashMap::new(),
+            parents: HashMap::new(),
+            callers: Callers::default(),
+            watchdog: Watchdog::default(),
+            jobs_end_by: None,
             runs: HashMap::new(),
+            chunks: HashMap::new(),
+            chunks_made: 0,
+            stubborn: BTreeSet::new(),
             successors: HashMap::new(),
             draining: false,
             failure: None,
@@ -137,7 +172,7 @@ impl Engine {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut inputs = Vec::new();
-        while !(self.draining && self.pools.iter().all(|pool| pool.has_ended(&self.state))) {
+        while !self.has_ended() {
             let mut has_exits = false;
             let due = self.next_turn();
             tokio::select! {
@@ -156,6 +191,11 @@ impl Engine {
         self.failure.map_or(Ok(()), Err)
     }
 
+    fn has_ended(&self) -> bool {
+        let pools_ended = || self.pools.iter().all(|pool| pool.has_ended(&self.state));
+        self.draining && self.parents.is_empty() && pools_ended()
+    }
+
     fn next_turn(&self) -> Option<Duration> {
         let is_waiting = !self.dying.is_empty() || !self.large_frames.waiting.is_empty();
         let next_look = is_waiting.then(|| self.now + LOOK_AGAIN);
@@ -164,18 +204,21 @@ impl Engine {
 
     fn turn(&mut self, inputs: &mut Vec<Input>, has_exits: bool) {
         self.now = monotonic() - self.epoch;
+        self.note_freeze();
         for input in inputs.drain(..) {
             self.take(input);
         }
         self.serve_waiting_sockets();
         if has_exits || !self.dying.is_empty() {
             self.reap();
+            self.obey();
             self.settle_exits();
         }
         self.state.turn(self.now);
         self.obey();
         self.send_signals();
         self.flush();
+        self.dismiss_parents();
         self.deaths.clear();
         self.offer_slots();
     }
@@ -184,6 +227,10 @@ impl Engine {
         match input {
             Input::Job(slot) => self.admit(slot),
             Input::Stop(run, reason, deadline) => self.stop(run, reason, deadline),
+            Input::Chunk(slots) => self.admit_chunk(slots),
+            Input::BackOff(queue, key) => self.back_off(&queue, key.as_deref()),
+            Input::Parent(slot) => self.serve_parent(&slot),
+            Input::Caller(caller) => self.receive(caller),
             Input::Socket(child) => self.serve_socket(child),
             Input::Reply(run, reference, answer) => self.reply(run, reference, &answer),
             Input::Configure(pools) => self.configure(pools),

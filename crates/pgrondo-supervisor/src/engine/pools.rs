@@ -1,11 +1,11 @@
 //! Configured pools. Each is a group of the worker's queues, and two pools in the state machine:
 //! the main one, and a solo one whose children each run a single suspect of a crash.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use pgrondo::worker::Queue;
-use pgrondo::worker::executor::{Job, Outcome};
+use pgrondo::worker::executor::{Chunking, Job, Outcome};
 
 use super::Engine;
 use crate::config::PoolConfig;
@@ -28,6 +28,11 @@ pub struct Pool {
     offered: Option<usize>,
     /// From the last hello; `None` for any kind, or while no child has spoken.
     pub kinds: Option<Arc<HashSet<String>>>,
+    pub chunks: HashMap<String, Chunking>,
+    /// The slot of the parent that forks its next child.
+    pub parent: Option<String>,
+    /// False once its command has shown that it cannot.
+    pub can_fork: bool,
     /// The text of the schedules that were last saved for its children.
     pub schedules: Vec<String>,
     /// A job was answered since a child last wrote garbage.
@@ -138,6 +143,9 @@ impl Engine {
             slots: 0,
             offered: None,
             kinds: None,
+            chunks: HashMap::new(),
+            parent: None,
+            can_fork: true,
             schedules: Vec::new(),
             proven: false,
             failed_starts: 0,
@@ -155,11 +163,19 @@ impl Engine {
     fn reload(&mut self, index: usize) {
         let config = self.config_of(index);
         self.pools[index].offered = None;
+        self.pools[index].parent = None;
+        self.pools[index].can_fork = true;
         self.pools[index].schedules.clear();
         let policies = [config.policy.clone(), config.solo_policy()];
         for (pool, policy) in self.pools[index].ids().into_iter().zip(policies) {
             self.tell(Event::Reload { pool, policy });
         }
+    }
+
+    /// Does what a first SIGTERM does.
+    pub(super) fn shut_down(&mut self) {
+        self.around.control.shutdown();
+        self.drain();
     }
 
     pub(super) fn drain(&mut self) {
@@ -171,6 +187,7 @@ impl Engine {
 
     fn close(&mut self, index: usize) {
         self.pools[index].closed = true;
+        self.pools[index].parent = None;
         for pool in self.pools[index].ids() {
             self.tell(Event::Close { pool });
         }
@@ -182,7 +199,8 @@ impl Engine {
             let pool = &mut self.pools[index];
             let is_paused = |name: &String| self.around.control.is_paused(name);
             pool.paused = pool.config.queues.iter().all(is_paused);
-            let open = is_ready && !pool.paused;
+            // The application runs already, and must be heard whatever the database does.
+            let open = (is_ready && !pool.paused) || pool.config.policy.is_application;
             if std::mem::replace(&mut pool.open, open) != open {
                 for pool in pool.ids() {
                     self.tell(Event::Gate { pool, open });

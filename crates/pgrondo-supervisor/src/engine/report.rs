@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::Engine;
+use super::children::Child;
 use super::pools::Pool;
 use crate::os::ProcessTable;
 use crate::state::{Event, Phase};
@@ -77,7 +78,10 @@ impl Metrics {
 
 impl Engine {
     pub(super) fn tick(&mut self) {
+        self.show_life();
         self.tend_gates();
+        self.look_for_unreported_exits();
+        self.look_for_application();
         let failing = (self.pools.iter()).find(|pool| !pool.closed && pool.failed_starts > 0);
         let failing = failing.map(|pool| format!("pool {} cannot start a child", pool.name));
         self.around.metrics.vitals.send_replace(Vitals {
@@ -129,9 +133,9 @@ impl Engine {
         let mut counts = STATES.map(|state| (state, 0));
         let mut children = Vec::new();
         let ids = pool.ids().into_iter();
-        for (id, phase, mut jobs) in ids.flat_map(|pool_id| self.state.children_of(pool_id)) {
+        for (id, phase, jobs) in ids.flat_map(|pool_id| self.state.children_of(pool_id)) {
             let child = self.children.get(&id);
-            let pid = child.and_then(|child| Some(child.running.as_ref()?.tag.pid));
+            let pid = child.and_then(Child::pid);
             let state = match phase {
                 Phase::Due | Phase::Gated | Phase::BackingOff => "waiting",
                 // A place in an exec pool, with no job in it.
@@ -145,7 +149,8 @@ impl Engine {
                 *count += 1;
             }
             if children.len() < MOST_LISTED {
-                jobs.truncate(MOST_LISTED);
+                let jobs = jobs.iter().flat_map(|job| self.members_of(job));
+                let jobs: Vec<_> = jobs.take(MOST_LISTED).collect();
                 children.push(json!({
                     "pid": pid,
                     "state": state,

@@ -30,6 +30,21 @@ fn text(value: Option<&RawValue>) -> &str {
     value.map_or("null", RawValue::get)
 }
 
+fn signal(status: Signal, name: Option<String>) -> String {
+    match status {
+        Signal::Received(payload) => {
+            let name = name.map(|name| format!(r#""name":{},"#, json!(name)));
+            let name = name.unwrap_or_default();
+            format!(r#"{{"status":"received",{name}"payload":{payload}}}"#)
+        }
+        Signal::TimedOut => r#"{"status":"timed_out"}"#.to_owned(),
+        Signal::Waiting(wait) => {
+            let wait = wait.map(|wait| wait.as_secs_f64());
+            json!({ "status": "waiting", "wait": wait }).to_string()
+        }
+    }
+}
+
 /// Gives the reply's value, as JSON text.
 pub async fn serve(job: &LeasedJob, call: Call) -> Result<String, Refusal> {
     Ok(match call {
@@ -42,17 +57,20 @@ pub async fn serve(job: &LeasedJob, call: Call) -> Result<String, Refusal> {
             let left = job.sleep_step(&name, duration).await?;
             left.as_secs_f64().to_string()
         }
-        Call::AwaitSignal { name, nth, timeout } => match job
-            .await_signal(&name, nth, timeout)
-            .await?
-        {
-            Signal::Received(payload) => format!(r#"{{"status":"received","payload":{payload}}}"#),
-            Signal::TimedOut => r#"{"status":"timed_out"}"#.to_owned(),
-            Signal::Waiting(wait) => {
-                let wait = wait.map(|wait| wait.as_secs_f64());
-                json!({ "status": "waiting", "wait": wait }).to_string()
-            }
-        },
+        Call::AwaitSignal { name, nth, timeout } => {
+            signal(job.await_signal(&name, nth, timeout).await?, None)
+        }
+        Call::AwaitSignals {
+            names,
+            nth,
+            timeout,
+        } => {
+            let (status, name) = job.await_signals(&names, nth, timeout).await?;
+            signal(status, name)
+        }
+        Call::Jobs { name, jobs, detach } => {
+            job.call_jobs(&name, jobs.get(), detach).await?.to_string()
+        }
         Call::LoadCheckpoint => text(job.checkpoint().await?.as_deref()).to_owned(),
         Call::SaveCheckpoint(checkpoint) => {
             let progress = format!(r#"{{"checkpoint":{checkpoint}}}"#);

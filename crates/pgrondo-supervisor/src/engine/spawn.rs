@@ -1,8 +1,9 @@
-//! The two ways to start a pool's command: as a lasting child, or once for a job.
+//! The ways to start a pool's command: as a lasting child, as a parent, or once for a job.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use pgrondo::Schema;
@@ -14,7 +15,7 @@ use tokio::net::unix::pipe;
 use tokio::task::JoinSet;
 
 use crate::config::PoolConfig;
-use crate::os::{Keep, Link, Output, Process, Tag, describe};
+use crate::os::{Keep, LastLines, Link, Output, Process, Tag, describe};
 use crate::protocol::VERSION;
 use crate::state::JobId;
 
@@ -29,6 +30,7 @@ pub struct Running {
     pub tag: Tag,
     stdout: Output,
     stderr: Output,
+    last_lines: LastLines,
     /// Writes the args. It ends with this, if the process never reads them.
     feeder: JoinSet<()>,
 }
@@ -38,6 +40,9 @@ fn command(config: &PoolConfig, schema: &Schema) -> Command {
     command
         .args(&config.command[1..])
         .current_dir(&config.dir)
+        // A supervisor that a child has started must not pass on that child's.
+        .env_remove("PGRONDO_SOCKET")
+        .env_remove("PGRONDO_PRELOAD")
         .envs(&config.env)
         .env("PGRONDO_POOL", &config.name)
         .env("PGRONDO_SCHEMA", schema.name())
@@ -46,10 +51,18 @@ fn command(config: &PoolConfig, schema: &Schema) -> Command {
     command
 }
 
+/// What a lasting process is told about its place.
+pub struct Place<'a> {
+    pub socket: Option<&'a Path>,
+    pub slot: &'a str,
+    pub jobs_per_child: usize,
+    pub is_parent: bool,
+}
+
 pub fn lasting(
     config: &PoolConfig,
     schema: &Schema,
-    jobs_per_child: usize,
+    place: Place<'_>,
     wake: impl Fn() + Send + Sync + 'static,
 ) -> io::Result<(Running, Link)> {
     let (ours, theirs) = UnixStream::pair()?;
@@ -57,8 +70,15 @@ pub fn lasting(
     command
         .env("PGRONDO_FD", Process::SOCKET.to_string())
         .env("PGRONDO_PROTOCOL", VERSION.to_string())
-        .env("PGRONDO_JOBS_PER_CHILD", jobs_per_child.to_string())
+        .env("PGRONDO_JOBS_PER_CHILD", place.jobs_per_child.to_string())
         .stdin(Stdio::null());
+    if let Some(socket) = place.socket {
+        command.env("PGRONDO_SOCKET", socket);
+        command.env("PGRONDO_SLOT", place.slot);
+    }
+    if place.is_parent {
+        command.env("PGRONDO_PRELOAD", "1");
+    }
     let link = Link::new(ours, wake)?;
     let running = Running::start(config, command, Some(theirs.as_fd()), None)?;
     Ok((running, link))
@@ -114,21 +134,40 @@ impl Running {
         job: Option<JobId>,
     ) -> io::Result<Self> {
         let (process, child) = Process::spawn(command, socket)?;
+        let (stdout, stderr) = child.stdout.zip(child.stderr).expect("two pipes");
+        Self::new(config, process, [stdout.into(), stderr.into()], job)
+    }
+
+    pub fn new(
+        config: &PoolConfig,
+        process: Process,
+        [stdout, stderr]: [OwnedFd; 2],
+        job: Option<JobId>,
+    ) -> io::Result<Self> {
         let tag = Tag {
             pool: config.name.as_str().into(),
             pid: process.pid.as_raw(),
             job,
         };
-        let (stdout, stderr) = child.stdout.zip(child.stderr).expect("two pipes");
         let result = Keep::First(if config.exec { RESULT_BYTES } else { 0 });
-        let error = Keep::Last(ERROR_BYTES);
+        let last_lines = LastLines::default();
+        let drain =
+            |pipe, name, keep| Output::drain(pipe, name, tag.clone(), keep, last_lines.clone());
         Ok(Self {
-            stdout: Output::drain(stdout.into(), "stdout", tag.clone(), result)?,
-            stderr: Output::drain(stderr.into(), "stderr", tag.clone(), error)?,
+            stdout: drain(stdout, "stdout", result)?,
+            stderr: drain(stderr, "stderr", Keep::Last(ERROR_BYTES))?,
+            last_lines,
             process,
             tag,
             feeder: JoinSet::new(),
         })
+    }
+
+    /// The end of what it wrote while it held this job and no other.
+    pub fn last_lines(&mut self, job: JobId) -> Option<String> {
+        // This reads what is left in the pipes.
+        self.retag(None);
+        self.last_lines.take(job)
     }
 
     pub fn retag(&mut self, job: Option<JobId>) {

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem::ManuallyDrop;
 use std::net::Shutdown;
+use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -27,6 +29,7 @@ pub struct Link {
     watcher: AbortHandle,
     /// The child's end was closed before it had read all that was sent.
     left_unread: bool,
+    has_ended: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -52,7 +55,14 @@ impl Link {
             full,
             watcher: watcher.abort_handle(),
             left_unread: false,
+            has_ended: false,
         })
+    }
+
+    /// Goes on from what was read before the link was made.
+    pub fn resuming(mut self, decoder: Decoder) -> Self {
+        self.decoder = decoder;
+        self
     }
 
     /// Frames gather here, so that a turn's worth goes in one write.
@@ -98,7 +108,7 @@ impl Link {
 
     /// Reads once.
     pub fn read(&mut self, buffer: &mut [u8], frames: &mut Vec<Frame>) -> Reading {
-        match self.socket.get_ref().read(buffer) {
+        let reading = match self.socket.get_ref().read(buffer) {
             Ok(0) => Reading::Ended,
             Ok(count) => {
                 self.decoder.feed(&buffer[..count], frames);
@@ -113,7 +123,13 @@ impl Link {
                 self.left_unread |= cause.kind() == ErrorKind::ConnectionReset;
                 Reading::Ended
             }
-        }
+        };
+        self.has_ended = reading == Reading::Ended;
+        reading
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// Whether something sent never reached the child.
@@ -131,6 +147,19 @@ impl Drop for Link {
     fn drop(&mut self) {
         self.watcher.abort();
     }
+}
+
+/// Takes over a Unix socket that this process was started with.
+pub fn inherited_socket(fd: RawFd) -> io::Result<UnixStream> {
+    // SAFETY: this only reads the flags of a number. Every descriptor that the process opens for
+    // itself is close-on-exec, so one with no flags was inherited, and has no other owner.
+    if unsafe { nix::libc::fcntl(fd, nix::libc::F_GETFD) } != 0 {
+        return Err(io::Error::other("no such descriptor was inherited"));
+    }
+    // SAFETY: as above. It is never closed unless it proves to be a socket, as it may be stderr.
+    let socket = ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(fd) });
+    socket.local_addr()?;
+    Ok(ManuallyDrop::into_inner(socket))
 }
 
 async fn watch(socket: Arc<AsyncFd<UnixStream>>, full: Arc<Notify>, wake: impl Fn()) {

@@ -1,18 +1,26 @@
-//! Drains a child's stdout or stderr into the log, a line at a time, in flat memory.
+//! Drains a child's stdout or stderr into the log, a record at a time, in flat memory.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::net::unix::pipe::Receiver;
+use tokio::time::timeout;
 
-use crate::protocol::Level;
+use super::log;
+use crate::protocol::{Level, Record};
 use crate::state::JobId;
 
 /// A longer line is logged in pieces.
 const LONGEST_LINE: usize = 16 << 10;
 /// The most that a pipe can hold. A writer that never pauses cannot make a flush last longer.
 const PIPE_CAPACITY: usize = 1 << 20;
+/// How much of a failed attempt's output goes to its feed.
+const LAST_LINES_BYTES: usize = 4 << 10;
+/// Python writes a traceback in many pieces. It is logged as far as it got after a pause this long.
+const TRACEBACK_PAUSE: Duration = Duration::from_millis(200);
+const TRACEBACK: &str = "Traceback (most recent call last):";
 
 /// Where a line came from.
 #[derive(Clone)]
@@ -23,23 +31,54 @@ pub struct Tag {
 }
 
 impl Tag {
-    pub fn log(&self, level: Level, stream: Option<&str>, text: &str) {
+    pub fn log(&self, stream: Option<&str>, record: &Record) {
         let (pool, pid, job) = (&*self.pool, self.pid, self.job);
-        for line in text.lines() {
-            // A child's text must not pass for a line of ours, or drive the terminal.
-            let line = line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
-            macro_rules! log {
-                ($level:ident) => {
-                    tracing::$level!(target: "child", pool, pid, job, stream, "{line}")
-                };
-            }
-            match level {
-                Level::Error => log!(error),
-                Level::Warn => log!(warn),
-                Level::Info => log!(info),
-                Level::Debug => log!(debug),
-            }
+        // A child's text must not drive the terminal. The log's format sets later lines apart.
+        let clean = |text: &str| {
+            let is_unsafe = |c: char| c.is_control() && !matches!(c, '\t' | '\n');
+            text.replace("\r\n", "\n").replace(is_unsafe, "\u{fffd}")
+        };
+        let fields = (!record.fields.is_empty())
+            .then(|| clean(&serde_json::to_string(&record.fields).expect("texts as keys")));
+        let fields = fields.as_ref().map(tracing::field::display);
+        let text = clean(record.message.trim_end_matches(['\r', '\n']));
+        macro_rules! log {
+            ($level:ident) => {
+                tracing::$level!(target: "child", pool, pid, job, stream, fields, "{text}")
+            };
         }
+        match record.level {
+            Level::Error => log!(error),
+            Level::Warn => log!(warn),
+            Level::Info => log!(info),
+            Level::Debug => log!(debug),
+        }
+    }
+}
+
+/// The end of what a process wrote to both of its streams, while it held just one job.
+#[derive(Clone, Default)]
+pub struct LastLines(Arc<Mutex<(Option<JobId>, String)>>);
+
+impl LastLines {
+    fn add(&self, job: JobId, line: &str) {
+        let (owner, text) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if owner.replace(job) != Some(job) {
+            text.clear();
+        }
+        text.push_str(line);
+        let excess = text.ceil_char_boundary(text.len().saturating_sub(LAST_LINES_BYTES));
+        if excess > 0 {
+            // A whole line goes, unless it is the only one.
+            let line_end = text[excess..].trim_end().find('\n');
+            text.drain(..excess + line_end.map_or(0, |at| at + 1));
+        }
+    }
+
+    pub fn take(&self, job: JobId) -> Option<String> {
+        let (owner, text) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        owner.take_if(|owner| *owner == job)?;
+        Some(text.trim_end().to_owned()).filter(|text| !text.is_empty())
     }
 }
 
@@ -62,18 +101,32 @@ struct Drain {
     name: &'static str,
     tag: Tag,
     line: Vec<u8>,
+    /// Whole lines that the next may still belong to.
+    record: String,
+    /// The record is a Python traceback that lacks its last line.
+    in_traceback: bool,
+    last_lines: LastLines,
     keep: Keep,
     kept: Vec<u8>,
 }
 
 impl Output {
-    pub fn drain(pipe: OwnedFd, name: &'static str, tag: Tag, keep: Keep) -> io::Result<Self> {
+    pub fn drain(
+        pipe: OwnedFd,
+        name: &'static str,
+        tag: Tag,
+        keep: Keep,
+        last_lines: LastLines,
+    ) -> io::Result<Self> {
         let stream = Arc::new(Stream {
             pipe: Receiver::from_owned_fd(pipe)?,
             drain: Mutex::new(Drain {
                 name,
                 tag,
                 line: Vec::new(),
+                record: String::new(),
+                in_traceback: false,
+                last_lines,
                 keep,
                 kept: Vec::new(),
             }),
@@ -108,15 +161,25 @@ impl Stream {
     }
 
     async fn run(self: Arc<Self>) {
-        while self.pipe.readable().await.is_ok() {
+        loop {
             match self.pipe.try_io(|| self.read()) {
                 Ok(0) => break,
-                Ok(_) => tokio::task::yield_now().await,
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(_) => log::room().await,
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    let expects_more = self.lock().in_traceback;
+                    if expects_more && timeout(TRACEBACK_PAUSE, self.pipe.readable()).await.is_ok()
+                    {
+                        continue;
+                    }
+                    self.lock().end_record();
+                    if self.pipe.readable().await.is_err() {
+                        break;
+                    }
+                }
                 Err(_) => break,
             }
         }
-        self.lock().end_line();
+        self.lock().end_all();
     }
 
     fn read(&self) -> io::Result<usize> {
@@ -134,7 +197,7 @@ impl Stream {
         {
             total += count;
         }
-        self.lock().end_line();
+        self.lock().end_all();
     }
 }
 
@@ -165,10 +228,38 @@ impl Drain {
     }
 
     fn end_line(&mut self) {
-        if !self.line.is_empty() {
-            let text = String::from_utf8_lossy(&self.line);
-            self.tag.log(Level::Info, Some(self.name), &text);
-            self.line.clear();
+        if self.line.is_empty() {
+            return;
         }
+        let line = String::from_utf8_lossy(&self.line).into_owned();
+        self.line.clear();
+        if let Some(job) = self.tag.job {
+            self.last_lines.add(job, &line);
+        }
+        // Node and Java indent each frame of a stack, and begin it with "at".
+        let is_indented = line.starts_with([' ', '\t']);
+        let is_frame = is_indented && line.trim_start().starts_with("at ");
+        if !(self.in_traceback || is_frame) || self.record.len() >= LONGEST_LINE {
+            self.end_record();
+        }
+        self.in_traceback = line.starts_with(TRACEBACK) || (self.in_traceback && is_indented);
+        self.record.push_str(&line);
+    }
+
+    fn end_record(&mut self) {
+        self.in_traceback = false;
+        let text = std::mem::take(&mut self.record);
+        if let Some((record, job)) = Record::from_json(&text) {
+            let mut tag = self.tag.clone();
+            tag.job = job.or(tag.job);
+            tag.log(Some(self.name), &record);
+        } else if !text.is_empty() {
+            (self.tag).log(Some(self.name), &Record::new(Level::Info, text));
+        }
+    }
+
+    fn end_all(&mut self) {
+        self.end_line();
+        self.end_record();
     }
 }

@@ -82,6 +82,24 @@ impl Process {
         Ok((process, child))
     }
 
+    /// Takes charge of a group that another process forked, and will reap.
+    pub fn adopt(pid: Pid) -> io::Result<Self> {
+        // To a signal, 0, 1 and our own group would mean far more than one child.
+        if pid.as_raw() <= 1 || pid == nix::unistd::getpgrp() {
+            return Err(io::Error::other(format!("{pid} is no child's id")));
+        }
+        #[cfg(target_os = "linux")]
+        let tripwire = Tripwire::new()?;
+        #[cfg(target_os = "linux")]
+        Tripwire::aim(tripwire.ends(), pid);
+        Ok(Self {
+            pid,
+            descendants: Vec::new(),
+            #[cfg(target_os = "linux")]
+            tripwire,
+        })
+    }
+
     pub fn note_descendants(&mut self, table: &ProcessTable) {
         self.descendants.extend(table.descendants(self.pid));
     }

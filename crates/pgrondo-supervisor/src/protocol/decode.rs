@@ -5,11 +5,12 @@ use std::fmt;
 use std::time::Duration;
 
 use pgrondo::worker::executor::Outcome;
-use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::VERSION;
+use super::hello::{Fork, Hello};
+use super::record::{Level, Record};
 use crate::config::Span;
 use crate::state::JobId;
 
@@ -26,7 +27,16 @@ const QUOTED_BYTES: usize = 200;
 
 #[derive(Debug)]
 pub enum Frame {
-    Hello(Hello),
+    Hello(Box<Hello>),
+    Retire,
+    Fork(Fork),
+    Started {
+        id: JobId,
+    },
+    Emit {
+        id: JobId,
+        value: String,
+    },
     Outcome {
         id: JobId,
         outcome: Outcome,
@@ -44,23 +54,11 @@ pub enum Frame {
     },
     Log {
         id: Option<JobId>,
-        level: Level,
-        message: String,
+        record: Record,
+        /// Whether it goes to the job's feed too.
+        feed: bool,
     },
     Garbage(String),
-}
-
-#[derive(Debug)]
-pub struct Hello {
-    pub kinds: Option<Vec<String>>,
-    pub concurrency: usize,
-    pub ahead: bool,
-    /// What the child read from the monotonic clock, if it offers to keep latest starts.
-    pub clock: Option<Duration>,
-    /// Whether it wants stored steps with each job.
-    pub steps: bool,
-    /// Unread, so that a bad one does not spoil the rest.
-    pub schedules: Vec<Box<RawValue>>,
 }
 
 #[derive(Debug)]
@@ -81,21 +79,21 @@ pub enum Call {
         nth: i32,
         timeout: Option<Duration>,
     },
+    AwaitSignals {
+        names: Vec<String>,
+        nth: i32,
+        timeout: Option<Duration>,
+    },
+    Jobs {
+        name: String,
+        jobs: Box<RawValue>,
+        detach: bool,
+    },
     LoadCheckpoint,
     SaveCheckpoint(Box<RawValue>),
     Parents,
     Enqueue(Box<RawValue>),
     Isolate,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Error,
-    Warn,
-    #[default]
-    Info,
-    Debug,
 }
 
 /// The keys of every type of frame.
@@ -111,7 +109,6 @@ struct Keys<'a> {
     error: Option<Lossy>,
     delay: Option<Span>,
     fatal: Option<bool>,
-    signal: Option<String>,
     name: Option<String>,
     duration: Option<Span>,
     nth: Option<i32>,
@@ -121,14 +118,28 @@ struct Keys<'a> {
     fraction: Option<f64>,
     message: Option<Lossy>,
     level: Option<Level>,
-    protocol: Option<u32>,
-    kinds: Option<Vec<String>>,
-    concurrency: Option<usize>,
-    ahead: Option<bool>,
-    // A child that predates these keys may use their names for anything, as they were ignored.
-    clock: Option<Box<RawValue>>,
-    steps: Option<Box<RawValue>>,
-    schedules: Option<Vec<Box<RawValue>>>,
+    // A child that predates these keys may use their names for anything, as they were ignored. So
+    // each is read only in a frame that has a use for it.
+    #[serde(borrow)]
+    signal: Option<&'a RawValue>,
+    #[serde(borrow)]
+    signals: Option<&'a RawValue>,
+    #[serde(borrow)]
+    calls: Option<&'a RawValue>,
+    #[serde(borrow)]
+    scope: Option<&'a RawValue>,
+    #[serde(borrow)]
+    names: Option<&'a RawValue>,
+    #[serde(borrow)]
+    detach: Option<&'a RawValue>,
+    #[serde(borrow)]
+    value: Option<&'a RawValue>,
+    #[serde(borrow)]
+    feed: Option<&'a RawValue>,
+    #[serde(borrow)]
+    fields: Option<&'a RawValue>,
+    #[serde(borrow)]
+    logger: Option<&'a RawValue>,
 }
 
 fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
@@ -162,7 +173,7 @@ pub fn frame(line: &[u8]) -> Frame {
     }
     serde_json::from_slice::<Keys<'_>>(line)
         .map_err(|cause| cause.to_string())
-        .and_then(Keys::into_frame)
+        .and_then(|keys| keys.into_frame(line))
         .unwrap_or_else(|problem| salvage(line, &problem))
 }
 
@@ -170,14 +181,28 @@ fn need<T>(value: Option<T>, key: &str) -> Result<T, String> {
     value.ok_or_else(|| format!("it has no `{key}`"))
 }
 
+fn read<T: DeserializeOwned>(raw: Option<&RawValue>, key: &str) -> Result<Option<T>, String> {
+    let value = raw.map(|raw| serde_json::from_str(raw.get())).transpose();
+    value.map_err(|cause| format!("its `{key}` is wrong: {cause}"))
+}
+
 impl Keys<'_> {
-    fn into_frame(self) -> Result<Frame, String> {
+    fn into_frame(self, line: &[u8]) -> Result<Frame, String> {
         Ok(match &*self.kind {
             kind if OUTCOMES.contains(&kind) => Frame::Outcome {
                 id: need(self.id, "id")?,
                 outcome: self.into_outcome()?,
             },
-            "hello" => Frame::Hello(self.into_hello()?),
+            "hello" => Frame::Hello(Box::new(Hello::read(line)?)),
+            "retire" => Frame::Retire,
+            "forked" | "exited" => Frame::Fork(Fork::read(line)?),
+            "started" => Frame::Started {
+                id: need(self.id, "id")?,
+            },
+            "emit" => Frame::Emit {
+                id: need(self.id, "id")?,
+                value: self.value.map_or("null", RawValue::get).to_owned(),
+            },
             "progress" => Frame::Progress {
                 id: need(self.id, "id")?,
                 fraction: self.fraction,
@@ -185,8 +210,12 @@ impl Keys<'_> {
             },
             "log" => Frame::Log {
                 id: self.id,
-                level: self.level.unwrap_or_default(),
-                message: need(self.message, "message")?.0,
+                feed: read(self.feed, "feed") != Ok(Some(false)),
+                record: Record::new(
+                    self.level.unwrap_or_default(),
+                    need(self.message, "message")?.0,
+                )
+                .with(self.logger, self.fields),
             },
             _ => {
                 let (id, reference) = (self.id, self.reference);
@@ -199,23 +228,6 @@ impl Keys<'_> {
         })
     }
 
-    fn into_hello(self) -> Result<Hello, String> {
-        let version = need(self.protocol, "protocol")?;
-        if version != VERSION {
-            return Err(format!(
-                "it speaks protocol {version}, and this pgrondo speaks {VERSION}"
-            ));
-        }
-        Ok(Hello {
-            kinds: self.kinds,
-            concurrency: self.concurrency.unwrap_or(1),
-            ahead: self.ahead.unwrap_or(false),
-            clock: (self.clock.and_then(|raw| raw.get().parse().ok())).map(Duration::from_millis),
-            steps: self.steps.is_some_and(|raw| raw.get() == "true"),
-            schedules: self.schedules.unwrap_or_default(),
-        })
-    }
-
     fn into_outcome(self) -> Result<Outcome, String> {
         let delay = self.delay.map(|span| span.0);
         Ok(match &*self.kind {
@@ -224,13 +236,21 @@ impl Keys<'_> {
             },
             "snoozed" => Outcome::Snoozed {
                 delay: need(delay, "delay")?,
-                scope: None,
+                scope: read(self.scope, "scope")?,
             },
-            "waiting" => Outcome::Waiting {
-                signals: vec![need(self.signal, "signal")?],
-                calls: Vec::new(),
-                delay,
-            },
+            "waiting" => {
+                let mut signals: Vec<String> = read(self.signals, "signals")?.unwrap_or_default();
+                signals.extend(read(self.signal, "signal")?);
+                let calls: Vec<String> = read(self.calls, "calls")?.unwrap_or_default();
+                if signals.is_empty() && calls.is_empty() && delay.is_none() {
+                    return Err("it has no `signal`, `signals`, `calls` or `delay`".to_owned());
+                }
+                Outcome::Waiting {
+                    signals,
+                    calls,
+                    delay,
+                }
+            }
             "unknown_kind" => Outcome::UnknownKind { delay },
             "released" => Outcome::Released,
             failed_or_stopped => Outcome::Failed {
@@ -258,6 +278,16 @@ impl Keys<'_> {
                 name: name?,
                 nth: self.nth.unwrap_or(1),
                 timeout: self.timeout.map(|span| span.0),
+            },
+            "await_signals" => Call::AwaitSignals {
+                names: need(read(self.names, "names")?, "names")?,
+                nth: self.nth.unwrap_or(1),
+                timeout: self.timeout.map(|span| span.0),
+            },
+            "call" => Call::Jobs {
+                name: name?,
+                jobs: need(self.jobs, "jobs")?,
+                detach: read(self.detach, "detach")?.unwrap_or(false),
             },
             "load_checkpoint" => Call::LoadCheckpoint,
             "save_checkpoint" => Call::SaveCheckpoint(or_null(self.checkpoint)),
@@ -314,10 +344,11 @@ pub fn salvage(line: &[u8], problem: &str) -> Frame {
                 fatal: false,
             },
         },
-        ("log" | "progress", id, _) => Frame::Log {
+        // A follower of the feed learns that a value is missing.
+        (kind @ ("log" | "progress" | "emit"), id, _) => Frame::Log {
             id,
-            level: Level::Warn,
-            message: format!("ignored {complaint}"),
+            record: Record::new(Level::Warn, format!("ignored {complaint}")),
+            feed: kind == "emit",
         },
         (_, Some(id), Some(reference)) => Frame::Request {
             id,

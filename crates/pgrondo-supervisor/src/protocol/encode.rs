@@ -91,6 +91,28 @@ pub fn job_start(out: &mut Vec<u8>, job: &Job, terms: Terms<'_>) {
         .key("args");
 }
 
+/// A chunk's frame up to its jobs, each of which ends with a bare `}`.
+pub fn chunk_start(out: &mut Vec<u8>, first: JobId) {
+    Writer::new(out, "chunk").put("id", first).key("jobs");
+    out.push(b'[');
+}
+
+pub const CHUNK_END: &[u8] = b"]}\n";
+
+pub fn welcome(out: &mut Vec<u8>, jobs_per_child: usize) {
+    let frame = Writer::new(out, "welcome");
+    frame.put("jobs_per_child", jobs_per_child).end();
+}
+
+pub fn fork(out: &mut Vec<u8>, slot: &str, jobs_per_child: usize, pipes: &[String; 2]) {
+    Writer::new(out, "fork")
+        .put("slot", slot)
+        .put("jobs_per_child", jobs_per_child)
+        .put("stdout", &pipes[0])
+        .put("stderr", &pipes[1])
+        .end();
+}
+
 pub fn stop(out: &mut Vec<u8>, id: JobId, reason: Stop) {
     let reason = match reason {
         Stop::Timeout => "timeout",

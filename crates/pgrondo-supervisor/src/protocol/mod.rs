@@ -2,12 +2,16 @@
 
 mod decode;
 pub mod encode;
+mod hello;
 mod lines;
+mod record;
 #[cfg(test)]
 mod tests;
 
-pub use decode::{Call, Frame, Hello, Level};
+pub use decode::{Call, Frame};
+pub use hello::{Fork, ForkNews, Hello};
 pub use lines::Decoder;
+pub use record::{Fields, Level, Record};
 
 pub const VERSION: u32 = 1;
 pub const FRAME_LIMIT: usize = 64 << 20;

@@ -58,6 +58,8 @@ pub(super) enum Role {
 pub(super) enum Listing {
     Free(usize),
     Ahead(usize),
+    /// It takes nothing, and has this many places empty.
+    Blocked(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +71,8 @@ pub(super) struct Held {
     pub since: Time,
     pub stop: StopState<Time>,
     pub recalled: bool,
+    /// The latest start that it was sent with, until the child announces that it has started.
+    pub start_by: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -87,6 +91,7 @@ pub(super) struct Child {
     pub concurrency: usize,
     pub takes_ahead: bool,
     pub shares_clock: bool,
+    pub announces_starts: bool,
     pub stale: bool,
     pub sent: u64,
     /// In the order sent. The first `concurrency` have started.
@@ -117,6 +122,7 @@ impl Child {
             concurrency: 0,
             takes_ahead: false,
             shares_clock: false,
+            announces_starts: false,
             stale: false,
             sent: 0,
             jobs: VecDeque::new(),
@@ -135,6 +141,14 @@ impl Child {
         self.takes_ahead && job.may_wait_in(self.shares_clock)
     }
 
+    /// How many of its oldest jobs can start with no word from it.
+    pub fn silent_places(&self) -> usize {
+        match self.announces_starts {
+            true => 1,
+            false => self.concurrency,
+        }
+    }
+
     pub fn started(&self) -> impl ExactSizeIterator<Item = &Held> {
         self.jobs.iter().take(self.concurrency)
     }
@@ -151,8 +165,10 @@ impl Child {
 
     pub fn due_listing(&self) -> Option<Listing> {
         let load = self.jobs.len();
-        if self.phase != Phase::Serving || !self.taken_back.is_empty() {
+        if self.phase != Phase::Serving {
             None
+        } else if !self.taken_back.is_empty() {
+            Some(Listing::Blocked(self.concurrency.saturating_sub(load)))
         } else if load < self.concurrency {
             Some(Listing::Free(load))
         } else {

@@ -30,6 +30,7 @@ impl State {
             since: self.now,
             stop: StopState::NOT_ASKED,
             recalled: false,
+            start_by: None,
         });
     }
 
@@ -71,19 +72,20 @@ impl State {
     fn send(&mut self, id: ChildId, held: Held) {
         let job = held.job.id;
         let child = &mut self.children[id];
-        if child.shares_clock && child.jobs.len() >= child.concurrency {
-            let start_by =
-                (self.now + START_WITHIN).min(held.job.latest_start.unwrap_or(Time::MAX));
-            self.commands.push_back(Command::SendAhead {
+        let may_wait = child.shares_clock && child.jobs.len() >= child.silent_places();
+        let start_by = (may_wait && held.job.may_go_back)
+            .then(|| (self.now + START_WITHIN).min(held.job.latest_start.unwrap_or(Time::MAX)));
+        self.commands.push_back(match start_by {
+            Some(start_by) => Command::SendAhead {
                 child: id,
                 job,
                 start_by,
-            });
-        } else {
-            self.commands.push_back(Command::Send { child: id, job });
-        }
+            },
+            None => Command::Send { child: id, job },
+        });
         child.jobs.push_back(Held {
             since: self.now,
+            start_by,
             ..held
         });
         child.sent += 1;
@@ -93,6 +95,9 @@ impl State {
             self.begin(id, load - 1);
         } else {
             self.arm(Alarm::Child(id), self.now + RECALL_AFTER);
+        }
+        if let Some(start_by) = start_by {
+            self.arm(Alarm::Child(id), start_by);
         }
         self.relist(id);
         if let Some(quota) = quota {
@@ -106,7 +111,7 @@ impl State {
     }
 
     /// Starts the clocks of a job that the child has just started.
-    fn begin(&mut self, id: ChildId, index: usize) {
+    pub(super) fn begin(&mut self, id: ChildId, index: usize) {
         let child = &mut self.children[id];
         let pool = &mut self.pools[child.pool];
         pool.running += 1;
@@ -124,15 +129,17 @@ impl State {
         let pool = &mut self.pools[child.pool];
         let listing = child.due_listing();
         match std::mem::replace(&mut child.listing, listing) {
-            Some(Listing::Free(load)) => pool.free.remove(&(load, id)),
-            Some(Listing::Ahead(load)) => pool.ahead.remove(&(load, id)),
-            None => false,
-        };
+            Some(Listing::Free(load)) => _ = pool.free.remove(&(load, id)),
+            Some(Listing::Ahead(load)) => _ = pool.ahead.remove(&(load, id)),
+            Some(Listing::Blocked(places)) => pool.blocked_places -= places,
+            None => {}
+        }
         match listing {
-            Some(Listing::Free(load)) => pool.free.insert((load, id)),
-            Some(Listing::Ahead(load)) => pool.ahead.insert((load, id)),
-            None => false,
-        };
+            Some(Listing::Free(load)) => _ = pool.free.insert((load, id)),
+            Some(Listing::Ahead(load)) => _ = pool.ahead.insert((load, id)),
+            Some(Listing::Blocked(places)) => pool.blocked_places += places,
+            None => {}
+        }
     }
 
     pub(super) fn answered(&mut self, id: ChildId, job: JobId, answer: Answer) {
@@ -167,9 +174,9 @@ impl State {
             (Answer::Returned, None) if held.recalled => self.requeue(pool, held),
             (Answer::Failed, Some(reason)) if had_started => {
                 // It is still serving if the job was asked to stop before its turn came.
-                self.relieve(id, Role::Relieved);
-                self.retire(id);
-                if is_idle && self.has(Protection::VerdictAfterExit) {
+                self.replace_now(id);
+                let will_exit = is_idle && !self.pools[pool].policy.is_application;
+                if will_exit && self.has(Protection::VerdictAfterExit) {
                     self.children[id].owed = Some((job, Verdict::Stopped(reason)));
                 } else {
                     self.finish(pool, job, Verdict::Stopped(reason));
@@ -235,8 +242,7 @@ impl State {
         }
         if has_started {
             // The recall goes first, or the next job would start in a child that is about to end.
-            self.relieve(id, Role::Relieved);
-            self.retire(id);
+            self.replace_now(id);
         }
         self.commands.push_back(Command::Ask {
             child: id,
@@ -260,22 +266,31 @@ impl State {
 
     pub(super) fn review_jobs(&mut self, id: ChildId) {
         let child = &self.children[id];
-        let kill_at = child.active_at + self.pools[child.pool].policy.kill_after;
+        let pool = &self.pools[child.pool];
+        let kill_at = child.active_at + pool.policy.kill_after;
+        // Ending the application's socket ends the whole worker, so that is the last step of a shutdown.
+        let (is_application, is_closed) = (pool.policy.is_application, pool.closed);
         // With no job left to time, a child that never answers those taken back would stay for good.
         if child.is_heard()
+            && (is_closed || !is_application)
             && child.jobs.is_empty()
             && !child.is_idle()
             && self.is_past(id, kill_at)
         {
             return self.kill(id, false);
         }
+        let mut overdue = 0;
         for index in 0..self.children[id].jobs.len() {
             match self.next_for_job(id, index) {
                 Some((_, at)) if !self.is_past(id, at) => {}
                 Some((Due::Timeout, _)) => self.ask(id, index, Stop::Timeout, None),
+                Some((Due::Force, _)) if is_application => overdue += 1,
                 Some((Due::Force, _)) => return self.kill(id, false),
                 None => {}
             }
+        }
+        if is_closed && overdue > 0 && overdue == self.children[id].jobs.len() {
+            self.kill(id, false);
         }
     }
 

@@ -186,6 +186,15 @@ impl State {
         (self.demote(id, role) && self.has_vacancy(pool)).then(|| self.add_child(pool, 0))
     }
 
+    /// Starts a successor, and gives the child no more jobs meanwhile.
+    pub(super) fn replace_now(&mut self, id: ChildId) {
+        let child = &self.children[id];
+        if child.is_heard() && !self.pools[child.pool].policy.is_application {
+            self.relieve(id, Role::Relieved);
+            self.retire(id);
+        }
+    }
+
     fn has_vacancy(&self, pool: PoolId) -> bool {
         let pool = &self.pools[pool];
         !pool.closed && pool.members < pool.policy.max_children

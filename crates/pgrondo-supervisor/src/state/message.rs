@@ -16,6 +16,8 @@ pub struct Job {
     pub solo: bool,
     /// It may wait inside a child, behind other jobs.
     pub may_go_ahead: bool,
+    /// It could be sent a second time, and so may be taken back from a child.
+    pub may_go_back: bool,
     /// Rescue times a job with a timeout of its own from its claim, so it must not start later.
     pub latest_start: Option<Time>,
 }
@@ -72,6 +74,20 @@ pub enum Event {
         ahead: bool,
         /// It starts no job after the latest start that the job came with.
         shares_clock: bool,
+        /// It tells of each start beside an older job.
+        announces_starts: bool,
+    },
+    Started {
+        child: ChildId,
+        job: JobId,
+    },
+    /// The child asks to finish its jobs and go.
+    Retire {
+        child: ChildId,
+    },
+    /// Ask for the jobs that wait in the child.
+    Recall {
+        child: ChildId,
     },
     /// All that the child wrote before the time of this event has been told.
     SocketDrained {
@@ -124,6 +140,9 @@ impl Event {
             | Self::Reload { pool, .. }
             | Self::Close { pool } => Place::Pool(pool),
             Self::Hello { child, .. }
+            | Self::Started { child, .. }
+            | Self::Retire { child }
+            | Self::Recall { child }
             | Self::Answer { child, .. }
             | Self::SocketDrained { child }
             | Self::HungUp { child }
@@ -155,7 +174,7 @@ pub enum Command {
         child: ChildId,
         job: JobId,
     },
-    /// Send a job that has to wait for a slot, and that the child must not start after this time.
+    /// Send a job that may have to wait, and that the child must not start after this time.
     SendAhead {
         child: ChildId,
         job: JobId,

@@ -87,7 +87,14 @@ impl State {
                 concurrency,
                 ahead,
                 shares_clock,
-            } => self.attach(child, concurrency, ahead, shares_clock),
+                announces_starts,
+            } => {
+                self.children[child].announces_starts = shares_clock && announces_starts;
+                self.attach(child, concurrency, ahead, shares_clock);
+            }
+            Event::Started { child, job } => self.note_start(child, job),
+            Event::Retire { child } => self.replace_now(child),
+            Event::Recall { child } => self.recall(child),
             Event::SocketDrained { child } => self.take_back(child),
             Event::Answer { child, job, answer } => self.answered(child, job, answer),
             Event::HungUp { child } => self.hung_up(child),

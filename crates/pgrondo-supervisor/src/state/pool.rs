@@ -30,6 +30,8 @@ pub struct Policy {
     pub hold: Duration,
     /// Jobs come whatever its slots say, so one given up early would only come straight back.
     pub ignores_slots: bool,
+    /// The only child is the application that started us, which is never replaced.
+    pub is_application: bool,
 }
 
 impl Policy {
@@ -84,6 +86,8 @@ pub(super) struct Pool {
     /// Children that can start a job, and those that can only queue one; least loaded first.
     pub free: BTreeSet<(usize, ChildId)>,
     pub ahead: BTreeSet<(usize, ChildId)>,
+    /// Empty places in children that are too busy to answer. No job is claimed for them.
+    pub blocked_places: usize,
     /// Jobs that have no child yet, in order of arrival.
     pub pending: VecDeque<Held>,
     pub arrivals: u64,
@@ -116,6 +120,7 @@ impl Pool {
             handover: None,
             free: BTreeSet::new(),
             ahead: BTreeSet::new(),
+            blocked_places: 0,
             pending: VecDeque::new(),
             arrivals: 0,
             running: 0,
@@ -150,7 +155,7 @@ impl Pool {
             return 0;
         }
         let reach = self.reach();
-        let mut at_once = reach * self.width;
+        let mut at_once = (reach * self.width).saturating_sub(self.blocked_places);
         if self.census.serving == 0 && self.census.coming > 0 {
             // The first child is on its way, and may never arrive: claim nothing more for it.
             return self.held.min(at_once);

@@ -28,6 +28,7 @@ fn policy(min_children: usize, max_children: usize, jobs_per_child: usize) -> Po
         kill_after: ms(5_000),
         hold: ms(7_500),
         ignores_slots: false,
+        is_application: false,
     }
 }
 
@@ -37,6 +38,7 @@ fn job(id: JobId) -> Job {
         timeout: None,
         solo: false,
         may_go_ahead: true,
+        may_go_back: true,
         latest_start: None,
     }
 }

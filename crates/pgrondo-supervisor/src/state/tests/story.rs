@@ -7,6 +7,7 @@ pub struct Story {
     pub state: State,
     pub now: Time,
     pub shares_clock: bool,
+    pub announces_starts: bool,
 }
 
 impl Story {
@@ -19,6 +20,7 @@ impl Story {
             state,
             now,
             shares_clock: false,
+            announces_starts: false,
         }
     }
 
@@ -59,6 +61,7 @@ impl Story {
             concurrency,
             ahead: true,
             shares_clock: self.shares_clock,
+            announces_starts: self.announces_starts,
         })
     }
 

@@ -147,6 +147,7 @@ impl World {
                     concurrency,
                     ahead: true,
                     shares_clock: self.shares_clock,
+                    announces_starts: false,
                 }
             }
             Step::Answer(child, job, answer)

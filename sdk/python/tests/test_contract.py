@@ -31,6 +31,7 @@ SHAPES = {
     "dead_cause": pgrondo.DeadCause,
     "queue": pgrondo.Queue,
     "schedule": pgrondo.Schedule,
+    "subscription": pgrondo.Subscription,
 }
 TYPES = {
     int: "integer",
@@ -82,6 +83,7 @@ def test_records_hold_what_sql_answers(conn, sample):
         "dead_cause": APP.dead_causes(conn),
         "queue": APP.queues(conn),
         "schedule": APP.schedules(conn),
+        "subscription": APP.subscriptions(conn),
     }.items():
         cursor = conn.cursor(row_factory=dict_row)
         cursor.adapters.register_loader("uuid", psycopg.types.string.TextLoader)

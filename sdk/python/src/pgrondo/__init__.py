@@ -29,6 +29,7 @@ from .records import (
     Parent,
     Queue,
     Schedule,
+    Subscription,
 )
 from .task import Task
 
@@ -65,6 +66,7 @@ __all__ = [
     "SignalTimeout",
     "Snooze",
     "State",
+    "Subscription",
     "Task",
     "TaskOptions",
     "Timing",

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 from . import _enqueue, _tracing, _typed, _wait
 from ._drivers import AsyncConnection, Connection, Pending, operation
 from ._enqueue import NewJob, OutgoingJob
+from ._hints import refuse_foreign
 from ._operating import Operating, as_json
 from ._statement import Statement, nothing, row, rows
 from ._values import dumps
@@ -98,6 +99,19 @@ class Client(Operating):
     def enqueue_jobs(self, jobs: Iterable[NewJob]) -> Statement[list[JobId]]:
         """Enqueue jobs of any kinds and options in one statement."""
         return _enqueue.mixed(self.schema, self._outgoing(jobs))
+
+    @operation
+    def publish(
+        self, topic: str, payload: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    ) -> Statement[list[JobId]]:
+        """Enqueue a job for each subscriber of the topic, with the payload as its args."""
+        what = f"the payload of {topic}"
+        args = {} if payload is None else self._by_value(payload, what)
+        refuse_foreign(options)
+        # The app's defaults stay out: they would override what each subscriber has chosen.
+        event = self._with_meta(NewJob(topic, args, options), _tracing.current())
+        params = topic, dumps(args, what), as_json(event.options, "the options")
+        return self._ask(lambda ids: [JobId(id) for id in ids], _enqueue.PUBLISH, *params)
 
     @overload
     def wait(

@@ -22,6 +22,7 @@ else:
 
 ONE = "pgrondo.enqueue($1, $2::jsonb, $3, $4::jsonb)"
 MANY = "pgrondo.enqueue_many($1, ARRAY(SELECT jsonb_array_elements($2::jsonb)), $3, $4::jsonb)"
+PUBLISH = "pgrondo.publish($1, $2::jsonb, $3::jsonb)"
 MIXED = rows("SELECT * FROM pgrondo.enqueue_jobs($1::jsonb)")
 
 

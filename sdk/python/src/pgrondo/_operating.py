@@ -1,4 +1,4 @@
-"""The calls that operate the queue: bulk changes, queues, limits and schedules."""
+"""The calls that operate the queue: bulk changes, queues, limits, schedules and subscriptions."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -8,8 +8,9 @@ from ._drivers import operation
 from ._enqueue import for_sql
 from ._statement import Statement, as_is, nothing, rows
 from ._values import dumps, setting
+from .errors import Duration
 from .options import Filter, QueueSettings
-from .records import Changed, DeadCause, Queue, Schedule, each
+from .records import Changed, DeadCause, Queue, Schedule, Subscription, each
 
 T = TypeVar("T")
 Action = Literal["cancel", "retry", "replay", "discard", "move"]
@@ -79,8 +80,14 @@ class Operating:
 
     @operation
     def resume(self, queue: str) -> Statement[bool]:
-        """Undo `pause`. False if the queue was not paused."""
+        """Undo `pause`, and end the queue's back-offs. False if the queue was not paused."""
         return self._ask(bool, "pgrondo.resume($1)", queue)
+
+    @operation
+    def back_off(self, queue: str, duration: Duration, key: str | None = None) -> Statement[None]:
+        """Start no job of a queue, or of one of its keys, for this long."""
+        text = dumps(setting(duration), "the duration")
+        return self._ask(nothing, "pgrondo.back_off($1, $2::jsonb, $3)::text", queue, text, key)
 
     @operation
     def set_rate_limit(self, name: str, rate: str, burst: int | None = None) -> Statement[None]:
@@ -133,3 +140,14 @@ class Operating:
             f"ARRAY(SELECT {call})",
             *(spec, timezone, count, setting(after)),
         )
+
+    @operation
+    def subscriptions(self) -> Statement[list[Subscription]]:
+        """Every subscription, by name."""
+        query = rows("SELECT * FROM pgrondo.topic_subscriptions ORDER BY name")
+        return self._ask(each(Subscription), query)
+
+    @operation
+    def remove_subscription(self, name: str) -> Statement[bool]:
+        """Remove a subscription. Jobs that it has been given stay."""
+        return self._ask(bool, "pgrondo.unsubscribe($1)", name)

@@ -1,14 +1,17 @@
 """A set of tasks and schedules, and the entry point that serves them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from ._client import Client
+from ._drivers import operation
 from ._enqueue import NewJob, spell
 from ._hints import refuse_unknown
 from ._policy import Policy, RunOptions
 from ._serving import Serving
+from ._statement import Statement
+from ._values import dumps
 from .context import AsyncContext, Context
 from .options import Options, Timing, merge
 from .task import Task
@@ -57,6 +60,7 @@ class App(Client, Serving):
         super().__init__(schema or os.environ.get("PGRONDO_SCHEMA") or "pgrondo", typed, for_jobs)
         self._tasks: dict[str, Task[..., Any]] = {}
         self._schedules: dict[str, dict[str, Any]] = {}
+        self._subscriptions: dict[str, dict[str, Any]] = {}
         Serving.__init__(self)
 
     @overload
@@ -105,7 +109,39 @@ class App(Client, Serving):
         timed = NewJob(job.kind, job.args, {**self._with_defaults(job).options, **timing})
         self._schedules[name] = {"name": name, "spec": spec, **spell(timed, {})}
 
+    def subscribe(self, name: str, topic: str, task: Task[..., Any]) -> None:
+        """Declare that each `publish` to `topic` makes a job of `task`, with the task's options.
+
+        In the topic, `*` stands for one dotted word and `#` for any number. The subscription is
+        saved whenever a child that serves this app starts.
+        """
+        if name in self._subscriptions:
+            raise ValueError(f"there is already a subscription named {name!r}")
+        self._subscriptions[name] = _subscription(name, topic, task)
+
+    @operation
+    def set_subscription(
+        self, name: str, topic: str, task: Task[..., Any] | str, **options: Unpack[Options]
+    ) -> Statement[bool]:
+        """Save a subscription now, for a task or a kind. False if it is unchanged."""
+        if isinstance(task, Task):
+            return self._saving_subscription(_subscription(name, topic, task.options(**options)))
+        job = spell(self._with_defaults(NewJob(task, {}, options)), {})
+        return self._saving_subscription({"name": name, "topic": topic, **job})
+
+    def _saving_subscription(self, spelt: Mapping[str, Any]) -> Statement[bool]:
+        params = [spelt[field] for field in ("name", "topic", "kind", "queue")]
+        options = dumps(spelt["options"], "the options")
+        return self._ask(bool, "pgrondo.subscribe($1, $2, $3, $4, $5::jsonb)", *params, options)
+
     def _declaration(self) -> dict[str, Any]:
         """What the hello says of this app, besides its tasks."""
         named = {} if self.name is None else {"app": self.name}
-        return {**named, "schedules": list(self._schedules.values())}
+        schedules, subscriptions = self._schedules.values(), self._subscriptions.values()
+        return {**named, "schedules": list(schedules), "subscriptions": list(subscriptions)}
+
+
+def _subscription(name: str, topic: str, task: Task[..., Any]) -> dict[str, Any]:
+    if not isinstance(task, Task):
+        raise TypeError(f"subscription {name} takes a task, not {task!r}")
+    return {"name": name, "topic": topic, **task._as_handler(without=["notify"])}

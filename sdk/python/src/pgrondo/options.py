@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 from .errors import Duration
 
@@ -16,6 +16,14 @@ State = Literal[
     "cancelled",
     "dead",
 ]
+
+
+class _Task(Protocol):
+    def _as_on_dead(self) -> dict[str, Any]: ...
+
+
+OnDead = _Task | Mapping[str, Any]
+"""A task, or `{"kind": ..., "queue": ..., "options": ...}` for one that is defined elsewhere."""
 
 
 class Options(TypedDict, total=False):
@@ -36,6 +44,10 @@ class Options(TypedDict, total=False):
     unique_for: Duration | None
     key: str | None
     key_limit: int | None
+    key_rate: str | None
+    key_burst: int | None
+    cost: int | None
+    on_dead: OnDead | None
     after: Collection[int] | None
     on_parent_failure: Literal["wait", "run"] | None
     batch: int | None
@@ -49,6 +61,7 @@ class Timing(TypedDict, total=False):
     timezone: str
     missed: Literal["once", "skip", "all"]
     overlap: Literal["allow", "skip"]
+    jitter: Duration | None
 
 
 class QueueSettings(TypedDict, total=False):
@@ -60,6 +73,10 @@ class QueueSettings(TypedDict, total=False):
     burst: int | None
     rate_limits: Collection[str] | None
     low_priority_share: float | None
+    key_rate: str | None
+    key_burst: int | None
+    step_attempts: int | None
+    on_dead: OnDead | None
 
 
 class Filter(TypedDict, total=False):

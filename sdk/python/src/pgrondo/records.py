@@ -135,6 +135,11 @@ class Queue:
     burst: int | None
     rate_limits: list[str] | None
     low_priority_share: float | None
+    key_rate: str | None = None
+    key_burst: int | None = None
+    on_dead: dict[str, Any] | None = None
+    step_attempts: int | None = None
+    backed_off_until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +159,19 @@ class Schedule:
     last_job: int | None
     error: str | None = None
     """Why it could not enqueue, for as long as it cannot."""
+    jitter: float | None = None
+    app: str | None = None
+    """The app whose code or file declares it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    name: str
+    topic: str
+    kind: str
+    queue: str
+    options: dict[str, Any] | None
+    app: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,7 +211,7 @@ def _build(shape: Any, row: dict[str, Any]) -> Any:
         for field in fields(shape)
     }
     for name, value in values.items():
-        if (name == "at" or name.endswith("_at")) and value is not None:
+        if (name == "at" or name.endswith(("_at", "_until"))) and value is not None:
             values[name] = datetime.fromisoformat(value)
     return shape(**values)
 

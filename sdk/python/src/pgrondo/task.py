@@ -1,7 +1,7 @@
 """A function that runs as a job, and the ways to enqueue it."""
 
 import copy
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from functools import cached_property, update_wrapper
 from inspect import Signature
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -183,9 +183,10 @@ class Task(Runnable, Generic[P, R_co]):
         except TypeError as error:
             raise TypeError(f"task {self.kind}{self._signature}: {error}") from None
 
-    def _as_handler(self) -> dict[str, Any]:
+    def _as_handler(self, without: Collection[str] = ()) -> dict[str, Any]:
         """This task as the target of a subscription or of `on_dead`, which supply the args."""
-        queue, options = _enqueue.split(self._options, {})
+        options = {name: value for name, value in self._options.items() if name not in without}
+        queue, options = _enqueue.split(options, {})
         return {"kind": self.kind, "queue": queue, "options": options}
 
     def _as_on_dead(self) -> dict[str, Any]:
@@ -195,10 +196,8 @@ class Task(Runnable, Generic[P, R_co]):
             raise TypeError(
                 f"as on_dead, task {self.kind} gets the args {', '.join(_ON_DEAD_ARGS)}: {error}"
             ) from None
-        # The app's defaults may have given it an on_dead, which the job of a death never has.
-        plain = copy.copy(self)
-        plain._options = {name: value for name, value in self._options.items() if name != "on_dead"}
-        return plain._as_handler()
+        # The app's defaults may have given it these, which the job of a death never has.
+        return self._as_handler(without=("on_dead", "notify"))
 
     def _stored_args(self, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
         codecs = self._codecs

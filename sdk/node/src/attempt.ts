@@ -58,6 +58,13 @@ function call(task: Runnable, run: Run, ctx: Context): unknown {
 }
 
 function handle(task: Runnable, ctx: Context): unknown {
+  const { parseResult } = task.running;
+  const result = callHandler(task, ctx);
+  if (parseResult === undefined) return result;
+  return isThenable(result) ? result.then(parseResult) : parseResult(result);
+}
+
+function callHandler(task: Runnable, ctx: Context): unknown {
   if (task.parseArgs === undefined) return task.handler(ctx.args as never, ctx);
   const withArgs = (args: unknown): unknown =>
     task.handler(args as never, Object.assign(ctx, { args }));

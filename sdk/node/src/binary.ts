@@ -1,13 +1,19 @@
 // Finds the `pgrondo` binary, for `app.work()`, `app.migrate()` and the `pgrondo` command.
-import { accessSync, constants, realpathSync, statSync } from "node:fs";
+import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
-import { basename, delimiter, dirname, join, resolve } from "node:path";
+import { delimiter, resolve } from "node:path";
 
 const PLATFORM_PACKAGE = `pgrondo-cli-${process.platform}-${process.arch}`;
+const LARGEST_SCRIPT = 1 << 16;
 
 /** The path in `PGRONDO_BIN`, else the binary of this platform's package, else `pgrondo` in `PATH`. */
 export function findBinary(): string {
-  const found = process.env.PGRONDO_BIN || packaged() || inPath();
+  const given = process.env.PGRONDO_BIN;
+  const named = given && (given.includes("/") ? resolve(given) : inPath(given));
+  if (given && !(named && isBinary(named))) {
+    throw new Error(`PGRONDO_BIN is ${JSON.stringify(given)}, which is not the pgrondo binary`);
+  }
+  const found = named || packaged() || inPath("pgrondo");
   if (found) return found;
   throw new Error(
     `the pgrondo binary is not installed: add the package ${PLATFORM_PACKAGE}, put pgrondo in PATH, or set PGRONDO_BIN`,
@@ -27,18 +33,16 @@ function packaged(): string | undefined {
   return undefined;
 }
 
-function inPath(): string | undefined {
+function inPath(name: string): string | undefined {
   const folders = (process.env.PATH ?? "").split(delimiter).filter(Boolean);
-  return folders.map((folder) => resolve(join(folder, "pgrondo"))).find(isBinary);
+  return folders.map((folder) => resolve(folder, name)).find(isBinary);
 }
 
-/** npm puts this package's own command first in `PATH`, and that would start itself for ever. */
+/** False for bin/pgrondo.sh and wrappers of it, which npm puts first in `PATH`: it would loop. */
 function isBinary(file: string): boolean {
   try {
     accessSync(file, constants.X_OK);
-    const isOurCommand =
-      basename(dirname(file)) === ".bin" || basename(realpathSync(file)) === "pgrondo.sh";
-    return statSync(file).isFile() && !isOurCommand;
+    return statSync(file).size > LARGEST_SCRIPT || !readFileSync(file).includes("pgrondo.sh");
   } catch {
     return false;
   }

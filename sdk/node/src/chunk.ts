@@ -103,7 +103,7 @@ async function judge(task: Runnable, runs: Run[], link: Link): Promise<[Run, Ver
   }
   await Promise.all(runs.map((run) => run.flow?.end()));
 
-  return runs.map((run) => {
+  const judged = runs.map((run): [Run, Verdict] => {
     const verdict = verdicts.get(run);
     // A stray error cannot be traced to one job, so it spares those that the handler has judged.
     if (verdict !== undefined) run.failure = null;
@@ -111,4 +111,14 @@ async function judge(task: Runnable, runs: Run[], link: Link): Promise<[Run, Ver
     else if (run.stopReason === "cancel") return [run, { error: run.signal.reason }];
     return [run, verdict ?? ending];
   });
+  const { parseResult } = task.running;
+  if (parseResult === undefined) return judged;
+  const parsed = async ([run, verdict]: [Run, Verdict]): Promise<[Run, Verdict]> => {
+    try {
+      return [run, "result" in verdict ? { result: await parseResult(verdict.result) } : verdict];
+    } catch (error) {
+      return [run, { error }];
+    }
+  };
+  return Promise.all(judged.map(parsed));
 }

@@ -1,20 +1,37 @@
-import { asNumber, mixed, one, spell } from "./enqueue.js";
+import { asNumber, Producer, spell, spellOnDead, spellRef } from "./enqueue.js";
+import type { Duration } from "./errors.js";
 import { row, rows, run, Statement, type Target } from "./statement.js";
-import { currentTrace } from "./tracing.js";
 import type * as T from "./types.js";
 import { record, snakeCase, stringify } from "./values.js";
-import { Waiters, type WaitOptions } from "./wait.js";
+import {
+  feedEntry,
+  Poller,
+  type WaitAllOptions,
+  type Waited,
+  type WaitOptions,
+  type WatchOptions,
+} from "./wait.js";
 
 function filterText(filter: T.Filter): string {
   const batch = filter.batch === undefined ? undefined : asNumber(filter.batch);
-  return stringify({ ...filter, batch, ids: filter.ids?.map(asNumber) }, "the filter");
+  return stringify(snakeCase({ ...filter, batch, ids: filter.ids?.map(asNumber) }), "the filter");
 }
 
 /** Everything that a program can ask of the queue. No method commits for the caller. */
 export class Client {
-  readonly #waiters = new WeakMap<Target, Waiters>();
+  /** @internal */
+  readonly producer: Producer;
+  readonly #pollers = new WeakMap<Target, Poller>();
 
-  constructor(readonly schema: string) {}
+  constructor(readonly schema: string) {
+    this.producer = new Producer(schema);
+  }
+
+  #poller(db: Target): Poller {
+    const poller = this.#pollers.get(db) ?? new Poller(this.schema, db);
+    this.#pollers.set(db, poller);
+    return poller;
+  }
 
   #ask<R>(db: Target, expression: string, ...params: unknown[]): Promise<R> {
     return run(db, new Statement(this.schema, expression, params, (answer: R) => answer));
@@ -33,6 +50,12 @@ export class Client {
     return (await this.#ask<unknown[]>(db, rows(query), ...params)).map(record);
   }
 
+  /** Call `hook` for each job that this app or its tasks enqueue, and each message published. */
+  onEnqueue(hook: T.EnqueueHook): void {
+    if (typeof hook !== "function") throw new TypeError("onEnqueue takes a function of the job");
+    this.producer.hooks.push(hook);
+  }
+
   /** Enqueue by name, for a task that another program or language defines. */
   async enqueue(
     db: Target,
@@ -40,7 +63,7 @@ export class Client {
     args?: unknown,
     options?: T.Options,
   ): Promise<T.Enqueued> {
-    return run(db, one(this.schema, { kind, args, options }));
+    return run(db, this.producer.one({ kind, args, options }));
   }
 
   /** Enqueue jobs of any kinds and options in one statement. */
@@ -50,7 +73,17 @@ export class Client {
 
   /** The statement of `enqueueJobs`, for an ORM to run. */
   statement(jobs: Iterable<T.NewJob>): Statement<T.Enqueued[]> {
-    return mixed(this.schema, jobs);
+    return this.producer.mixed(jobs);
+  }
+
+  /** Enqueue a job for each subscription that matches `topic`. Returns their ids. */
+  async publish(
+    db: Target,
+    topic: string,
+    payload?: unknown,
+    options: Omit<T.Options, "queue"> = {},
+  ): Promise<number[]> {
+    return run(db, this.producer.publish(topic, payload, options));
   }
 
   /** Wake workers for jobs that were enqueued with `notify: false`. */
@@ -62,10 +95,27 @@ export class Client {
    * A job's result, once it has one. All who wait on one `db` share one polling query.
    * Rejects with `JobFailed`, `WaitTimeout`, or a `RangeError` for an unknown id.
    */
-  wait<R = unknown>(db: Target, id: T.Id, options: WaitOptions = {}): Promise<R> {
-    const waiters = this.#waiters.get(db) ?? new Waiters(this.schema, db);
-    this.#waiters.set(db, waiters);
-    return waiters.wait(Number(id), options) as Promise<R>;
+  async wait<R = unknown>(db: Target, id: T.Id, options: WaitOptions = {}): Promise<R> {
+    const [result] = await this.#poller(db).results([id], options);
+    return result as R;
+  }
+
+  /** The results of many jobs, in the order of `ids`. It rejects as soon as one of them fails. */
+  async waitAll<R = unknown, ReturnErrors extends boolean = false>(
+    db: Target,
+    ids: Iterable<T.Id>,
+    options: WaitAllOptions<ReturnErrors> = {},
+  ): Promise<Waited<R, ReturnErrors>[]> {
+    return (await this.#poller(db).results(ids, options)) as Waited<R, ReturnErrors>[];
+  }
+
+  /** Follow a job's feed until the job has ended. Followers share the polling query of `wait`. */
+  watch<Emitted = unknown>(
+    db: Target,
+    id: T.Id,
+    options: WatchOptions = {},
+  ): AsyncGenerator<T.FeedEntry<Emitted>, void> {
+    return this.#poller(db).follow(id, options) as AsyncGenerator<T.FeedEntry<Emitted>, void>;
   }
 
   /** A job as it is now; null if it is unknown or past the retention. */
@@ -76,6 +126,23 @@ export class Client {
   /** A job's ended attempts, oldest first. */
   attempts(db: Target, id: T.Id): Promise<T.Attempt[]> {
     return this.#all(db, "SELECT * FROM pgrondo.attempts($1::bigint)", id);
+  }
+
+  /** The children that a job started with `ctx.call` and `ctx.gather`. */
+  calledJobs(db: Target, id: T.Id): Promise<T.CalledJob[]> {
+    return this.#all(db, "SELECT * FROM pgrondo.called_jobs($1::bigint)", id);
+  }
+
+  /** What a job has emitted and logged so far, after the entry whose `seq` is `after`. */
+  async feed<Emitted = unknown>(
+    db: Target,
+    id: T.Id,
+    { after = 0 }: { after?: number } = {},
+  ): Promise<T.FeedEntry<Emitted>[]> {
+    const query = rows("SELECT * FROM pgrondo.feed($1::bigint, $2::bigint)");
+    return (await this.#ask<object[]>(db, query, id, after)).map(
+      feedEntry,
+    ) as T.FeedEntry<Emitted>[];
   }
 
   /** Why a job is not running. */
@@ -111,6 +178,20 @@ export class Client {
   async signal(db: Target, id: T.Id, name: string, payload?: unknown): Promise<boolean> {
     const text = stringify(payload, "the signal's payload");
     return this.#ask(db, "pgrondo.signal($1::bigint, $2, $3::jsonb)", id, name, text);
+  }
+
+  /** The same, for the job that holds a unique key. False if no job does. */
+  async signalUnique(
+    db: Target,
+    kind: string,
+    uniqueKey: string,
+    name: string,
+    payload?: unknown,
+    queue = "default",
+  ): Promise<boolean> {
+    const text = stringify(payload, "the signal's payload");
+    const call = "pgrondo.signal_unique($1, $2, $3, $4::jsonb, $5)";
+    return this.#ask(db, call, kind, uniqueKey, name, text, queue);
   }
 
   /** Dead jobs grouped by cause, largest group first. */
@@ -154,7 +235,7 @@ export class Client {
     options: { name?: string; onSuccess?: T.NewJob; onEnd?: T.NewJob } = {},
   ): Promise<number> {
     const [onSuccess, onEnd] = [options.onSuccess, options.onEnd].map(
-      (job) => job && spell(job, currentTrace()),
+      (job) => job && this.producer.spell([job])[0],
     );
     const text = stringify(snakeCase({ ...options, onSuccess, onEnd }), "the batch");
     return this.#ask(db, "pgrondo.create_batch($1::jsonb)", text);
@@ -182,7 +263,8 @@ export class Client {
 
   /** Change the given settings of a queue, live. */
   async configureQueue(db: Target, queue: string, settings: T.QueueSettings): Promise<void> {
-    const text = stringify(snakeCase(settings), "the settings");
+    const onDead = settings.onDead && spellOnDead(settings.onDead);
+    const text = stringify(snakeCase({ ...settings, onDead }), "the settings");
     return this.#do(db, "pgrondo.configure_queue($1, $2::jsonb)", queue, text);
   }
 
@@ -200,6 +282,21 @@ export class Client {
     return this.#ask(db, "pgrondo.resume($1)", queue);
   }
 
+  /** Start nothing in a queue, or with one key in it, for this long. `resume` ends that early. */
+  async backOff(
+    db: Target,
+    queue: string,
+    duration: Duration,
+    options: { key?: string } = {},
+  ): Promise<void> {
+    // A forgotten variable must not hold every customer for the sake of one.
+    if ("key" in options && options.key == null) {
+      throw new TypeError(`the key is ${options.key}: give it a value, or leave it out`);
+    }
+    const text = stringify(duration, "the duration");
+    return this.#do(db, "pgrondo.back_off($1, $2::jsonb, $3)", queue, text, options.key);
+  }
+
   /** Save a limit, such as `"10/s"`, that queues share through `rateLimits`. */
   setRateLimit(
     db: Target,
@@ -215,21 +312,21 @@ export class Client {
     return this.#do(db, "pgrondo.drop_rate_limit($1)", name);
   }
 
-  /** Save a schedule that enqueues `job` once at each instant of `spec`. */
+  /** Save a schedule that enqueues `job` once at each instant of `spec`. False if it was so already. */
   async setSchedule(
     db: Target,
     name: string,
     spec: string,
     job: T.NewJob,
     timing: T.Timing = {},
-  ): Promise<void> {
+  ): Promise<boolean> {
     const { kind, args, queue, options } = spell(job);
     const [argsText, rest] = [
       stringify(args, `the args of ${kind}`),
       stringify({ ...options, ...timing }, "the options"),
     ];
     const call = "pgrondo.set_schedule($1, $2, $3, $4::jsonb, $5, $6::jsonb)";
-    return this.#do(db, call, name, spec, kind, argsText, queue, rest);
+    return this.#ask(db, call, name, spec, kind, argsText, queue, rest);
   }
 
   /** Every schedule, by name. */
@@ -255,6 +352,30 @@ export class Client {
   /** Enqueue a schedule's job now. Returns its id. */
   runSchedule(db: Target, name: string): Promise<number> {
     return this.#ask(db, "pgrondo.run_schedule($1)", name);
+  }
+
+  /** Save a subscription that no code declares. False if it was so already. */
+  async setSubscription(
+    db: Target,
+    name: string,
+    topic: string,
+    task: T.TaskRef,
+    options?: T.Options,
+  ): Promise<boolean> {
+    const spelt = spellRef(task, "setSubscription", options);
+    const text = stringify(spelt.options, "the options");
+    const call = "pgrondo.subscribe($1, $2, $3, $4, $5::jsonb)";
+    return this.#ask(db, call, name, topic, spelt.kind, spelt.queue, text);
+  }
+
+  /** Every subscription, by name. */
+  subscriptions(db: Target): Promise<T.Subscription[]> {
+    return this.#all(db, "SELECT * FROM pgrondo.topic_subscriptions ORDER BY name");
+  }
+
+  /** Remove a subscription. Jobs that it has been given stay. */
+  removeSubscription(db: Target, name: string): Promise<boolean> {
+    return this.#ask(db, "pgrondo.unsubscribe($1)", name);
   }
 
   /** When a schedule would fire. */

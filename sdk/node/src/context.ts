@@ -5,8 +5,8 @@ import type { Jsonified } from "./json.js";
 import type { Stored } from "./order.js";
 import { type Link, type Run, type StopReason, storable } from "./run.js";
 import { run, Statement, type Target } from "./statement.js";
-import { currentTrace } from "./tracing.js";
-import type { Enqueued, NewJob, Parent } from "./types.js";
+import { isPool } from "./targets.js";
+import type { Enqueued, NewJob, Parent, TypedJob } from "./types.js";
 import { clean, stringify } from "./values.js";
 
 interface Lease {
@@ -41,7 +41,7 @@ type Failure<O> = O extends { returnErrors?: infer Wanted }
     ? ChildFailed
     : never
   : never;
-type ResultOf<J> = J extends NewJob<infer R> ? Jsonified<R> : never;
+type ResultOf<J> = J extends TypedJob<infer R> ? Jsonified<R> : never;
 type Results<Jobs, O> = { -readonly [N in keyof Jobs]: ResultOf<Jobs[N]> | Failure<O> };
 type NoErrors = { detach?: boolean; returnErrors?: false };
 
@@ -185,7 +185,7 @@ export class Context {
   /** Start a child job, once however often this job runs, and give its result. Waits as `sleep` does. */
   call<R, O extends CallOptions = NoErrors>(
     name: string,
-    job: NewJob<R>,
+    job: TypedJob<R>,
     options?: O,
   ): Promise<Jsonified<R> | Failure<O>> {
     return this.#call(name, [job], options, ([result]) => result as Jsonified<R>);
@@ -232,9 +232,11 @@ export class Context {
   /** Complete the job inside `db`'s transaction, which fails if the lease is stale. */
   async complete(db: Target, result?: unknown): Promise<void> {
     // On a pool the job would complete at once, apart from the effects that it should commit with.
-    if (typeof db === "object" && db !== null && "totalCount" in db) {
+    if (isPool(db)) {
       throw new TypeError("complete needs the client of your transaction, not a pool");
     }
+    const parseResult = this.#run.running?.parseResult;
+    if (parseResult) result = await parseResult(result);
     await this.isolate();
     if (!this.#lease) return;
     const params = [
@@ -256,8 +258,7 @@ export class Context {
   }
 
   #spell(jobs: readonly NewJob[]): Spelt[] {
-    const trace = currentTrace();
-    return jobs.map((job) => spell(job, trace));
+    return this.#run.running?.producer.spell(jobs) ?? jobs.map(spell);
   }
 
   #signal(

@@ -1,13 +1,14 @@
 // Builds the statements that enqueue jobs.
 import { rows, Statement } from "./statement.js";
 import { currentTrace } from "./tracing.js";
-import type { Enqueued, Id, NewJob, Options } from "./types.js";
+import type { Enqueued, EnqueueHook, Id, NewJob, Options, TaskRef } from "./types.js";
 import { snakeCase, stringify } from "./values.js";
 
 export const ONE = "pgrondo.enqueue($1, $2::jsonb, $3, $4::jsonb)";
 export const MANY =
   "pgrondo.enqueue_many($1, ARRAY(SELECT jsonb_array_elements($2::jsonb)), $3, $4::jsonb)";
 export const MIXED = rows("SELECT * FROM pgrondo.enqueue_jobs($1::jsonb)");
+export const PUBLISH = "pgrondo.publish($1, $2::jsonb, $3::jsonb)";
 
 /** A job as SQL takes it. */
 export interface Spelt {
@@ -17,8 +18,8 @@ export interface Spelt {
   options: Record<string, unknown>;
 }
 
-export function merge(base: Options, over: Options = {}): Options {
-  const merged: Options = {
+export function merge<O extends Options>(base: O, over: Options = {}): O {
+  const merged: O = {
     ...base,
     ...Object.fromEntries(Object.entries(over).filter(([, v]) => v !== undefined)),
   };
@@ -33,18 +34,42 @@ export function asNumber(id: Id): unknown {
   return typeof id === "string" && /^\d+$/.test(id) ? BigInt(id) : id;
 }
 
-export function spell(job: NewJob, trace?: Record<string, string>): Spelt {
+export function spell(job: NewJob): Spelt {
   const { queue, ...options } = job.options ?? {};
   const named = snakeCase(options);
-  if (trace && options.meta?.traceparent === undefined) named.meta = { ...options.meta, ...trace };
   if (Array.isArray(options.after)) named.after = options.after.map(asNumber);
   if (options.batch != null) named.batch = asNumber(options.batch);
+  if (options.onDead != null) named.on_dead = spellOnDead(options.onDead);
   return {
     kind: job.kind,
     args: job.args === undefined ? {} : job.args,
     queue: queue ?? "default",
     options: named,
   };
+}
+
+/** A task whose jobs SQL enqueues later, with args of its own making. */
+export function spellRef(task: TaskRef, what: string, over?: Options): Omit<Spelt, "args"> {
+  if (typeof task?.kind !== "string" || "args" in task) {
+    throw new TypeError(
+      `${what} takes a task, a contract or { kind, queue, options }, and no args`,
+    );
+  }
+  const own = "defaults" in task ? task.defaults : merge(task.options ?? {}, { queue: task.queue });
+  const { kind, queue, options } = spell({ kind: task.kind, options: merge(own, over) });
+  return { kind, queue, options };
+}
+
+/** A job for a death must never wait or fail to be made, so SQL allows it none of these. */
+const NOT_ON_DEAD =
+  /^(unique_\w+|on_duplicate|on_dead|run_at|expires_at|after|on_parent_failure|batch|notify)$/;
+
+export function spellOnDead(task: TaskRef): Omit<Spelt, "args"> {
+  if (!("defaults" in Object(task))) return spellRef(task, "onDead");
+  // A task's defaults are meant for its ordinary jobs, so they are left out and not refused.
+  const { kind, queue, options } = spellRef(task, "onDead", { onDead: null });
+  const allowed = Object.entries(options).filter(([name]) => !NOT_ON_DEAD.test(name));
+  return { kind, queue, options: Object.fromEntries(allowed) };
 }
 
 function params({ kind, args, queue, options }: Spelt): unknown[] {
@@ -55,38 +80,83 @@ function fresh(id: number): Enqueued {
   return { id, duplicate: false };
 }
 
-export function one(schema: string, job: NewJob): Statement<Enqueued> {
-  const spelt = spell(job, currentTrace());
-  if (spelt.options.unique_key == null) return new Statement(schema, ONE, params(spelt), fresh);
-  // Only enqueue_jobs reports duplicates.
-  const text = stringify([spelt], `the args or options of ${job.kind}`);
-  return new Statement(schema, MIXED, [text], ([found]: [Enqueued]) => found);
-}
+/** Every job that an app enqueues now passes here, and gets its trace and what the hooks add. */
+export class Producer {
+  readonly hooks: EnqueueHook[] = [];
 
-export function many(
-  schema: string,
-  kind: string,
-  args: unknown[],
-  options: Options,
-): Statement<Enqueued[]> {
-  const spelt = spell(
-    { kind, args: args.map((each) => (each === undefined ? {} : each)), options },
-    currentTrace(),
-  );
-  if (spelt.options.unique_key == null) {
-    return new Statement(schema, MANY, params(spelt), (ids: number[]) => ids.map(fresh));
+  constructor(private readonly schema: string) {}
+
+  spell(jobs: Iterable<NewJob>): Spelt[] {
+    const trace = currentTrace();
+    return Array.from(jobs, (job) => this.#stamp(spell(job), trace));
   }
-  return mixed(
-    schema,
-    args.map((each) => ({ kind, args: each, options })),
-  );
+
+  one(job: NewJob): Statement<Enqueued> {
+    const spelt = this.#stamp(spell(job), currentTrace());
+    if (spelt.options.unique_key == null)
+      return new Statement(this.schema, ONE, params(spelt), fresh);
+    // Only enqueue_jobs reports duplicates.
+    const text = stringify([spelt], `the args or options of ${job.kind}`);
+    return new Statement(this.schema, MIXED, [text], ([found]: [Enqueued]) => found);
+  }
+
+  many(kind: string, args: unknown[], options: Options): Statement<Enqueued[]> {
+    const all = args.map((each) => (each === undefined ? {} : each));
+    // With no hook to see each job, one spelling serves them all.
+    let shared = this.hooks.length === 0 ? this.spell([{ kind, options }])[0] : undefined;
+    if (shared === undefined || shared.options.unique_key != null) {
+      const jobs = this.spell(all.map((each) => ({ kind, args: each, options })));
+      shared = alike(jobs);
+      if (shared === undefined) return this.#mixed(jobs);
+    }
+    const values = params({ ...shared, args: all });
+    return new Statement(this.schema, MANY, values, (ids: number[]) => ids.map(fresh));
+  }
+
+  mixed(jobs: Iterable<NewJob>): Statement<Enqueued[]> {
+    return this.#mixed(this.spell(jobs));
+  }
+
+  publish(topic: string, payload: unknown, given: Options): Statement<number[]> {
+    if (given.queue != null)
+      throw new TypeError("publish takes no queue: each subscription has one");
+    const spelt = spell({ kind: topic, args: payload, options: given });
+    const { args, options } = this.#stamp(spelt, currentTrace(), null);
+    const values = [
+      topic,
+      stringify(args, `the payload of ${topic}`),
+      stringify(options, "the options"),
+    ];
+    return new Statement(this.schema, PUBLISH, values, (ids: number[]) => ids);
+  }
+
+  #mixed(jobs: Spelt[]): Statement<Enqueued[]> {
+    const text = stringify(jobs, "the args or options of a job");
+    return new Statement(this.schema, MIXED, [text], (found: Enqueued[]) => found);
+  }
+
+  #stamp(job: Spelt, trace: object | undefined, queue: string | null = job.queue): Spelt {
+    if (trace === undefined && this.hooks.length === 0) return job;
+    const given = job.options.meta as Options["meta"];
+    // SQL refuses any other meta, and says why.
+    if (given != null && (typeof given !== "object" || Array.isArray(given))) return job;
+    const meta = given?.traceparent === undefined ? { ...given, ...trace } : { ...given };
+    const outgoing = Object.freeze({ kind: job.kind, queue, args: job.args, meta });
+    for (const hook of this.hooks) {
+      if ((hook(outgoing) as unknown) instanceof Promise) {
+        throw new TypeError("an enqueue hook must not be async: the job would not wait for it");
+      }
+    }
+    if (Object.values(meta).some((value) => value !== undefined)) job.options.meta = meta;
+    return job;
+  }
 }
 
-export function mixed(schema: string, jobs: Iterable<NewJob>): Statement<Enqueued[]> {
-  const trace = currentTrace();
-  const text = stringify(
-    Array.from(jobs, (job) => spell(job, trace)),
-    "the args or options of a job",
-  );
-  return new Statement(schema, MIXED, [text], (found: Enqueued[]) => found);
+/** The first job, if the hooks gave all of them one meta, so that the quicker call will do. */
+function alike(jobs: Spelt[]): Spelt | undefined {
+  const [first] = jobs;
+  if (first === undefined || first.options.unique_key != null) return undefined;
+  const metaOf = (job: Spelt): string => stringify(job.options.meta, "the options");
+  const meta = metaOf(first);
+  return jobs.every((job) => metaOf(job) === meta) ? first : undefined;
 }

@@ -3,6 +3,7 @@ import type { ChunkJob } from "./chunk.js";
 import type { Context } from "./context.js";
 import { origins } from "./current.js";
 import { describe } from "./describe.js";
+import type { Producer } from "./enqueue.js";
 import type { Duration } from "./errors.js";
 import type { Run } from "./run.js";
 import { seconds } from "./values.js";
@@ -43,6 +44,9 @@ export interface Hooks {
 /** @internal */
 export interface Running extends Partial<ChunkOptions> {
   hooks: Hooks;
+  producer: Producer;
+  /** Turns what the handler gave into what is stored, as `parseArgs` does for args. */
+  parseResult?: ((result: unknown) => unknown) | undefined;
 }
 
 /** @internal All that the worker needs of a task. */

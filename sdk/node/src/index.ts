@@ -1,6 +1,7 @@
-export { App } from "./app.js";
+export { App, type AppOptions } from "./app.js";
 export type { ChunkJob } from "./chunk.js";
 export type { CallOptions, Context, Received } from "./context.js";
+export type { Contract, Schemas } from "./contract.js";
 export { currentJob } from "./current.js";
 export {
   CallFailed,
@@ -18,11 +19,13 @@ export type { ErrorHook, Middleware, RunOptions } from "./hooks.js";
 export type { HandlerOptions, HttpHandler } from "./http.js";
 export type { Jsonified } from "./json.js";
 export { logStream } from "./logs.js";
+export type { Migrated, MigrateOptions } from "./migrate.js";
 export type { StopReason } from "./run.js";
+export { type Schema, SchemaError, type SchemaIssue } from "./schema.js";
 export { reportToSentry } from "./sentry.js";
 export type { Statement, Target } from "./statement.js";
 export type { Handler, Task } from "./task.js";
 export type * from "./types.js";
 export { Decimal } from "./values.js";
-export type { WaitOptions } from "./wait.js";
+export type { WaitAllOptions, WaitOptions, WatchOptions } from "./wait.js";
 export type { Worker, WorkOptions } from "./work.js";

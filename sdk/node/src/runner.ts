@@ -31,7 +31,14 @@ export abstract class Runner extends Client {
   /** @internal Parts a task's options into the worker's and those that are stored with a job. */
   protected splitOptions<O extends object>(options: O & Partial<ChunkOptions>): [Running, O] {
     const { retryOn, retryDelay, chunk, chunkWait, ...stored } = options;
-    const running = { hooks: this.#hooks, retryOn, retryDelay, chunk, chunkWait };
+    const running = {
+      hooks: this.#hooks,
+      producer: this.producer,
+      retryOn,
+      retryDelay,
+      chunk,
+      chunkWait,
+    };
     checkRunning(running);
     return [running, stored as O];
   }

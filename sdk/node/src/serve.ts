@@ -5,7 +5,6 @@ import type { Channel, Frame, SentJob } from "./channel.js";
 import { performChunk } from "./chunk.js";
 import type { Runnable } from "./hooks.js";
 import { type JobFrame, Run } from "./run.js";
-import { loadTracing } from "./tracing.js";
 import { seconds, stringify } from "./values.js";
 
 /** What the hello declares, in SQL's words. */
@@ -69,7 +68,6 @@ export class Child {
 
   /** `more` is what depends on the way in which the supervisor is reached. */
   hello(more: { starts?: true; slot?: string | undefined; pid?: number }): void {
-    loadTracing();
     const { tasks, declaration } = this.offer;
     const chunks = [...tasks].flatMap(([kind, { running }]) => {
       const { chunk: size, chunkWait } = running;

@@ -1,23 +1,15 @@
 // Calls to the queue's SQL functions, in the one shape that every driver can run. Every parameter
 // is text and the answer is one text value that holds JSON, so neither a driver's type mapping nor
 // an application's custom parsers can change a value on the way.
+import { send, type Target, type Values } from "./targets.js";
 import { parse } from "./values.js";
 
-type Values = (string | null)[];
+export type { Target };
 
 /** The oldest version of the schema that has all that this package calls. */
 const VERSION = 1;
 const CHECK_EVERY = 1000;
 const checkDue = new WeakMap<Target, Map<string, number>>();
-
-/**
- * The caller's own connection or transaction: a `pg` client or pool, a postgres.js `sql`, or for
- * any ORM a function that runs the statement and returns its rows, or an object with `rows`.
- */
-export type Target =
-  | { query(text: string, values: Values): PromiseLike<unknown> }
-  | { unsafe(text: string, values: never[]): PromiseLike<unknown> }
-  | ((statement: Statement<unknown>) => PromiseLike<unknown>);
 
 /** One statement, for an ORM to run. `read` makes sense of what the ORM returns. */
 export class Statement<T> {
@@ -37,7 +29,8 @@ export class Statement<T> {
   constructor(schema: string, expression: string, params: unknown[], decode: (answer: never) => T) {
     const quoted = `"${schema.replaceAll('"', '""')}".`;
     const check = ` WHERE pgrondo.check_version(${VERSION})`;
-    const parts = `SELECT to_jsonb(${expression})::text AS answer${check}`
+    // The space keeps plugins, such as Kysely's, from parsing a text that looks like JSON.
+    const parts = `SELECT ' ' || to_jsonb(${expression})::text AS answer${check}`
       .split(/\$\d+/)
       .map((part, n) => (n ? "::text" : "") + part.replaceAll("pgrondo.", () => quoted));
     this.text = parts.reduce((text, part, n) => `${text}$${n}${part}`);
@@ -83,24 +76,12 @@ export class Statement<T> {
 export async function run<T>(db: Target, statement: Statement<T>): Promise<T> {
   if (performance.now() < (checkDue.get(db)?.get(statement.schema) ?? 0)) {
     statement.dropCheck();
-    return send(db, statement);
+    return statement.read(await send(db, statement));
   }
-  const answer = await send(db, statement);
+  const answer = statement.read(await send(db, statement));
   const due = checkDue.get(db) ?? new Map<string, number>();
   checkDue.set(db, due.set(statement.schema, performance.now() + CHECK_EVERY));
   return answer;
-}
-
-async function send<T>(db: Target, statement: Statement<T>): Promise<T> {
-  const { text, values } = statement;
-  if (typeof db === "function" || (typeof db === "object" && db !== null)) {
-    if ("unsafe" in db) return statement.read(await db.unsafe(text, values as never[]));
-    if (typeof db === "function") return statement.read(await db(statement));
-    if (typeof db.query === "function") return statement.read(await db.query(text, values));
-  }
-  throw new TypeError(
-    "the first argument must be a pg client or pool, a postgres.js sql, or a function that runs a statement",
-  );
 }
 
 /** @internal An expression for all rows of `query`, in its order. */

@@ -1,78 +1,52 @@
 import { start } from "./attempt.js";
 import type { Context } from "./context.js";
-import { many, merge, one } from "./enqueue.js";
+import { Contract } from "./contract.js";
+import { Fatal } from "./errors.js";
 import type { Running } from "./hooks.js";
 import type { Link, Run } from "./run.js";
-import { run, type Statement, type Target } from "./statement.js";
-import type { Enqueued, NewJob, Options } from "./types.js";
+import { check, type Schema } from "./schema.js";
+import type { Options } from "./types.js";
 
 export type Handler<A, R> = (args: A, ctx: Context) => R | PromiseLike<R>;
 
-/** The args may be left out if the task needs none. */
-type Call<A> = object extends A ? [args?: A, options?: Options] : [args: A, options?: Options];
-
-/** A function that runs as a job, and the ways to enqueue it. `App.task` makes one. */
-export class Task<A = unknown, R = unknown> {
-  readonly kind: string;
-  readonly handler: Handler<A, R>;
-  /** @internal */
-  readonly defaults: Options;
+/** A contract with the function that runs its jobs. `App.task` makes one. */
+export class Task<A = unknown, R = unknown, Parsed = A, Returned = R> extends Contract<
+  A,
+  R,
+  Parsed,
+  Returned
+> {
+  readonly handler: Handler<Parsed, Returned>;
   /** @internal */
   readonly running: Running;
-  readonly #schema: string;
+  /** @internal */
+  readonly parseArgs: ((args: unknown) => unknown) | undefined;
 
   /** @internal */
   constructor(
-    schema: string,
-    kind: string,
-    handler: Handler<A, R>,
-    defaults: Options,
+    contract: Contract<A, R, Parsed, Returned>,
+    handler: Handler<Parsed, Returned>,
     running: Running,
   ) {
-    this.#schema = schema;
-    this.kind = kind;
+    const { client, kind, schemas, defaults } = contract;
+    super(client, kind, schemas, defaults);
     this.handler = handler;
-    this.defaults = defaults;
-    this.running = running;
+    this.parseArgs = schemas.args && parser(schemas.args, `the args of ${kind}`);
+    const parseResult = schemas.result && parser(schemas.result, `the result of ${kind}`);
+    this.running = { ...running, parseResult };
   }
 
-  /** A copy of the task that enqueues with these options on top of its own. */
-  options(options: Options): Task<A, R> {
-    return new Task(
-      this.#schema,
-      this.kind,
-      this.handler,
-      merge(this.defaults, options),
-      this.running,
-    );
-  }
-
-  /** The job, not yet enqueued: for `enqueueJobs`, a batch's callback or a schedule. */
-  job(...[args, options]: Call<A>): NewJob<R> {
-    return {
-      kind: this.kind,
-      args: args === undefined ? {} : args,
-      options: merge(this.defaults, options),
-    };
-  }
-
-  /** The statement of `enqueue`, for an ORM to run. */
-  statement(...call: Call<A>): Statement<Enqueued> {
-    return one(this.#schema, this.job(...call));
-  }
-
-  /** Enqueue a job in `db`'s transaction. */
-  async enqueue(db: Target, ...call: Call<A>): Promise<Enqueued> {
-    return run(db, this.statement(...call));
-  }
-
-  /** Enqueue a job for each of `args`, in one statement. */
-  async enqueueMany(db: Target, args: Iterable<A>, options?: Options): Promise<Enqueued[]> {
-    return run(db, many(this.#schema, this.kind, [...args], merge(this.defaults, options)));
+  override options(options: Options): Task<A, R, Parsed, Returned> {
+    return new Task(super.options(options), this.handler, this.running);
   }
 
   /** @internal Calls the handler for one attempt, inside its trace if it has one. */
   start(attempt: Run, link: Link): unknown {
     return start(this, attempt, link);
   }
+}
+
+/** Another attempt would bring the same args, or repeat the effects for the same result. */
+function parser(schema: Schema<unknown, unknown>, what: string): (value: unknown) => unknown {
+  return (value) => check(schema, value, what, (error) => new Fatal(error.message));
 }

@@ -1,77 +1,73 @@
-// Carries a trace from the enqueue to the task, when OpenTelemetry's API is installed.
-import { createRequire } from "node:module";
-import { join } from "node:path";
+// Carries a trace from the enqueue to the task, when the application has set OpenTelemetry up.
+//
+// Its API is never imported: a bundle has no module to load, and a copy of our own could be of
+// another version. Every copy of version 1 keeps what is registered, and finds the active span,
+// under the two symbols below, so that copies can work together.
 import type * as OpenTelemetry from "@opentelemetry/api";
 import { Snooze, Suspended } from "./errors.js";
 import { isThenable, type JobFrame } from "./run.js";
 
-const TRACEPARENT = /^[\da-f]{2}-([\da-f]{32})-([\da-f]{16})-([\da-f]{2})/;
-let loaded: typeof OpenTelemetry | null | undefined;
+const REGISTRY = Symbol.for("opentelemetry.js.api.1");
+const SPAN = Symbol.for("OpenTelemetry Context Key SPAN");
+const CONSUMER: OpenTelemetry.SpanKind.CONSUMER = 4;
+const ERROR: OpenTelemetry.SpanStatusCode.ERROR = 2;
+const TRACEPARENT = /^[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{16})-([\da-f]{2})/i;
+
+interface Registry {
+  trace?: OpenTelemetry.TracerProvider;
+  context?: OpenTelemetry.ContextManager;
+}
+
 let kept: { provider: OpenTelemetry.TracerProvider; tracer: OpenTelemetry.Tracer } | undefined;
 
-function api(): typeof OpenTelemetry | null {
-  if (loaded !== undefined) return loaded;
-  loaded = null;
-  // A linked or bundled copy of this package cannot see the application's modules from here.
-  for (const from of [process.argv[1], join(process.cwd(), "index.js"), globalFilename()]) {
-    try {
-      return (loaded = createRequire(from ?? "")("@opentelemetry/api") as typeof OpenTelemetry);
-    } catch {
-      continue;
-    }
-  }
-  return loaded;
-}
-
-/** Loads the API now, or the first job would spend its timeout on that. */
-export function loadTracing(): void {
-  api();
-}
-
-function globalFilename(): string | undefined {
-  return typeof __filename === "string" ? __filename : undefined;
+function registered(): Registry | undefined {
+  return (globalThis as { [REGISTRY]?: Registry })[REGISTRY];
 }
 
 /** The active span as `traceparent` and `tracestate`, if there is one. */
 export function currentTrace(): Record<string, string> | undefined {
-  const otel = api();
-  const span = otel?.trace.getSpanContext(otel.context.active());
-  if (!span || !otel?.trace.isSpanContextValid(span)) return undefined;
+  const active = registered()?.context?.active().getValue(SPAN) as OpenTelemetry.Span | undefined;
+  const span = active?.spanContext();
+  if (span === undefined) return undefined;
   const flags = span.traceFlags.toString(16).padStart(2, "0");
+  const traceparent = `00-${span.traceId}-${span.spanId}-${flags}`;
+  if (!TRACEPARENT.test(traceparent)) return undefined;
   const tracestate = span.traceState?.serialize();
-  return {
-    traceparent: `00-${span.traceId}-${span.spanId}-${flags}`,
-    ...(tracestate && { tracestate }),
-  };
+  return { traceparent, ...(tracestate && { tracestate }) };
 }
 
 /** Runs one attempt in a consumer span, under the span that enqueued the job. */
 export function traced(job: JobFrame, work: () => unknown): unknown {
-  const otel = api();
-  if (!otel) return work();
+  const { trace, context } = registered() ?? {};
+  if (trace === undefined && context === undefined) return work();
   const [, traceId, spanId, flags] = TRACEPARENT.exec(String(job.meta?.traceparent)) ?? [];
   if (!traceId || !spanId || !flags) return work();
   const state = job.meta?.tracestate;
-  const parent = otel.trace.setSpanContext(otel.ROOT_CONTEXT, {
-    traceId,
-    spanId,
-    traceFlags: parseInt(flags, 16),
-    traceState: typeof state === "string" ? otel.createTraceState(state) : undefined,
-    isRemote: true,
-  });
+  const parent = contextOf(new Map()).setValue(
+    SPAN,
+    remoteSpan({
+      traceId,
+      spanId,
+      traceFlags: parseInt(flags, 16),
+      traceState: typeof state === "string" ? traceState(state.split(",")) : undefined,
+      isRemote: true,
+    }),
+  );
+  // With no provider nothing is recorded here, but the jobs that this one enqueues keep the trace.
+  if (trace === undefined) return context?.with(parent, work);
   const attributes = {
     "messaging.system": "pgrondo",
     "messaging.operation.type": "process",
     "messaging.destination.name": job.queue,
     "messaging.message.id": String(job.id),
   };
-  const options = { kind: otel.SpanKind.CONSUMER, attributes };
-  return tracer(otel).startActiveSpan(`process ${job.kind}`, options, parent, (span) => {
+  const options = { kind: CONSUMER, attributes };
+  return tracer(trace).startActiveSpan(`process ${job.kind}`, options, parent, (span) => {
     const returned = (result: unknown): unknown => (span.end(), result);
     const threw = (error: unknown): never => {
       if (!(error instanceof Snooze || error instanceof Suspended)) {
         if (error instanceof Error) span.recordException(error);
-        span.setStatus({ code: otel.SpanStatusCode.ERROR });
+        span.setStatus({ code: ERROR });
       }
       span.end();
       throw error;
@@ -87,9 +83,49 @@ export function traced(job: JobFrame, work: () => unknown): unknown {
   });
 }
 
-/** The provider changes when the application registers its own. */
-function tracer(otel: typeof OpenTelemetry): OpenTelemetry.Tracer {
-  const provider = otel.trace.getTracerProvider();
+function tracer(provider: OpenTelemetry.TracerProvider): OpenTelemetry.Tracer {
   if (kept?.provider !== provider) kept = { provider, tracer: provider.getTracer("pgrondo") };
   return kept.tracer;
+}
+
+function contextOf(values: Map<symbol, unknown>): OpenTelemetry.Context {
+  return {
+    getValue: (key) => values.get(key),
+    setValue: (key, value) => contextOf(new Map(values).set(key, value)),
+    deleteValue: (key) => contextOf(new Map(values).set(key, undefined)),
+  };
+}
+
+/** The span of another process, which can be named and records nothing. */
+function remoteSpan(spanContext: OpenTelemetry.SpanContext): OpenTelemetry.Span {
+  const ignore = (): OpenTelemetry.Span => span;
+  const span: OpenTelemetry.Span = {
+    spanContext: () => spanContext,
+    isRecording: () => false,
+    setAttribute: ignore,
+    setAttributes: ignore,
+    addEvent: ignore,
+    addLink: ignore,
+    addLinks: ignore,
+    setStatus: ignore,
+    updateName: ignore,
+    recordException: ignore,
+    end: ignore,
+  };
+  return span;
+}
+
+/** It goes into HTTP headers, so only the 32 members that W3C Trace Context allows are kept. */
+function traceState(given: string[]): OpenTelemetry.TraceState {
+  const members = given
+    .map((member) => member.trim())
+    .filter((member) => /^[a-z\d][a-z\d_*/@-]{0,255}=[ -+\--<>-~]{1,256}$/.test(member))
+    .slice(0, 32);
+  const without = (key: string): string[] => members.filter((each) => !each.startsWith(`${key}=`));
+  return {
+    get: (key) => members.find((each) => each.startsWith(`${key}=`))?.slice(key.length + 1),
+    set: (key, value) => traceState([`${key}=${value}`, ...without(key)]),
+    unset: (key) => traceState(without(key)),
+    serialize: () => members.join(),
+  };
 }

@@ -1,4 +1,5 @@
 // What the queue takes and answers: SQL's names in camel case. SQL checks them.
+import type { Contract } from "./contract.js";
 import type { Duration } from "./errors.js";
 
 export type State =
@@ -16,6 +17,8 @@ export interface Options {
   delay?: Duration | null;
   expiresAt?: Date | string | null;
   maxAttempts?: number | null;
+  /** Attempts for each step of a workflow, in place of `maxAttempts`. */
+  stepAttempts?: number | null;
   backoff?: Duration | null;
   timeout?: Duration | null;
   uniqueKey?: string | null;
@@ -24,6 +27,12 @@ export interface Options {
   uniqueFor?: Duration | null;
   key?: string | null;
   keyLimit?: number | null;
+  keyRate?: string | null;
+  keyBurst?: number | null;
+  /** The tokens that a start takes from each of its rate limits; default 1. */
+  cost?: number | null;
+  /** Gets a job, with a `Death` as its args, if this one ends `dead`. */
+  onDead?: TaskRef | null;
   after?: readonly Id[] | null;
   onParentFailure?: "wait" | "run" | null;
   batch?: Id | null;
@@ -32,13 +41,41 @@ export interface Options {
 }
 
 /** A job that is not enqueued yet. `task.job(...)` makes one. */
-export interface NewJob<R = unknown> {
+export interface NewJob {
   kind: string;
   args?: unknown;
   options?: Options;
+}
+
+export interface TypedJob<R = unknown> extends NewJob {
   /** Never set: it carries the type of the task's result. */
   readonly "~result"?: R;
 }
+
+/** A task whose jobs the queue itself enqueues: a task, a contract, or one defined elsewhere. */
+export type TaskRef =
+  | { kind: string; queue?: string; options?: Options }
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any
+  | Contract<any, any, any, any>;
+
+/** The args of the job that `onDead` names. */
+export interface Death {
+  job: number;
+  kind: string;
+  queue: string;
+  error: string | null;
+}
+
+/** A job on its way to the database. For `publish`, `kind` is the topic and `queue` is null. */
+export interface OutgoingJob {
+  readonly kind: string;
+  readonly queue: string | null;
+  readonly args: unknown;
+  readonly meta: Record<string, unknown>;
+}
+
+/** May add to the job's `meta`, or throw to refuse the job. */
+export type EnqueueHook = (job: OutgoingJob) => void;
 
 export interface Enqueued {
   id: number;
@@ -51,6 +88,8 @@ export interface Timing {
   timezone?: string;
   missed?: "once" | "skip" | "all";
   overlap?: "allow" | "skip";
+  /** Spreads the starts of its jobs over this long. */
+  jitter?: Duration;
 }
 
 /** A queue's limits, exact across all workers. `null` resets one. */
@@ -61,6 +100,10 @@ export interface QueueSettings {
   burst?: number | null;
   rateLimits?: readonly string[] | null;
   lowPriorityShare?: number | null;
+  keyRate?: string | null;
+  keyBurst?: number | null;
+  stepAttempts?: number | null;
+  onDead?: TaskRef | null;
 }
 
 /** Which jobs a listing or a bulk change is about. */
@@ -68,6 +111,7 @@ export interface Filter {
   queue?: string;
   kind?: string;
   key?: string;
+  uniqueKey?: string;
   state?: State;
   batch?: Id;
   since?: Date | string;
@@ -135,6 +179,29 @@ export interface Parent {
   error: string | null;
 }
 
+/** A child that a job started with `ctx.call` or `ctx.gather`, under that call's `name`. */
+export interface CalledJob extends Parent {
+  name: string;
+}
+
+/** `seq` counts a job's entries from 1. A newer schema may have other types. */
+export type FeedEntry<Emitted = unknown> = { seq: number; at: Date } & (
+  | { type: "emit"; value: Emitted }
+  | { type: "log"; value: { level: string; message: string; fields?: Record<string, unknown> } }
+  | { type: "output"; value: string }
+  | { type: "omitted" | "truncated"; value: unknown }
+);
+
+export interface Subscription {
+  name: string;
+  topic: string;
+  kind: string;
+  queue: string;
+  options: Record<string, unknown> | null;
+  /** The app that declared it. */
+  app: string | null;
+}
+
 export interface Batch {
   id: number;
   name: string | null;
@@ -151,8 +218,16 @@ export interface Batch {
   onEnd: number | null;
 }
 
-export interface Queue extends Required<QueueSettings> {
+/** Settings that an older schema does not answer with. */
+type Added = "keyRate" | "keyBurst" | "stepAttempts" | "onDead";
+
+export interface Queue extends Required<Omit<QueueSettings, Added>> {
   queue: string;
+  keyRate?: string | null;
+  keyBurst?: number | null;
+  stepAttempts?: number | null;
+  onDead?: Record<string, unknown> | null;
+  backedOffUntil?: Date | null;
   ready: number;
   running: number;
   scheduled: number;
@@ -166,13 +241,17 @@ export interface Queue extends Required<QueueSettings> {
   pauseReason: string | null;
 }
 
-export interface Schedule extends Required<Timing> {
+export interface Schedule extends Required<Omit<Timing, "jitter">> {
   name: string;
   spec: string;
   kind: string;
   args: unknown;
   queue: string;
   options: Record<string, unknown> | null;
+  /** In seconds. */
+  jitter?: number | null;
+  /** The app that declared it. */
+  app?: string | null;
   paused: boolean;
   nextAt: Date | null;
   lastAt: Date | null;

@@ -72,6 +72,7 @@ test("a record has every field", () => {
     dead_cause: "DeadCause",
     queue: "Queue",
     schedule: "Schedule",
+    subscription: "Subscription",
   })) {
     const [ours, fields] = [declared(name), inCamel(RECORDS[record].fields)];
     assert.deepEqual(Object.keys(ours).sort(), Object.keys(fields).sort());
@@ -93,6 +94,7 @@ test("records hold what SQL answers", async () => {
     dead_cause: await app.deadCauses(db),
     queue: await app.queues(db),
     schedule: await app.schedules(db),
+    subscription: await app.subscriptions(db),
   })) {
     const { query, fields } = RECORDS[name];
     const rows = (await db.query(`SELECT to_jsonb(r) AS row FROM (${query}) r`)).rows;

@@ -29,6 +29,23 @@ const isOurs = (symbol) =>
   symbol.declarations?.some((node) => !node.getSourceFile().fileName.includes("node_modules"));
 const isOptional = (symbol) => symbol.flags & ts.SymbolFlags.Optional;
 
+const written = (type) => checker.typeToString(type, undefined, ts.TypeFormatFlags.NoTruncation);
+
+/** A type may gain parameters that have defaults, and a result may become a subtype of what it was. */
+function* names(type, isResult) {
+  yield written(type);
+  if (isResult && type.isIntersection()) yield written(type).replace(/ & \{[^{}]*\}$/, "");
+  if (!type.target?.isClassOrInterface() || !isOurs(type.symbol)) return;
+  const parameters = type.target.localTypeParameters ?? [];
+  const given = checker.getTypeArguments(type).slice(0, parameters.length);
+  for (let last = given.length - 1; last > 0; last--) {
+    const fallback = parameters[last].getDefault();
+    if (given[last] !== (given[parameters.indexOf(fallback)] ?? fallback)) break;
+    yield `${type.symbol.name}<${given.slice(0, last).map(written).join(", ")}>`;
+  }
+  if (isResult) yield* checker.getBaseTypes(type.target).map(written);
+}
+
 /** One fact for each member of a union, so that it may gain members. */
 function* typeFacts(subject, type) {
   // A named union of objects, such as Target, is spelt out once, where it is declared.
@@ -38,10 +55,9 @@ function* typeFacts(subject, type) {
   for (const member of type.isUnion() ? type.types : [type]) {
     const isLiteralObject = member.symbol?.name === "__type" && member.getProperties().length > 0;
     if (isLiteralObject && isOurs(member.symbol)) yield* memberFacts(subject, member);
-    else {
-      const text = checker.typeToString(member, undefined, ts.TypeFormatFlags.NoTruncation);
-      yield `${subject} may be ${text}`;
-    }
+    else
+      for (const text of names(member, subject.endsWith(" result")))
+        yield `${subject} may be ${text}`;
   }
 }
 

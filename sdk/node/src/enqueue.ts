@@ -64,12 +64,12 @@ export function spellRef(task: TaskRef, what: string, over?: Options): Omit<Spel
 const NOT_ON_DEAD =
   /^(unique_\w+|on_duplicate|on_dead|run_at|expires_at|after|on_parent_failure|batch|notify)$/;
 
-export function spellOnDead(task: TaskRef): Omit<Spelt, "args"> {
-  if (!("defaults" in Object(task))) return spellRef(task, "onDead");
+export function spellOnDead(task: TaskRef): object {
+  const isTask = "defaults" in Object(task);
+  const { kind, queue, options } = spellRef(task, "onDead", isTask ? { onDead: null } : {});
   // A task's defaults are meant for its ordinary jobs, so they are left out and not refused.
-  const { kind, queue, options } = spellRef(task, "onDead", { onDead: null });
-  const allowed = Object.entries(options).filter(([name]) => !NOT_ON_DEAD.test(name));
-  return { kind, queue, options: Object.fromEntries(allowed) };
+  const allowed = Object.entries(options).filter(([name]) => !(isTask && NOT_ON_DEAD.test(name)));
+  return { kind, queue, options: allowed.length > 0 ? Object.fromEntries(allowed) : undefined };
 }
 
 function params({ kind, args, queue, options }: Spelt): unknown[] {

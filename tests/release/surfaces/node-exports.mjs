@@ -31,16 +31,25 @@ const isOptional = (symbol) => symbol.flags & ts.SymbolFlags.Optional;
 
 const written = (type) => checker.typeToString(type, undefined, ts.TypeFormatFlags.NoTruncation);
 
-/** A type may gain parameters that have defaults, and a result may become a subtype of what it was. */
+/**
+ * The names under which a type serves. It may gain parameters that have defaults, an argument may
+ * gain optional fields, and a result may become a subtype of what it was.
+ */
 function* names(type, isResult) {
   yield written(type);
   if (isResult && type.isIntersection()) yield written(type).replace(/ & \{[^{}]*\}$/, "");
+  if (type.isTypeParameter() && type.getDefault()) yield written(type.getDefault());
+  if (!isResult && type.isIntersection()) {
+    const [first, ...added] = type.types;
+    if (added.every((each) => each.getProperties().every(isOptional))) yield written(first);
+  }
   if (!type.target?.isClassOrInterface() || !isOurs(type.symbol)) return;
   const parameters = type.target.localTypeParameters ?? [];
   const given = checker.getTypeArguments(type).slice(0, parameters.length);
   for (let last = given.length - 1; last > 0; last--) {
     const fallback = parameters[last].getDefault();
-    if (given[last] !== (given[parameters.indexOf(fallback)] ?? fallback)) break;
+    const implied = given[parameters.indexOf(fallback)] ?? fallback;
+    if (given[last] !== implied && given[last].getDefault() !== implied) break;
     yield `${type.symbol.name}<${given.slice(0, last).map(written).join(", ")}>`;
   }
   if (isResult) yield* checker.getBaseTypes(type.target).map(written);
@@ -65,8 +74,13 @@ function* signatureFacts(subject, signature) {
   const { parameters, minArgumentCount } = signature;
   for (let count = minArgumentCount; count <= parameters.length; count++)
     yield `${subject} takes ${count} arguments`;
-  for (const [index, parameter] of parameters.entries())
+  for (const [index, parameter] of parameters.entries()) {
     yield* typeFacts(`${subject} argument ${index + 1}`, checker.getTypeOfSymbol(parameter));
+    // The checker orders a union as it met the members, which any other change may disturb.
+    const declared = parameter.valueDeclaration?.type?.getText() ?? "";
+    if (/^\w+<.*" \| ".*>$/.test(declared))
+      yield `${subject} argument ${index + 1} may be ${declared}`;
+  }
   yield* typeFacts(`${subject} result`, signature.getReturnType());
 }
 

@@ -322,3 +322,15 @@ def test_a_replayed_job_that_had_parents_goes_to_the_head_of_its_strict_key(db):
     db.finish(claim, outcome="failed", fatal=True)
     db.call("retry", first)
     assert db.drain() == [first, *rest]
+
+
+def test_a_queues_first_key_does_not_make_a_claim_wait_for_an_open_resume(db, connect):
+    db.call("pause", "default")
+    job = db.enqueue(key="a")
+    operator = connect()
+    operator.run("BEGIN")
+    operator.call("resume", "default")
+    db.run("SET lock_timeout = '1ms'")
+    assert db.claim().ids == []
+    operator.run("COMMIT")
+    assert db.claim().ids == [job]

@@ -151,6 +151,9 @@ CREATE OR REPLACE FUNCTION pgrondo.resume(queue text) RETURNS boolean LANGUAGE p
 DECLARE
     was_backed_off CONSTANT boolean := pgrondo._end_back_offs(queue);
 BEGIN
+    IF EXISTS (SELECT FROM pgrondo.queue WHERE name = resume.queue AND paused_at IS NOT NULL) THEN
+        PERFORM pgrondo._lock_settings(queue);
+    END IF;
     UPDATE pgrondo.queue q SET paused_at = NULL, paused_by = NULL, pause_reason = NULL
     WHERE q.name = resume.queue AND paused_at IS NOT NULL;
     IF NOT FOUND AND NOT was_backed_off THEN

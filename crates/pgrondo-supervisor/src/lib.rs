@@ -27,7 +27,7 @@ use tokio::task::JoinSet;
 
 pub use config::{BadConfig, DEFAULT_FILE, Mistake, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
-use engine::{Application, Engine, Inbox, Input, Metrics, Processes, Surroundings, schedule};
+use engine::{Application, Engine, Inbox, Input, Metrics, Processes, Surroundings, declarations};
 pub use os::{inherited_socket, log, terminal, watchdog};
 pub use watch::Watcher;
 
@@ -90,7 +90,9 @@ impl Supervisor {
             chores.spawn(probe::serve(listener, control.clone(), metrics.clone()));
         }
         chores.spawn(open_gates_when_ready(control.clone(), inbox.clone()));
-        let schedules = schedule::Keeper::new(&client, &control);
+        let keeper = declarations::Keeper::new(&client, &control);
+        let (declarations, declared) = mpsc::unbounded_channel();
+        chores.spawn(declarations::save_in_order(control.clone(), declared));
         let _ = inbox.send(Input::Configure(plan.pools));
         let (configured, mut engine) = start_engine(
             Surroundings {
@@ -98,6 +100,7 @@ impl Supervisor {
                 control: control.clone(),
                 runtime: tokio::runtime::Handle::current(),
                 inbox: inbox.clone(),
+                declarations,
                 metrics,
                 application: self.application.map(Application::new),
                 adopts_orphans: self.adopts_orphans,
@@ -110,7 +113,7 @@ impl Supervisor {
 
         let mut orders = std::pin::pin!(orders.fuse());
         let mut working = std::pin::pin!(worker.run_until(std::future::pending::<()>()));
-        let mut first_save = schedules.save(plan.schedules);
+        let mut first_save = keeper.save(plan.declarations);
         let (mut worked, mut supervised, mut saved) = (None, None, None);
         let mut stops = 0;
         let drain = || {
@@ -145,7 +148,7 @@ impl Supervisor {
                     }
                     Order::Reload(plan) => {
                         let _ = inbox.send(Input::Configure(plan.pools));
-                        let saving = schedules.save(plan.schedules);
+                        let saving = keeper.save(plan.declarations);
                         chores.spawn(async {
                             if let Err(cause) = saving.await {
                                 tracing::error!("{cause:#}");

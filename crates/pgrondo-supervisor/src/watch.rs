@@ -49,10 +49,7 @@ impl<F: Fn() -> Result<Plan>> Watcher<F> {
 
     fn follow_sources(&mut self, plan: &Plan) {
         // An exec pool reads its source for each job.
-        let lasting = plan
-            .pools
-            .iter()
-            .filter(|pool| !pool.exec && !pool.command.is_empty());
+        let lasting = plan.pools.iter().filter(|pool| pool.says_hello());
         self.pools = lasting
             .map(|pool| (pool.clone(), fingerprint(pool)))
             .collect();

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Deserialize;
-use serde_json::Value as Json;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value as Json, json};
 use toml::de::DeTable;
 use toml::{Spanned, Table, Value};
 
@@ -19,26 +18,47 @@ pub const DEFAULT_FILE: &str = "pgrondo.toml";
 #[derive(Debug, Default)]
 pub struct Plan {
     pub pools: Vec<PoolConfig>,
-    /// Each with the place where it stands, as `file:line`.
-    pub schedules: Vec<(String, Declared)>,
+    pub declarations: Declarations,
 }
 
-/// The arguments of `set_schedule`, which is what checks them.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Declared {
+#[derive(Debug, Default)]
+pub struct Declarations {
+    pub app: Option<String>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum What {
+    Schedule,
+    Subscription,
+}
+
+impl What {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Schedule => "schedule",
+            Self::Subscription => "subscription",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Item {
+    pub what: What,
     pub name: String,
-    pub spec: String,
-    pub kind: String,
-    pub args: Option<Box<RawValue>>,
-    pub queue: Option<String>,
-    pub options: Option<Box<RawValue>>,
+    /// Where it stands, as `file:line`.
+    pub place: String,
+    /// As SQL's `declare` takes it, which is what checks it.
+    pub json: Json,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 struct File {
+    app: Option<Spanned<String>>,
     pools: BTreeMap<Spanned<String>, PoolSettings>,
     schedules: BTreeMap<Spanned<String>, ScheduleSettings>,
+    subscriptions: BTreeMap<Spanned<String>, SubscriptionSettings>,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +71,17 @@ struct ScheduleSettings {
     timezone: Option<String>,
     missed: Option<String>,
     overlap: Option<String>,
+    jitter: Option<Value>,
+    #[serde(default)]
+    options: Table,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SubscriptionSettings {
+    topic: String,
+    kind: String,
+    queue: Option<String>,
     #[serde(default)]
     options: Table,
 }
@@ -91,11 +122,30 @@ impl Plan {
             })?;
             plan.pools.push(pool);
         }
-        for (name, settings) in file.schedules {
-            let place = place(name.span());
-            let declared = settings.declare(name.into_inner());
-            let declared = declared.map_err(|problem| format!("{place}: {problem}"))?;
-            plan.schedules.push((place, declared));
+        if let Some(app) = file.app {
+            if app.get_ref().is_empty() || app.get_ref().contains(char::is_control) {
+                return Err(format!(
+                    "{}: {:?} cannot name an app",
+                    place(app.span()),
+                    app.get_ref()
+                ));
+            }
+            plan.declarations.app = Some(app.into_inner());
+        }
+        let schedules =
+            (file.schedules.into_iter()).map(|(name, it)| (What::Schedule, name, it.json()));
+        let subscriptions = (file.subscriptions.into_iter())
+            .map(|(name, it)| (What::Subscription, name, it.json()));
+        for (what, name, json) in schedules.chain(subscriptions) {
+            let (place, name) = (place(name.span()), name.into_inner());
+            let mut json = json.map_err(|problem| format!("{place}: {problem}"))?;
+            json["name"] = name.clone().into();
+            plan.declarations.items.push(Item {
+                what,
+                name,
+                place,
+                json,
+            });
         }
         Ok(plan)
     }
@@ -128,23 +178,30 @@ fn explain(message: &str) -> String {
 }
 
 impl ScheduleSettings {
-    fn declare(mut self, name: String) -> Result<Declared, String> {
+    fn json(mut self) -> Result<Json, String> {
         for (key, value) in [
-            ("timezone", self.timezone),
-            ("missed", self.missed),
-            ("overlap", self.overlap),
+            ("timezone", self.timezone.map(Value::from)),
+            ("missed", self.missed.map(Value::from)),
+            ("overlap", self.overlap.map(Value::from)),
+            ("jitter", self.jitter),
         ] {
-            (self.options).extend(value.map(|value| (key.to_owned(), value.into())));
+            (self.options).extend(value.map(|value| (key.to_owned(), value)));
         }
-        let raw = |value| to_raw_value(&to_json(value)?).map_err(|cause| cause.to_string());
-        Ok(Declared {
-            name,
-            spec: self.spec,
-            kind: self.kind,
-            args: self.args.map(raw).transpose()?,
-            queue: self.queue,
-            options: Some(raw(self.options.into())?),
-        })
+        let (args, options) = (
+            self.args.map(to_json).transpose()?,
+            to_json(self.options.into())?,
+        );
+        let (spec, kind, queue) = (self.spec, self.kind, self.queue);
+        Ok(json!({ "spec": spec, "kind": kind, "args": args, "queue": queue, "options": options }))
+    }
+}
+
+impl SubscriptionSettings {
+    fn json(self) -> Result<Json, String> {
+        let options = to_json(self.options.into())?;
+        Ok(
+            json!({ "topic": self.topic, "kind": self.kind, "queue": self.queue, "options": options }),
+        )
     }
 }
 
@@ -195,11 +252,11 @@ mod tests {
         assert_eq!(pool.timeout, Some(Duration::from_secs(90)));
         assert_eq!(pool.policy.kill_after, Duration::from_millis(500));
         assert_eq!(pool.max_memory, Some(3 << 29));
-        let (place, schedule) = &plan.schedules[0];
+        let Item { place, json, .. } = &plan.declarations.items[0];
         assert_eq!(place, "/app/pgrondo.toml:12");
-        let args = schedule.args.as_ref().unwrap().get();
+        let args = json["args"].to_string();
         assert_eq!(args, r#"{"day":"2024-02-29","n":9007199254740993}"#);
-        let options = schedule.options.as_ref().unwrap().get();
+        let options = json["options"].to_string();
         assert_eq!(options, r#"{"priority":1,"timezone":"Europe/Berlin"}"#);
     }
 
@@ -220,6 +277,13 @@ mod tests {
             ("queues = 'a'", "expected a sequence"),
             ("min_children = 9\nmax_children = 2", "is 9, but at most 2"),
             ("max_jobs = 5\nexec = true", "is for lasting children"),
+            ("preload = true\nexec = true", "is for lasting children"),
+            (
+                "env = { A = { env = 'PGRONDO_NOT_SET' } }",
+                "PGRONDO_NOT_SET, which is not set",
+            ),
+            ("env = { A = 1 }", "a value is a text"),
+            ("[subscriptions.s]\nkind = 'k'", "missing key `topic`"),
             ("exec = yes", "string"),
             ("command = ['y']", "duplicate key"),
             ("[schedules.s]\nkind = 'k'", "missing key `spec`"),

@@ -7,6 +7,6 @@ mod text;
 mod value;
 
 pub use error::{BadConfig, bad_config};
-pub use file::{DEFAULT_FILE, Declared, Plan};
+pub use file::{DEFAULT_FILE, Declarations, Item, Plan, What};
 pub use pool::{Mistake, PoolConfig, PoolSettings};
 pub use value::Span;

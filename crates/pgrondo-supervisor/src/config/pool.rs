@@ -288,6 +288,11 @@ impl PoolSettings {
 }
 
 impl PoolConfig {
+    /// Whether its children speak the protocol.
+    pub fn says_hello(&self) -> bool {
+        self.policy.is_application || !(self.exec || self.command.is_empty())
+    }
+
     /// The rules for the extra children that each run one suspect of a crash at a time.
     pub fn solo_policy(&self) -> Policy {
         Policy {

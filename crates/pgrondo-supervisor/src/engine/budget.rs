@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use super::Engine;
+use super::children::Child;
 use crate::state::ChildId;
 
 /// The worker claims nothing while large args and unsent outcomes come to this much. It is more than
@@ -35,7 +36,8 @@ impl Engine {
     /// If the child's socket may not be read now, this notes it for a later turn.
     pub(super) fn may_read(&mut self, id: ChildId) -> bool {
         // A child that was asked to stop is killed unless its outcome is heard in time.
-        let Some(child) = self.children.get(&id).filter(|child| !child.asked) else {
+        let may_wait = |child: &&Child| !child.asked || child.is_application();
+        let Some(child) = self.children.get(&id).filter(may_wait) else {
             return true;
         };
         let fed = child.fed.and_then(|job| self.runs.get(&job));

@@ -194,6 +194,7 @@ impl Engine {
                 self.pools[child.pool].failed_starts = 0;
                 let child = self.take_charge(id, running);
                 child.last_sent = Some(job);
+                child.outlived_lease = false;
                 child.started_at = Timestamp::now();
             }
             Err(cause) => self.fail_to_launch(id, &cause),
@@ -209,7 +210,10 @@ impl Engine {
     pub(super) fn ask(&mut self, id: ChildId, job: JobId, reason: Stop) {
         if let Some(child) = self.children.get_mut(&id) {
             child.asked = true;
-            self.runs.entry(job).and_modify(|run| run.was_asked = true);
+            let members = self.chunks.get(&job).map(|chunk| &chunk.unanswered);
+            for job in members.into_iter().flatten().chain([&job]) {
+                self.runs.entry(*job).and_modify(|run| run.was_asked = true);
+            }
             self.to_signal.push(id);
             if !child.config.exec
                 && let Some(outbox) = child.outbox(id, &mut self.unflushed)

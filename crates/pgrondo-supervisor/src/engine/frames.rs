@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use pgrondo::worker::executor::{LeasedJob, Outcome, RunId};
-use serde_json::value::RawValue;
 
+use super::declarations::Declared;
 use super::{Engine, Input, request};
-use crate::config::Declared;
 use crate::os::{Reading, Tag, monotonic};
 use crate::protocol::encode::{self, Refusal};
 use crate::protocol::{Call, Frame, Hello};
@@ -97,8 +96,6 @@ impl Engine {
                 let child = self.children.get_mut(&id).expect("a child that spoke");
                 child.held -= 1;
                 child.done += 1;
-                // The application outlives the jobs that it was asked to stop.
-                child.asked &= child.held > 0 || !child.is_application();
                 child.retag(None);
                 if let (Outcome::Failed { .. }, Some(running), Some(run)) =
                     (&outcome, &mut child.running, self.runs.get_mut(&job))
@@ -161,6 +158,7 @@ impl Engine {
                 "a hello with a concurrency of {concurrency}, but PGRONDO_JOBS_PER_CHILD is {most}"
             ));
         }
+        let declared = Declared::from_hello(&hello);
         child.attached = true;
         child.pipes = None;
         self.callers.forget(&child.slot);
@@ -184,7 +182,7 @@ impl Engine {
             self.publish_kinds();
         }
         self.gather_chunks_for(id);
-        self.save_schedules(index, &hello.schedules.unwrap_or_default());
+        self.note_declared(index, declared);
         self.tell(Event::Hello {
             child: id,
             concurrency,
@@ -193,27 +191,6 @@ impl Engine {
             announces_starts: hello.starts,
         });
         Ok(())
-    }
-
-    fn save_schedules(&mut self, pool: usize, schedules: &[Box<RawValue>]) {
-        let pool = &mut self.pools[pool];
-        let texts: Vec<_> = schedules.iter().map(|raw| raw.get().to_owned()).collect();
-        if pool.schedules == texts {
-            return;
-        }
-        pool.schedules.clone_from(&texts);
-        let (client, pool) = (self.around.client.clone(), Arc::clone(&pool.name));
-        self.around.runtime.spawn(async move {
-            for text in texts {
-                let saved = match serde_json::from_str::<Declared>(&text) {
-                    Ok(schedule) => schedule.save(&client).await.map_err(|e| e.to_string()),
-                    Err(cause) => Err(cause.to_string()),
-                };
-                if let Err(cause) = saved {
-                    tracing::error!(pool = &*pool, schedule = text, "not saved: {cause}");
-                }
-            }
-        });
     }
 
     fn request(&mut self, id: ChildId, job: JobId, reference: i64, call: Result<Call, String>) {

@@ -8,6 +8,7 @@ mod budget;
 mod callers;
 mod children;
 mod chunks;
+pub mod declarations;
 mod exits;
 mod frames;
 mod jobs;
@@ -15,7 +16,6 @@ mod parents;
 mod pools;
 mod report;
 mod request;
-pub mod schedule;
 mod spawn;
 mod vigil;
 
@@ -85,6 +85,7 @@ pub struct Surroundings {
     /// Where calls to the database run.
     pub runtime: Handle,
     pub inbox: Inbox,
+    pub declarations: UnboundedSender<declarations::Declared>,
     pub metrics: Metrics,
     pub application: Option<Application>,
     pub adopts_orphans: bool,

@@ -8,6 +8,7 @@ use pgrondo::worker::Queue;
 use pgrondo::worker::executor::{Chunking, Job, Outcome};
 
 use super::Engine;
+use super::declarations::Declared;
 use crate::config::PoolConfig;
 use crate::os::terminal::escape;
 use crate::state::{Event, PoolId, State};
@@ -33,8 +34,10 @@ pub struct Pool {
     pub parent: Option<String>,
     /// False once its command has shown that it cannot.
     pub can_fork: bool,
-    /// The text of the schedules that were last saved for its children.
-    pub schedules: Vec<String>,
+    /// From the last hello.
+    pub declared: Option<Declared>,
+    /// The next hello's declaration is saved even if it is the same.
+    pub is_reloaded: bool,
     /// A job was answered since a child last wrote garbage.
     pub proven: bool,
     pub failed_starts: usize,
@@ -125,6 +128,8 @@ impl Engine {
                 None => self.add(config),
             }
         }
+        // A pool that has left takes its schedules along.
+        self.declare_apps();
         self.tick();
     }
 
@@ -146,7 +151,8 @@ impl Engine {
             chunks: HashMap::new(),
             parent: None,
             can_fork: true,
-            schedules: Vec::new(),
+            declared: None,
+            is_reloaded: false,
             proven: false,
             failed_starts: 0,
             restarts: 0,
@@ -165,7 +171,7 @@ impl Engine {
         self.pools[index].offered = None;
         self.pools[index].parent = None;
         self.pools[index].can_fork = true;
-        self.pools[index].schedules.clear();
+        self.pools[index].is_reloaded = true;
         let policies = [config.policy.clone(), config.solo_policy()];
         for (pool, policy) in self.pools[index].ids().into_iter().zip(policies) {
             self.tell(Event::Reload { pool, policy });

@@ -135,6 +135,29 @@ fn a_bad_frame_falls_on_the_job_that_it_names_or_else_on_the_child() {
             r#"{"type":"hello","protocol":2}"#,
             "Garbage(\"a bad frame (it speaks protocol 2",
         ),
+        (r#"{"type":"waiting","id":5}"#, "it has no `signal`"),
+        (
+            r#"{"type":"waiting","id":5,"signal":"a","signals":["b"],"calls":["c"]}"#,
+            r#"signals: ["b", "a"], calls: ["c"]"#,
+        ),
+        (
+            r#"{"type":"snoozed","id":5,"delay":1,"scope":"all"}"#,
+            "its `scope` is wrong",
+        ),
+        (r#"{"type":"emit","id":5,"value":NaN}"#, "feed: true"),
+        (
+            r#"{"type":"hello","protocol":1,"chunks":{"k":{"size":0}}}"#,
+            "the chunks of k need a size",
+        ),
+        // The first release ignored these keys.
+        (
+            r#"{"type":"completed","id":5,"scope":1,"calls":2,"feed":"x"}"#,
+            "Completed",
+        ),
+        (
+            r#"{"type":"hello","protocol":1,"app":5,"pid":"x","chunks":1}"#,
+            "Hello(Hello",
+        ),
         (r#"{"type":"completed"}"#, "Garbage"),
         (r#"["completed",5]"#, "Garbage"),
         ("Traceback (most recent call last):", "Garbage"),

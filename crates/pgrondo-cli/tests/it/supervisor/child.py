@@ -90,6 +90,13 @@ def run(job, line):
         print(f"out {id}", flush=True)
         print(f"err {id} \x1b[2J", file=sys.stderr, flush=True)
         write(f'{{"type":"log","id":{id},"level":"warn","message":"frame {id}"}}')
+    elif kind == "script":
+        for step in args["steps"]:
+            if isinstance(step, str):
+                print(step, file=sys.stderr, flush=True)
+            else:
+                write(json.dumps({"id": id} | step))
+        return None
     elif kind == "flood":
         for megabyte in range(args["megabytes"]):
             os.write(1, (b"x" * 999 + b"\n") * 1000 if megabyte % 4 == 0 else b"x" * 1_000_000)
@@ -116,12 +123,25 @@ def run(job, line):
     return json.dumps({"pid": os.getpid(), "version": os.environ.get("VERSION")})
 
 
+def run_chunk(jobs):
+    """Each job's args are its outcome, or say what else to do."""
+    note("chunks", " ".join(str(job["id"]) for job in jobs))
+    if any(job["args"].get("crash") for job in jobs):
+        signal.raise_signal(signal.SIGKILL)
+    with changed:
+        for job in jobs:
+            changed.wait_for(lambda job=job: job["id"] in stops or "await_stop" not in job["args"])
+    for job in jobs:
+        outcome = {"type": "stopped" if job["id"] in stops else "completed", "id": job["id"]}
+        write(json.dumps(outcome | job["args"]))
+
+
 def work():
     while True:
         with changed:
             changed.wait_for(lambda: waiting)
             job, line = waiting.popleft()
-        result = run(job, line)
+        result = run_chunk(job["jobs"]) if job["type"] == "chunk" else run(job, line)
         if result is not None:
             write(f'{{"type":"completed","id":{job["id"]},"result":{result}}}')
 
@@ -135,7 +155,7 @@ write(json.dumps(hello | json.loads(sys.argv[1] if sys.argv[1:] else "{}")))
 for line in channel.makefile(encoding="utf-8"):
     frame = json.loads(line)
     with changed:
-        if frame["type"] == "job":
+        if frame["type"] in ("job", "chunk"):
             waiting.append((frame, line))
         elif frame["type"] == "stop":
             stops[frame["id"]] = frame["reason"]

@@ -2,9 +2,13 @@
 
 mod ahead;
 mod bad_input;
+mod chunks;
+mod control;
+mod declared;
 mod exec;
 mod large;
 mod lasting;
+mod output;
 mod pools;
 mod stopping;
 

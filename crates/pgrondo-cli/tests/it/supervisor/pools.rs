@@ -275,3 +275,25 @@ async fn dev_runs_the_pools_and_restarts_them_when_their_source_changes() {
             .any(|pid| is_alive(pid))
     );
 }
+
+#[tokio::test]
+async fn a_back_off_gives_back_a_job_that_waits_for_its_child() {
+    let site = Site::new().await;
+    let supervisor = site.start(
+        "--lease 1h --start-timeout 1h --min-children 0",
+        &["sh", "-c", "echo > pids; sleep 600"],
+    );
+    site.sees("SELECT count(*) FROM pgrondo.workers", "1").await;
+    let id = site.enqueue("pid", "{}", "{}").await;
+    site.lines("pids", 1).await;
+    let state = format!("SELECT state FROM pgrondo.job({id})");
+    site.sees(&state, "running").await;
+    // The request is repeated, since one that comes before the worker listens is not heard.
+    let back_off = r#"SELECT pgrondo.back_off('default', '"1h"')"#;
+    pgrondo_harness::wait_until("the job to go back", async || {
+        site.value(back_off).await;
+        site.value(&state).await == "ready"
+    })
+    .await;
+    stop(supervisor).await;
+}

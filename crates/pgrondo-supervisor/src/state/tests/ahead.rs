@@ -116,3 +116,39 @@ fn a_job_with_a_timeout_never_starts_after_the_time_that_rescue_counts_from() {
             .contains(&finish(job, Verdict::Released))
     );
 }
+
+#[test]
+fn of_the_jobs_beside_a_busy_one_only_those_that_were_not_announced_are_taken_back() {
+    let mut story = Story::new(policy(1, 1, 8));
+    (story.shares_clock, story.announces_starts) = (true, true);
+    let child = story.serving();
+    assert_eq!(story.give(job(1)), [Command::Send { child, job: 1 }]);
+    story.give(job(2));
+    story.give(job(3));
+    story.now = ms(200);
+    story.give(job(4));
+    story.tell(Event::Started { child, job: 2 });
+    for (job, at) in [(3, 250), (4, 450)] {
+        assert_eq!(story.next(), [Command::DrainSocket { child }]);
+        assert_eq!(story.now, ms(at));
+        let taken = story.tell(Event::SocketDrained { child });
+        assert_eq!(taken, [Command::TakeBack { child, job }]);
+    }
+    // Nothing is claimed for its empty places, so other workers get those jobs.
+    assert_eq!(story.slots(), 2);
+    story.answer(child, 3, Answer::Returned);
+    assert_eq!(story.answer(child, 4, Answer::Returned).len(), 2);
+    assert_eq!(story.slots(), 8);
+}
+
+#[test]
+fn the_oldest_job_of_a_child_may_have_started_unannounced() {
+    let mut story = Story::new(policy(1, 1, 8));
+    (story.shares_clock, story.announces_starts) = (true, true);
+    let child = story.serving();
+    story.give(job(1));
+    story.give(job(2));
+    assert_eq!(story.next(), [Command::DrainSocket { child }]);
+    story.answer(child, 1, Answer::Done);
+    assert_eq!(story.tell(Event::SocketDrained { child }), []);
+}

@@ -1,4 +1,5 @@
 mod ahead;
+mod application;
 mod cases;
 mod model;
 mod random;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::db::{Config, Connection, Connector, Pool};
 use crate::error::{Error, Result};
 use crate::schema::Schema;
-use crate::waiters::Waiters;
+use crate::waiters::AllWaiters;
 
 const DEFAULT_POOL_SIZE: usize = 4;
 
@@ -16,7 +16,7 @@ const DEFAULT_POOL_SIZE: usize = 4;
 pub struct Client {
     pool: Pool,
     schema_checked: Arc<AtomicBool>,
-    waiters: Arc<Waiters>,
+    waiters: Arc<AllWaiters>,
 }
 
 impl Client {
@@ -61,7 +61,7 @@ impl Client {
         Ok(())
     }
 
-    pub(crate) fn waiters(&self) -> &Waiters {
+    pub(crate) fn waiters(&self) -> &AllWaiters {
         &self.waiters
     }
 }

@@ -1,6 +1,7 @@
 //! Enqueueing one job.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
@@ -42,16 +43,18 @@ impl Enqueued {
 
 /// A job on its way to the queue. Set its options, then await it.
 #[must_use = "nothing is enqueued until this is awaited"]
-pub struct Enqueue<'a> {
+pub struct Enqueue<'a, Id = Enqueued> {
     target: Box<dyn Driver + 'a>,
     job: NewJob,
+    id: PhantomData<fn() -> Id>,
 }
 
-impl<'a> Enqueue<'a> {
+impl<'a, Id: From<Enqueued>> Enqueue<'a, Id> {
     pub(crate) fn new(target: impl Target + 'a, job: NewJob) -> Self {
         Self {
             target: Box::new(target),
             job,
+            id: PhantomData,
         }
     }
 
@@ -61,7 +64,7 @@ impl<'a> Enqueue<'a> {
         self.job.options_mut()
     }
 
-    async fn send(mut self) -> Result<Enqueued> {
+    async fn send(mut self) -> Result<Id> {
         self.job.options_mut().add_trace();
         let (target, head) = (&mut *self.target, self.job.head());
         let answer = if head.options.is_unique() {
@@ -72,12 +75,12 @@ impl<'a> Enqueue<'a> {
             let params = [&head.kind, self.job.args()?, head.queue(), &options].map(Param::Text);
             call_for_one(target, PLAIN, &params).await?
         };
-        Ok(Enqueued::from_answer(answer))
+        Ok(Enqueued::from_answer(answer).into())
     }
 }
 
-impl<'a> IntoFuture for Enqueue<'a> {
-    type Output = Result<Enqueued>;
+impl<'a, Id: From<Enqueued> + 'a> IntoFuture for Enqueue<'a, Id> {
+    type Output = Result<Id>;
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
@@ -85,7 +88,7 @@ impl<'a> IntoFuture for Enqueue<'a> {
     }
 }
 
-impl fmt::Debug for Enqueue<'_> {
+impl<Id> fmt::Debug for Enqueue<'_, Id> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Enqueue").field(&self.job).finish()
     }

@@ -41,7 +41,8 @@ pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     /// The queue that these jobs go to, unless a call names another.
     const QUEUE: &str = DEFAULT_QUEUE;
 
-    /// This job's options. Those given to a call win over them.
+    /// This job's options. Those given to a call win over them. They are stored with the job, so
+    /// one that SQL, the CLI or another language enqueues does not get them.
     fn options(&self) -> Options {
         Options::new()
     }

@@ -35,12 +35,13 @@
 //! | run jobs | [`Worker`], [`Context`], [`Failure`] |
 //! | test your own jobs | [`testing`] |
 //! | group jobs, or repeat them | [`Batch`], [`Schedule`] |
-//! | await a result | [`Client::result`] |
+//! | await a result, or follow a feed | [`Client::result`], [`Returns`], [`Client::follow`] |
+//! | publish to subscribers | [`Target::publish`], [`Subscription`] |
 //! | look into the queue and operate it | [`Client`]'s other methods, and [`admin`] |
 //!
 //! The cargo features `sqlx`, `diesel-async` and `sea-orm` make those libraries' connections and
 //! transactions [targets](Target). With `opentelemetry`, a trace goes on from an enqueue to its
-//! handler.
+//! handler. With `anyhow`, handlers and steps may [return its error](JobError).
 
 mod adapter;
 pub mod admin;
@@ -52,6 +53,8 @@ pub mod db;
 pub mod duration;
 mod enqueue;
 mod error;
+mod feed;
+mod feed_entry;
 #[doc(hidden)]
 pub mod health;
 mod job;
@@ -60,12 +63,15 @@ mod json_array;
 mod migrate;
 mod new_job;
 mod options;
+mod polling;
 mod results;
 mod schedule;
 mod schema;
 mod target;
+mod template;
 pub mod testing;
 mod trace;
+mod typed;
 mod waiters;
 mod words;
 pub mod worker;
@@ -75,6 +81,7 @@ pub use bulk::EnqueueMany;
 pub use client::{Client, ClientBuilder};
 pub use enqueue::{Enqueue, Enqueued};
 pub use error::{Error, ErrorKind, Result};
+pub use feed_entry::FeedEntry;
 pub use job::Job;
 pub use migrate::Migrated;
 pub use new_job::NewJob;
@@ -83,4 +90,9 @@ pub use results::ResultError;
 pub use schedule::{Missed, Overlap, Schedule};
 pub use schema::Schema;
 pub use target::{InSchema, Target};
-pub use worker::{Context, Failure, Worker};
+pub use template::{Death, OnDead, Subscription};
+pub use typed::{JobId, Returns};
+pub use worker::{
+    Child, ChildFailed, ChunkJob, Context, Failure, FailureError, FailureKind, JobError, Scope,
+    Worker,
+};

@@ -146,6 +146,26 @@ macro_rules! option_setters {
             self.option("key_limit", &limit)
         }
 
+        /// How often the key's jobs may start, across all workers, such as `5/s`.
+        pub fn key_rate(self, rate: &str) -> Self {
+            self.option("key_rate", rate)
+        }
+
+        /// How many tokens the key may save up while it is idle.
+        pub fn key_burst(self, tokens: u32) -> Self {
+            self.option("key_burst", &tokens)
+        }
+
+        /// The tokens that a start takes from each of the job's rate limits. The default is 1.
+        pub fn cost(self, tokens: u32) -> Self {
+            self.option("cost", &tokens)
+        }
+
+        /// A job that is enqueued once for each time that this one dies, in whatever way.
+        pub fn on_dead(self, job: $crate::OnDead) -> Self {
+            self.option("on_dead", &job)
+        }
+
         /// The jobs that must complete first.
         pub fn after(self, parents: impl IntoIterator<Item = i64>) -> Self {
             self.option("after", &parents.into_iter().collect::<Vec<_>>())

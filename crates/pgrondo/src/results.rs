@@ -1,24 +1,15 @@
 //! Awaiting results.
-//!
-//! All waiters of a client share one task, which borrows a connection only while it asks. Each job
-//! has a back-off of its own, so new waiters are answered quickly and many old ones cost little.
-//! The task ends with its last waiter.
 
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::timeout;
 use tokio_postgres::types::Type;
 
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
-use crate::waiters::{Ended, SHORTEST_PAUSE};
-
-const IDS_PER_QUERY: usize = 5_000;
-
-/// A connection that has gone silent must not hold up every waiter for good.
-const QUERY_PATIENCE: Duration = Duration::from_secs(30);
+use crate::polling::Poll;
+use crate::waiters::{Ended, Waiters};
 
 /// Why [`Client::result`] has no result to give.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -41,7 +32,7 @@ pub enum ResultError {
     Other(#[from] Error),
 }
 
-fn after_colon(error: &Option<String>) -> String {
+pub(crate) fn after_colon(error: &Option<String>) -> String {
     error.iter().map(|error| format!(": {error}")).collect()
 }
 
@@ -87,76 +78,28 @@ impl Client {
         id: i64,
         patience: Duration,
     ) -> Result<T, ResultError> {
-        let ended = async {
-            loop {
-                // The sender is dropped only if the task's runtime, which may not be ours, ended.
-                if let Ok(answer) = self.add_waiter(id).await {
-                    return answer;
-                }
-            }
-        };
-        match timeout(patience, ended).await {
+        match timeout(patience, Results::wait(self, id)).await {
             Ok(ended) => ended?.into_result(),
             Err(_) => Err(ResultError::TimedOut { id }),
         }
     }
-
-    fn add_waiter(&self, id: i64) -> oneshot::Receiver<Result<Ended>> {
-        let (receiver, was_polling) = self.waiters().add(id);
-        if was_polling {
-            self.waiters().added.notify_one();
-        } else {
-            tokio::spawn(Poller(Some(self.clone())).run());
-        }
-        receiver
-    }
 }
 
-/// Holds the client until it has ended in good order.
-struct Poller(Option<Client>);
+struct Results;
 
-impl Poller {
-    async fn run(mut self) {
-        let Some(client) = &self.0 else { return };
-        while let Some((due, next)) = client.waiters().take_due() {
-            for ids in due.chunks(IDS_PER_QUERY) {
-                ask(client, ids).await;
-            }
-            let breather = sleep(SHORTEST_PAUSE);
-            let _ = timeout_at(next, client.waiters().added.notified()).await;
-            breather.await;
-        }
-        self.0 = None;
+impl Poll for Results {
+    type Key = i64;
+    type Answer = Ended;
+
+    const KEYS_PER_QUERY: usize = 5_000;
+
+    fn waiters(client: &Client) -> &Waiters<i64, Ended> {
+        &client.waiters().results
     }
-}
 
-impl Drop for Poller {
-    /// Its runtime has ended. Waiters on other runtimes wake, and one of them starts a new task.
-    fn drop(&mut self) {
-        if let Some(client) = &self.0 {
-            client.waiters().clear();
-        }
-    }
-}
-
-async fn ask(client: &Client, ids: &[i64]) {
-    const SQL: &str = "SELECT * FROM pgrondo.results($1)";
-    let params = [(&ids as _, Type::INT8_ARRAY)];
-    match timeout(QUERY_PATIENCE, client.records::<Ended>(SQL, &params)).await {
-        Ok(Ok(rows)) => {
-            for row in rows {
-                client.waiters().answer(row.id, &Ok(row));
-            }
-        }
-        Ok(Err(error)) if error.is_transient() => {
-            tracing::debug!("results are waiting for the database: {error}");
-        }
-        Ok(Err(error)) => {
-            let failure = Err(error);
-            for id in ids {
-                client.waiters().answer(*id, &failure);
-            }
-        }
-        Err(_) => client.pool().discard_idle(),
+    async fn ask(client: &Client, ids: &[i64]) -> Result<Vec<(i64, Ended)>> {
+        const SQL: &str = "SELECT * FROM pgrondo.results($1)";
+        let rows: Vec<Ended> = client.records(SQL, &[(&ids, Type::INT8_ARRAY)]).await?;
+        Ok(rows.into_iter().map(|row| (row.id, row)).collect())
     }
 }

@@ -78,6 +78,12 @@ impl Schedule {
         self
     }
 
+    /// Spreads its jobs' starts over this long after each instant.
+    pub fn jitter(mut self, within: std::time::Duration) -> Self {
+        self.job.options_mut().set_duration("jitter", within);
+        self
+    }
+
     /// The name that it is saved under.
     pub fn name(&self) -> &str {
         &self.name

@@ -4,6 +4,8 @@
 //! `bigint[]`. That is all that an adapter has to carry, and no driver needs to look up a type.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
@@ -12,7 +14,11 @@ use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json;
 use crate::json_array::JsonArray;
+use crate::options::Options;
 use crate::schema::Schema;
+
+/// Some call of this process has named no schema, and so gone to the environment's.
+pub(crate) static HAS_ASSUMED_SCHEMA: AtomicBool = AtomicBool::new(false);
 
 /// Somewhere to enqueue, cancel or signal: a [`&Client`](Client), or your own connection or
 /// transaction, in which case the call takes effect only if that commits.
@@ -27,7 +33,8 @@ use crate::schema::Schema;
 #[diagnostic::on_unimplemented(
     message = "pgrondo cannot run a call on `{Self}`",
     note = "pass a reference, such as `&db`, `&tx` or `&mut tx`",
-    note = "sqlx, diesel-async and sea-orm each need pgrondo's cargo feature of that name"
+    note = "sqlx, diesel-async and sea-orm each need pgrondo's cargo feature of that name",
+    note = "pgrondo supports sqlx 0.9, diesel-async 0.10, sea-orm 2 and deadpool-postgres 0.15; the types of another version, such as sqlx 0.8, are not targets"
 )]
 pub trait Target: Driver + Sized {
     /// Names the schema that pgrondo is installed in. Without this, a target other than a
@@ -75,6 +82,87 @@ pub trait Target: Driver + Sized {
             json::refuse_nul(name, "the signal's name")?;
             let params = [Param::Int(id), Param::Text(name), Param::Text(&payload?)];
             ask(self, SQL, &params).await
+        }
+    }
+
+    /// Like [`signal`](Self::signal), for the job that holds a unique key. False if none does.
+    fn signal_unique(
+        self,
+        kind: &str,
+        unique_key: &str,
+        name: &str,
+        payload: &(impl Serialize + ?Sized),
+        queue: &str,
+    ) -> impl Future<Output = Result<bool>> + Send {
+        const SQL: &str =
+            "SELECT ARRAY[pgrondo.signal_unique($1, $2, $3, $4::jsonb, $5)::int::bigint]";
+        let payload = json::encode(payload, "the signal's payload");
+        async move {
+            json::refuse_nul(kind, "the job's kind")?;
+            json::refuse_nul(unique_key, "the unique key")?;
+            json::refuse_nul(name, "the signal's name")?;
+            json::refuse_nul(queue, "the queue's name")?;
+            let payload = payload?;
+            ask(
+                self,
+                SQL,
+                &[kind, unique_key, name, &payload, queue].map(Param::Text),
+            )
+            .await
+        }
+    }
+
+    /// Gives each [subscriber](crate::Subscription) of a topic a job of its own, with the payload as
+    /// its args. Returns their ids.
+    fn publish(
+        self,
+        topic: &str,
+        payload: &(impl Serialize + ?Sized),
+    ) -> impl Future<Output = Result<Vec<i64>>> + Send {
+        self.publish_with(topic, payload, Options::new())
+    }
+
+    /// Like [`publish`](Self::publish), with options that go on top of each subscription's own.
+    fn publish_with(
+        self,
+        topic: &str,
+        payload: &(impl Serialize + ?Sized),
+        mut options: Options,
+    ) -> impl Future<Output = Result<Vec<i64>>> + Send {
+        const SQL: &str = "SELECT pgrondo.publish($1, $2::jsonb, $3::jsonb)";
+        let payload = json::encode(payload, "the payload");
+        async move {
+            json::refuse_nul(topic, "the topic")?;
+            if options.chosen_queue().is_some() {
+                return Err(Error::invalid(
+                    "a subscriber's queue is chosen by its subscription, not by publish",
+                ));
+            }
+            options.add_trace();
+            let (payload, options) = (payload?, options.to_json()?);
+            call(self, SQL, &[topic, &payload, &options].map(Param::Text)).await
+        }
+    }
+
+    /// Has a queue, or one of its keys, start nothing for this long. That time only ever moves
+    /// later, and [`Client::resume`] clears it. A handler returns [`Failure::back_off`](crate::Failure::back_off) instead.
+    fn back_off(
+        self,
+        queue: &str,
+        duration: Duration,
+        key: Option<&str>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        const SQL: &str =
+            "SELECT '{}'::bigint[] FROM pgrondo.back_off($1, $2::jsonb, $3::jsonb #>> '{}')";
+        async move {
+            json::refuse_nul(queue, "the queue's name")?;
+            let (seconds, key) = (
+                duration.as_secs_f64().to_string(),
+                json::encode(&key, "the key")?,
+            );
+            call(self, SQL, &[queue, &seconds, &key].map(Param::Text))
+                .await
+                .map(drop)
         }
     }
 
@@ -138,6 +226,9 @@ pub trait Driver: Send {
     #[doc(hidden)]
     fn schema(&self) -> Result<Schema> {
         static FROM_ENV: LazyLock<Result<Schema>> = LazyLock::new(Schema::from_env);
+        if !HAS_ASSUMED_SCHEMA.load(Relaxed) {
+            HAS_ASSUMED_SCHEMA.store(true, Relaxed);
+        }
         FROM_ENV.clone()
     }
 

@@ -1,6 +1,7 @@
-//! Who waits for which job's result, and when each is next asked about.
+//! Who waits for which job's result or feed, and when each is next asked about.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::error::Result;
+use crate::feed_entry::FeedEntry;
 
 pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -23,34 +25,60 @@ pub(crate) struct Ended {
     pub error: Option<String>,
 }
 
+/// What comes next for the follower of a feed.
+#[derive(Clone)]
+pub(crate) enum Page {
+    Entries(Vec<FeedEntry>),
+    End,
+    Unknown,
+}
+
 #[derive(Default)]
-pub(crate) struct Waiters {
-    state: Mutex<State>,
+pub(crate) struct AllWaiters {
+    pub results: Waiters<i64, Ended>,
+    pub feeds: Waiters<(i64, i64), Page>,
+}
+
+/// Those who wait for an `A`, by what they wait for.
+pub(crate) struct Waiters<K, A> {
+    state: Mutex<State<K, A>>,
     pub added: Notify,
 }
 
-#[derive(Default)]
-struct State {
-    watches: HashMap<i64, Watch>,
+struct State<K, A> {
+    watches: HashMap<K, Watch<A>>,
     polling: bool,
 }
 
-struct Watch {
-    senders: Vec<oneshot::Sender<Result<Ended>>>,
+impl<K, A> Default for Waiters<K, A> {
+    fn default() -> Self {
+        let state = State {
+            watches: HashMap::new(),
+            polling: false,
+        };
+        Self {
+            state: Mutex::new(state),
+            added: Notify::new(),
+        }
+    }
+}
+
+struct Watch<A> {
+    senders: Vec<oneshot::Sender<Result<A>>>,
     due: Instant,
     pause: Duration,
 }
 
-impl Waiters {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl<K: Copy + Eq + Hash, A: Clone> Waiters<K, A> {
+    fn lock(&self) -> MutexGuard<'_, State<K, A>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Also says whether a task is polling already. If not, the caller must start one.
-    pub fn add(&self, id: i64) -> (oneshot::Receiver<Result<Ended>>, bool) {
+    pub fn add(&self, key: K) -> (oneshot::Receiver<Result<A>>, bool) {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.lock();
-        let watch = state.watches.entry(id).or_insert_with(|| Watch {
+        let watch = state.watches.entry(key).or_insert_with(|| Watch {
             senders: Vec::new(),
             due: Instant::now(),
             pause: SHORTEST_PAUSE,
@@ -61,20 +89,23 @@ impl Waiters {
 
     /// Drops every waiter's sender, once the lock is released.
     pub fn clear(&self) {
-        let orphans = std::mem::take(&mut *self.lock());
+        let mut state = self.lock();
+        let orphans = std::mem::take(&mut state.watches);
+        state.polling = false;
+        drop(state);
         drop(orphans);
     }
 
-    /// The ids to ask about now and when to ask next, or `None` once nobody waits.
-    pub fn take_due(&self) -> Option<(Vec<i64>, Instant)> {
+    /// The keys to ask about now and when to ask next, or `None` once nobody waits.
+    pub fn take_due(&self) -> Option<(Vec<K>, Instant)> {
         let now = Instant::now();
         let mut due = Vec::new();
         let mut state = self.lock();
-        state.watches.retain(|id, watch| {
+        state.watches.retain(|key, watch| {
             watch.senders.retain(|sender| !sender.is_closed());
             // What is nearly due comes along, so that waiters fall into step and share queries.
             if !watch.senders.is_empty() && watch.due <= now + watch.pause / 2 {
-                due.push(*id);
+                due.push(*key);
                 watch.pause = LONGEST_PAUSE.min(watch.pause * 3 / 2);
                 watch.due = now + watch.pause;
             }
@@ -86,8 +117,8 @@ impl Waiters {
         Some((due, next?))
     }
 
-    pub fn answer(&self, id: i64, answer: &Result<Ended>) {
-        let watch = self.lock().watches.remove(&id);
+    pub fn answer(&self, key: K, answer: &Result<A>) {
+        let watch = self.lock().watches.remove(&key);
         for sender in watch.into_iter().flat_map(|watch| watch.senders) {
             let _ = sender.send(answer.clone());
         }

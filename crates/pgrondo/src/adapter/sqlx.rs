@@ -3,10 +3,12 @@
 //! Statements stay persistent, as sqlx's are by default. Without that, sqlx parses an unnamed
 //! statement in one round trip and runs it in the next, which a pooler may send to another backend.
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgDatabaseError, PgExecutor};
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, Transaction};
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool, Postgres, Transaction};
 
+use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::target::{Answer, Driver, Param, Target};
 
@@ -36,6 +38,52 @@ pub(super) fn convert(error: &sqlx::Error) -> Error {
         _ => ErrorKind::Conversion,
     };
     Error::new(kind, error.to_string())
+}
+
+/// From sqlx.
+impl Client {
+    /// Connects to the database of a sqlx pool, with its settings, on connections of its own.
+    pub async fn from_sqlx(pool: &PgPool) -> Result<Self> {
+        Self::builder().sqlx(pool)?.connect().await
+    }
+}
+
+/// From sqlx.
+impl ClientBuilder {
+    /// Takes the place of [`url`](Self::url): the settings that a sqlx pool connects with.
+    pub fn sqlx(self, pool: &PgPool) -> Result<Self> {
+        let options = pool.connect_options();
+        let mut url = options.to_url_lossy();
+        let mut query = Vec::new();
+        let mut add = |name: &str, value: &str| {
+            query.push(format!(
+                "{name}={}",
+                utf8_percent_encode(value, NON_ALPHANUMERIC)
+            ));
+        };
+        for (name, value) in url.query_pairs() {
+            match (&*name, value.strip_prefix("file: ")) {
+                ("sslrootcert" | "sslcert" | "sslkey", Some(path)) => add(&name, path),
+                ("sslrootcert" | "sslcert" | "sslkey", None) => {
+                    let message = format!(
+                        "the pool's {name} is held in memory, and pgrondo reads it only from a file"
+                    );
+                    return Err(Error::invalid(message));
+                }
+                ("statement-cache-capacity", _) => {}
+                _ => add(&name, &value),
+            }
+        }
+        // sqlx leaves these out of its URL.
+        options
+            .get_options()
+            .inspect(|settings| add("options", settings));
+        options
+            .get_application_name()
+            .inspect(|name| add("application_name", name));
+        url.set_query(Some(&query.join("&")));
+        Ok(self.url(url))
+    }
 }
 
 impl Target for &PgPool {}

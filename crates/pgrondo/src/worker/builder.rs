@@ -1,27 +1,23 @@
 //! Sets up a worker, and runs it.
 
-use std::any::TypeId;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::future::ready;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::context::Context;
 use super::control::Control;
-use super::core::{Outcome, Rules};
+use super::core::{Chunking, Rules};
+use super::declaration::Declaration;
 use super::executor::{Executor, Tasks};
-use super::failure::Failure;
-use super::handler::{Handler, Handlers, Next, Output, erase};
+use super::handler::Handlers;
 use super::lifecycle::{self, Ending, Plan};
 use super::queue::Queue;
 use super::source::{Source, Sources, check_name};
 use crate::db::{Config, Connector};
 use crate::error::{Error, Result};
-use crate::{Client, Job, Schedule};
+use crate::{Client, Schedule, Subscription};
 
 /// No setting is longer, so each can be added to the present.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
@@ -49,13 +45,16 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 #[must_use]
 pub struct Worker {
     sources: Arc<Sources>,
-    handlers: Handlers,
+    pub(super) handlers: Handlers,
+    pub(super) chunked_kinds: HashMap<String, Chunking>,
     /// Runs the jobs in place of the handlers.
     pub(super) executor: Option<Arc<dyn Executor>>,
     pub(super) rules: Rules,
-    /// The queues of the handlers' jobs.
-    home_queues: Vec<&'static str>,
-    schedules: Vec<Schedule>,
+    /// What it serves if it is given no queue.
+    pub(super) default_queues: Vec<&'static str>,
+    /// The queues of the typed handlers' jobs, each with one of its kinds.
+    pub(super) home_queues: BTreeMap<&'static str, String>,
+    declaration: Declaration,
     listen_url: Option<String>,
     poll: Option<Duration>,
     shutdown_grace: Duration,
@@ -72,8 +71,10 @@ impl Worker {
             handlers: Handlers::default(),
             executor: None,
             rules: Rules::default(),
-            home_queues: Vec::new(),
-            schedules: Vec::new(),
+            chunked_kinds: HashMap::new(),
+            default_queues: Vec::new(),
+            home_queues: BTreeMap::new(),
+            declaration: Declaration::default(),
             listen_url: None,
             poll: Some(Duration::from_secs(5)),
             shutdown_grace: Duration::from_secs(20),
@@ -88,102 +89,13 @@ impl Worker {
         &self.sources.all[0]
     }
 
-    fn check(mut self, checked: Result<()>) -> Self {
+    pub(super) fn check(mut self, checked: Result<()>) -> Self {
         self.mistake = self.mistake.or(checked.err());
         self
     }
 
-    fn add_handler(mut self, kind: &str, queue: &'static str, handler: Handler) -> Self {
-        self.home_queues.push(queue);
-        let checked = match self.handlers.by_kind.insert(kind.to_owned(), handler) {
-            Some(_) => Err(Error::invalid(format!(
-                "the kind {kind:?} has two handlers"
-            ))),
-            None => check_name(kind, "a kind"),
-        };
-        self.check(checked)
-    }
-
-    /// Runs the jobs of one type. What the handler returns is stored as the job's result.
-    pub fn handle<J, R, F>(self, handler: impl Fn(J, Context) -> F + Send + Sync + 'static) -> Self
-    where
-        J: Job,
-        R: Serialize + 'static,
-        F: Future<Output = Result<R, Failure>> + Send + 'static,
-    {
-        let decode = move |context: Context| match context.args() {
-            Ok(job) => erase(handler(job, context)),
-            Err(error) => Box::pin(ready(Err(error.into()))),
-        };
-        self.add_handler(J::KIND, J::QUEUE, Box::new(decode))
-    }
-
-    /// Runs the jobs of a kind that has no type. Read their args from the [`Context`].
-    pub fn handle_kind<R, F>(
-        self,
-        kind: &str,
-        handler: impl Fn(Context) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        R: Serialize + 'static,
-        F: Future<Output = Result<R, Failure>> + Send + 'static,
-    {
-        self.add_handler(
-            kind,
-            "default",
-            Box::new(move |context| erase(handler(context))),
-        )
-    }
-
-    /// Runs the jobs that no other handler takes. Without this, they wait for another worker.
-    pub fn handle_any<R, F>(
-        mut self,
-        handler: impl Fn(Context) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        R: Serialize + 'static,
-        F: Future<Output = Result<R, Failure>> + Send + 'static,
-    {
-        self.home_queues.push("default");
-        self.handlers.any = Some(Box::new(move |context| erase(handler(context))));
-        self
-    }
-
-    /// Adds middleware around every handler. The first one added is the outermost.
-    ///
-    /// ```no_run
-    /// # fn example(worker: pgrondo::Worker) -> pgrondo::Worker {
-    /// worker.wrap(|ctx, next| async move {
-    ///     let outcome = next.run().await;
-    ///     if let Some(error) = outcome.as_ref().err().and_then(|failure| failure.error()) {
-    ///         eprintln!("job {} failed: {error}", ctx.id());
-    ///     }
-    ///     outcome
-    /// })
-    /// # }
-    /// ```
-    pub fn wrap<F>(
-        mut self,
-        middleware: impl Fn(Context, Next) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Result<Output, Failure>> + Send + 'static,
-    {
-        (self.handlers.middleware).push(Box::new(move |context, next| {
-            Box::pin(middleware(context, next))
-        }));
-        self
-    }
-
-    /// Shares a value with all handlers, which get it by its type from [`Context::state`].
-    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
-        let state = Arc::get_mut(&mut self.handlers.state).expect("no job has started");
-        state.insert(TypeId::of::<T>(), Box::new(value));
-        self
-    }
-
-    /// Serves a queue. A worker that is given none serves the [queues](Job::QUEUE) of its
-    /// handlers' jobs.
+    /// Serves a queue. A worker that is given none serves the [queues](crate::Job::QUEUE) of
+    /// its handlers' jobs, and one that is given any serves only those.
     pub fn queue(self, queue: impl Into<Queue>) -> Self {
         let added = self.control().add_queue(queue);
         self.check(added)
@@ -198,8 +110,21 @@ impl Worker {
 
     /// Saves a schedule when the worker starts, in place of any of that name.
     pub fn schedule(mut self, schedule: Schedule) -> Self {
-        self.schedules.push(schedule);
+        self.declaration.schedules.push(schedule);
         self
+    }
+
+    /// Saves a subscription when the worker starts, in place of any of that name.
+    pub fn subscribe(mut self, subscription: Subscription) -> Self {
+        self.declaration.subscriptions.push(subscription);
+        self
+    }
+
+    /// Names the application, which then owns the worker's schedules and subscriptions. One that a
+    /// newer version lacks is removed once no live worker declares it.
+    pub fn app(mut self, name: impl Into<String>) -> Self {
+        let checked = check_name(self.declaration.app.insert(name.into()), "an app's name");
+        self.check(checked)
     }
 
     /// How long after its last heartbeat a worker counts as dead, and its jobs are rescued. The
@@ -256,6 +181,12 @@ impl Worker {
     /// Stops by itself once its queues have no job that runs, here or elsewhere, or is ready.
     pub fn until_empty(mut self) -> Self {
         self.until_empty = true;
+        self.hurry_chunks()
+    }
+
+    /// Has no chunk wait for jobs that are yet to be enqueued.
+    pub(crate) fn hurry_chunks(mut self) -> Self {
+        self.rules.until_empty = true;
         self
     }
 
@@ -264,13 +195,18 @@ impl Worker {
         Control(Arc::clone(self.source()))
     }
 
-    pub(crate) fn client(&self) -> &Client {
-        &self.source().client
+    /// Serves this queue in place of all others.
+    pub(crate) fn only_queue(mut self, queue: &str) -> Self {
+        let control = self.control();
+        for served in control.status().queues {
+            control.drop_queue(&served.name);
+        }
+        self.home_queues.clear();
+        self.queue(queue)
     }
 
-    pub(crate) fn observe(mut self, observer: impl Fn(&Outcome) + Send + Sync + 'static) -> Self {
-        self.handlers.observer = Some(Box::new(observer));
-        self
+    pub(crate) fn client(&self) -> &Client {
+        &self.source().client
     }
 
     /// Runs until SIGINT or SIGTERM, then drains. A second signal stops it at once.
@@ -301,8 +237,16 @@ impl Worker {
     pub async fn run_until(self, shutdown: impl Future) -> Result<()> {
         let control = self.control();
         let _ending = Ending(Arc::clone(self.source()));
-        let mut running = pin!(lifecycle::run(Arc::clone(&control.0), self.assemble()?));
+        // Boxed, as it is large, and would swell every future that awaits this.
+        let mut running = Box::pin(async {
+            let ended = async { lifecycle::run(Arc::clone(&control.0), self.assemble()?).await };
+            // Nobody may be looking at what a spawned worker returns.
+            ended
+                .await
+                .inspect_err(|mistake| control.0.health.gave_up(mistake))
+        });
         tokio::select! {
+            biased;
             outcome = &mut running => return outcome,
             _ = shutdown => control.shutdown(),
         }
@@ -312,6 +256,12 @@ impl Worker {
     fn assemble(mut self) -> Result<Plan> {
         if let Some(mistake) = self.mistake {
             return Err(mistake);
+        }
+        if time_is_paused() {
+            return Err(
+                Error::invalid("a worker cannot run while tokio's time is paused")
+                    .with_hint("use pgrondo::testing, which runs it in real time"),
+            );
         }
         let (control, source) = (self.control(), Arc::clone(self.source()));
         let has_queues = source.shared.core().queues().next().is_some();
@@ -323,8 +273,18 @@ impl Worker {
             source.shared.profile().kinds = Some(self.handlers.by_kind.keys().cloned().collect());
         }
         if !has_queues {
-            (self.home_queues.iter()).try_for_each(|queue| control.add_queue(queue))?;
+            (self.default_queues.iter()).try_for_each(|queue| control.add_queue(queue))?;
         }
+        let served = source.shared.core().queue_names(source.id);
+        for (queue, kind) in &self.home_queues {
+            if !served.iter().any(|name| &**name == *queue) {
+                tracing::warn!(
+                    "the worker handles {kind:?} but does not serve its queue {queue:?}: once \
+                     Worker::queue names one queue, it must name them all"
+                );
+            }
+        }
+        control.set_chunks(None, self.chunked_kinds);
         let pool = source.client.pool();
         let listener = match &self.listen_url {
             Some(url) => {
@@ -336,7 +296,6 @@ impl Worker {
         // One connection is left for the finishes.
         self.rules.most_claims = (pool.max_size() - 1).clamp(1, 8);
         self.rules.in_process = self.executor.is_none();
-        self.rules.until_empty = self.until_empty;
         source.shared.set_rules(self.rules);
         source.shared.profile().offers_upkeep = self.upkeep;
         let tasks = || Arc::new(Tasks(Arc::new(self.handlers))) as Arc<dyn Executor>;
@@ -344,12 +303,19 @@ impl Worker {
             sources: self.sources,
             executor: self.executor.unwrap_or_else(tasks),
             listener,
-            schedules: self.schedules,
+            declaration: self.declaration,
             poll: self.poll,
             shutdown_grace: self.shutdown_grace,
             until_empty: self.until_empty,
         })
     }
+}
+
+/// Such a clock jumps ahead whenever all tasks wait, so every call to the database would time out.
+pub(crate) fn time_is_paused() -> bool {
+    let (before, real) = (tokio::time::Instant::now(), std::time::Instant::now());
+    while real.elapsed().is_zero() {}
+    tokio::time::Instant::now() == before
 }
 
 impl fmt::Debug for Worker {

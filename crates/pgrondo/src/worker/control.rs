@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::metrics::Metrics;
 use super::queue::Queue;
-use super::source::{Part, Source};
+use super::source::{Part, Source, poll};
 use crate::error::Result;
 
 /// Watches and changes a worker, before and while it runs. Clones are cheap.
@@ -116,6 +116,11 @@ impl Control {
             .run_until_cancelled(ready)
             .await
             .is_some()
+    }
+
+    /// Waits until no job of the worker's queues runs anywhere or could start.
+    pub(crate) async fn emptied(&self) {
+        poll::until_empty(&self.0).await;
     }
 
     /// What the worker is doing, or waiting for. This makes no call to the database.

@@ -1,28 +1,25 @@
 //! Finds a job's handler, and passes the job to it through the middleware.
 
-use std::any::TypeId;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::future::ready;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::pin::pin;
+use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
-use serde_json::value::RawValue;
 
+use super::contain::{contain, overdue};
 use super::context::{Context, State};
-use super::core::Outcome;
-use super::executor;
-use super::failure::Failure;
-use super::source::LeasedJob;
-
-/// How many unknown kinds the log names.
-const MOST_REPORTED: usize = 100;
+use super::failure::{Failure, JobError};
+use super::flow::drive;
+use super::output::Output;
 
 pub(super) type Handled = BoxFuture<'static, Result<Output, Failure>>;
 pub(super) type Handler = Box<dyn Fn(Context) -> Handled + Send + Sync>;
 type Middleware = Box<dyn Fn(Context, Next) -> Handled + Send + Sync>;
-type Observer = Box<dyn Fn(&Outcome) + Send + Sync>;
+type Hook = Box<dyn Fn(&Context, Result<&Output, &Failure>) + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Handlers {
@@ -30,14 +27,12 @@ pub(super) struct Handlers {
     pub(super) any: Option<Handler>,
     pub(super) middleware: Vec<Middleware>,
     pub(super) state: Arc<State>,
-    /// Sees every outcome, for the testing module.
-    pub(super) observer: Option<Observer>,
-    reported: Mutex<HashSet<String>>,
+    pub(super) hooks: Vec<Hook>,
 }
 
 impl Handlers {
     /// Calls the middleware at this depth or, below the last, the job's handler.
-    fn call(self: &Arc<Self>, context: Context, depth: usize) -> Handled {
+    pub(super) fn call(self: &Arc<Self>, context: Context, depth: usize) -> Handled {
         // Middleware does not see a job that will only be put back.
         let Some(handler) = self.by_kind.get(context.kind()).or(self.any.as_ref()) else {
             return Box::pin(ready(Err(Failure::unknown_kind())));
@@ -53,57 +48,12 @@ impl Handlers {
         middleware(context, next)
     }
 
-    fn report_unknown(&self, kind: &str) {
-        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
-        if reported.len() < MOST_REPORTED && reported.insert(kind.to_owned()) {
+    pub(super) fn report_unknown(&self, kind: &str) {
+        if self.state.is_first_put_back(kind) {
             tracing::warn!(
                 "no handler takes the kind {kind:?}, so its jobs wait for another worker"
             );
         }
-    }
-}
-
-impl executor::Handler for Arc<Handlers> {
-    async fn handle(&self, job: &LeasedJob) -> Outcome {
-        let context = Context {
-            job: job.clone(),
-            state: Arc::clone(&self.state),
-        };
-        match self.call(context, 0).await {
-            Ok(output) => Outcome::Completed { result: output.0 },
-            Err(failure) => failure.0,
-        }
-    }
-
-    fn ended(&self, job: &LeasedJob, outcome: &Outcome) {
-        if let Outcome::UnknownKind { .. } = outcome {
-            self.report_unknown(job.kind());
-        }
-        if let Some(observer) = &self.observer {
-            observer(outcome);
-        }
-    }
-}
-
-/// What a handler returned, as [middleware](crate::Worker::wrap) sees it.
-#[derive(Debug, Clone, Default)]
-pub struct Output(pub(super) Option<Box<RawValue>>);
-
-impl Output {
-    /// A job's result. The default is none.
-    pub fn new<R: Serialize + 'static>(result: &R) -> Result<Self, Failure> {
-        if TypeId::of::<R>() == TypeId::of::<()>() {
-            return Ok(Self(None));
-        }
-        match serde_json::value::to_raw_value(result) {
-            Ok(json) => Ok(Self(Some(json))),
-            Err(cause) => Err(format!("could not encode the job's result: {cause}").into()),
-        }
-    }
-
-    /// The result as JSON text.
-    pub fn json(&self) -> &str {
-        self.0.as_deref().map_or("null", RawValue::get)
     }
 }
 
@@ -117,7 +67,17 @@ pub struct Next {
 impl Next {
     /// Runs them.
     pub fn run(self) -> impl Future<Output = Result<Output, Failure>> + Send + 'static {
-        self.handlers.call(self.context, self.depth)
+        let Self {
+            handlers,
+            context,
+            depth,
+        } = self;
+        if depth < handlers.middleware.len() {
+            return handlers.call(context, depth);
+        }
+        // Here, so that the middleware outlives a handler that panics or is dropped.
+        async move { contain(|| handlers.call(context.clone(), depth), overdue(&context)).await }
+            .boxed()
     }
 }
 
@@ -128,8 +88,10 @@ impl fmt::Debug for Next {
 }
 
 /// Boxes a handler's future, and encodes its result.
-pub(super) fn erase<R: Serialize + 'static>(
-    future: impl Future<Output = Result<R, Failure>> + Send + 'static,
+pub(super) fn erase<R: Serialize + 'static, E: JobError>(
+    context: Context,
+    future: impl Future<Output = Result<R, E>> + Send + 'static,
 ) -> Handled {
-    Box::pin(async move { Output::new(&future.await?) })
+    let future = future.map(|ended| Output::new(&ended.map_err(E::into_failure)?));
+    Box::pin(async move { drive(context.line(), context.leased(), pin!(future)).await })
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::core::Stop;
+use super::declaration::Declaration;
 use super::dispatch::dispatch;
 use super::executor::Executor;
 use super::source::{
     Heartbeat, Part, Source, Sources, Tries, finish, in_time, listen, poll, upkeep,
 };
-use crate::Schedule;
 use crate::db::Connector;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -25,7 +25,7 @@ pub(super) struct Plan {
     pub(super) sources: Arc<Sources>,
     pub(super) executor: Arc<dyn Executor>,
     pub(super) listener: Arc<Connector>,
-    pub(super) schedules: Vec<Schedule>,
+    pub(super) declaration: Declaration,
     pub(super) poll: Option<Duration>,
     pub(super) shutdown_grace: Duration,
     pub(super) until_empty: bool,
@@ -88,16 +88,13 @@ pub(super) async fn run(source: Arc<Source>, plan: Plan) -> Result<()> {
     Ok(())
 }
 
-/// Waits for a schema that it can use, and saves the schedules. Only a bad one makes it give up.
+/// Waits for a schema that it can use, and saves the declaration. Only a bad one makes it give up.
 async fn prepare(source: &Source, plan: &Plan) -> Result<()> {
     let mut tries = Tries::default();
     loop {
         let prepared = in_time(tries.stretch(source.patience()), async {
             source.client.check_schema().await?;
-            for schedule in &plan.schedules {
-                source.client.set_schedule(schedule).await?;
-            }
-            Ok(())
+            plan.declaration.save(source).await
         });
         match prepared.await {
             Ok(()) => {

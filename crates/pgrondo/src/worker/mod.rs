@@ -7,30 +7,42 @@
 //!   finish ◀───────────────────── and when to sleep
 //! ```
 
+mod attempt;
 mod builder;
+mod children;
+mod chunk;
+mod contain;
 mod context;
 mod control;
 mod core;
+mod declaration;
 mod dispatch;
 #[doc(hidden)]
 pub mod executor;
 mod failure;
+mod flow;
 mod handler;
+mod handling;
 mod lifecycle;
 mod metrics;
+mod output;
 mod queue;
 mod source;
 mod supervised;
 mod workflow;
 
 pub use self::builder::Worker;
+pub(crate) use self::builder::time_is_paused;
+pub use self::children::{Child, ChildFailed};
+pub use self::chunk::ChunkJob;
 pub use self::context::Context;
 pub use self::control::{Control, QueueStatus, Status};
-pub use self::core::Stop;
 #[doc(hidden)]
 pub use self::core::sleeper;
-pub use self::failure::Failure;
-pub use self::handler::{Next, Output};
+pub use self::core::{Scope, Stop};
+pub use self::failure::{Failure, FailureError, FailureKind, JobError};
+pub use self::handler::Next;
+pub use self::output::Output;
 pub use self::queue::Queue;
 pub use self::source::Parent;
 pub use self::workflow::Completion;

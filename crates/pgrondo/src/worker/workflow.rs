@@ -4,13 +4,16 @@
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use super::context::Context;
-use super::core::{Outcome, Stop, clean_json};
-use super::failure::Failure;
-use super::source::{JsonText, Parent, Signal};
+use super::core::{Stop, clean_json};
+use super::failure::{Failure, JobError};
+use super::flow::Question;
+use super::source::{JsonText, Parent};
 use crate::error::{Error, ErrorKind, Result};
 use crate::target::{self, Param, Target};
 
@@ -21,6 +24,10 @@ fn encode(value: &(impl Serialize + ?Sized), what: &str) -> Result<String> {
             format!("could not encode {what}: {cause}"),
         )
     })
+}
+
+fn payload<T: DeserializeOwned>(json: &RawValue) -> Result<T> {
+    JsonText(json.get()).parse("the signal's payload")
 }
 
 impl Context {
@@ -41,24 +48,36 @@ impl Context {
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let what = format!("the result of the step {name:?}");
-        let stored = match self.job.step(name).await? {
-            Some(stored) => stored,
-            None => {
-                let result = encode(&work.await?, &what)?;
-                self.job.save_step(name, &result).await?
-            }
-        };
+        let (mut turn, name) = (self.turn(), name.to_owned());
+        let mut stored = turn.ask(Question::LoadStep { name: name.clone() }).await?;
+        if stored.value.is_none() {
+            let result = turn.run(async { Ok(encode(&work.await?, &what)?) }).await?;
+            stored = turn.ask(Question::SaveStep { name, result }).await?;
+        }
         // Decoded on the first run too, so that every run sees the same.
-        Ok(JsonText(stored.get()).parse(&what)?)
+        Ok(JsonText(stored.value.unwrap_or_default().get()).parse(&what)?)
+    }
+
+    /// Like [`Self::step`], for work with an [error type](JobError) of its own, or anyhow's.
+    pub async fn try_step<T: Serialize + DeserializeOwned, E: JobError>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Failure> {
+        self.step(name, work.map_err(E::into_failure)).await
     }
 
     /// Sleeps without holding a slot or spending an attempt. Pass the error on with `?`: the
     /// handler runs again once `duration` has passed since the first call, and this then returns `Ok`.
+    ///
+    /// It may be joined with steps and other waits, or raced against them, and every run gets the
+    /// same winner. A handler that goes on after that error fails.
     pub async fn sleep(&self, name: &str, duration: Duration) -> Result<(), Failure> {
-        match self.job.sleep_step(name, duration).await? {
-            Duration::ZERO => Ok(()),
-            left => Err(Failure::snooze(left)),
-        }
+        let name = name.to_owned();
+        self.turn()
+            .ask(Question::Sleep { name, duration })
+            .await
+            .map(drop)
     }
 
     /// Waits for a [signal](crate::Target::signal) without holding a slot, and returns its payload,
@@ -71,18 +90,46 @@ impl Context {
         name: &str,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Option<T>, Failure> {
-        let nth = self.job.next_wait(name);
-        match self.job.await_signal(name, nth, timeout.into()).await? {
-            Signal::Received(payload) => {
-                Ok(Some(JsonText(payload.get()).parse("the signal's payload")?))
-            }
-            Signal::TimedOut => Ok(None),
-            Signal::Waiting(delay) => Err(Failure(Outcome::Waiting {
-                signals: vec![name.to_owned()],
-                calls: Vec::new(),
-                delay,
-            })),
-        }
+        let (nth, timeout) = (self.leased().next_wait(name), timeout.into());
+        let name = name.to_owned();
+        let answer = self
+            .turn()
+            .ask(Question::Signal { name, nth, timeout })
+            .await?;
+        Ok(answer.value.as_deref().map(payload).transpose()?)
+    }
+
+    /// Like [`Self::wait_for_signal`], for the first signal that has any of these names. It gives
+    /// that name too. The others stay for later waits.
+    ///
+    /// ```no_run
+    /// # async fn handler(ctx: pgrondo::Context) -> Result<bool, pgrondo::Failure> {
+    /// let day = std::time::Duration::from_secs(86_400);
+    /// let verdict = ctx.wait_for_any::<()>(&["approve", "reject"], day).await?;
+    /// Ok(verdict.is_some_and(|(name, _)| name == "approve"))
+    /// # }
+    /// ```
+    pub async fn wait_for_any<T: DeserializeOwned>(
+        &self,
+        names: &[&str],
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Option<(String, T)>, Failure> {
+        let mut names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        names.sort_unstable();
+        names.dedup();
+        // No name has a NUL, so this list is counted apart from any one signal.
+        let nth = self.leased().next_wait(&format!("\0{}", names.join("\0")));
+        let timeout = timeout.into();
+        let answer = self
+            .turn()
+            .ask(Question::AnySignal {
+                names,
+                nth,
+                timeout,
+            })
+            .await?;
+        let value = answer.value.as_deref().map(payload).transpose()?;
+        Ok(answer.name.zip(value))
     }
 
     /// Stores where the job has got to, for [`Self::checkpoint`] in a later attempt.
@@ -91,12 +138,12 @@ impl Context {
             r#"{{"checkpoint":{}}}"#,
             encode(checkpoint, "the checkpoint")?
         );
-        self.job.save_progress(&progress).await
+        self.leased().save_progress(&progress).await
     }
 
     /// The checkpoint that was stored last.
     pub async fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let stored = self.job.checkpoint().await?;
+        let stored = self.leased().checkpoint().await?;
         stored
             .map(|json| JsonText(json.get()).parse("the checkpoint"))
             .transpose()
@@ -104,7 +151,7 @@ impl Context {
 
     /// The jobs that this one waited for, by id, with their results.
     pub async fn parents(&self) -> Result<Vec<Parent>> {
-        self.job.parents().await
+        self.leased().parents().await
     }
 
     /// Prepares to complete the job inside your own transaction, so that its effects on this
@@ -120,7 +167,9 @@ impl Context {
     /// # Ok(()) }
     /// ```
     pub async fn isolate(&self) -> Result<Completion, Failure> {
-        match self.job.isolate().await? {
+        // The handler has not passed that on, and must not complete the job as if its wait were over.
+        self.line().suspension().map_or(Ok(()), Err)?;
+        match self.leased().isolate().await? {
             true => Ok(Completion(self.clone())),
             false => Err(Stop::LeaseLost.into()),
         }
@@ -134,7 +183,8 @@ pub struct Completion(Context);
 
 impl Completion {
     /// Completes the job with `result` if the transaction commits. Whatever the handler returns
-    /// after that is ignored. If the job is no longer this worker's, the transaction fails.
+    /// after that is ignored, and if it returns `Ok` with no commit, the attempt fails. If the job
+    /// is no longer this worker's, the transaction fails.
     pub async fn complete(
         &self,
         transaction: impl Target,
@@ -146,14 +196,16 @@ impl Completion {
         let result = encode(result, "the job's result")?;
         let result = clean_json(&result);
         let params = [
-            Param::Int(context.job.lease()),
+            Param::Int(context.leased().lease()),
             Param::Int(context.id()),
             Param::Text(&result),
         ];
         // Once the job has ended, its feed takes no more.
-        context.job.flush_feed().await;
-        context.job.keep_running();
+        context.leased().flush_feed().await;
+        context.leased().keep_running();
         let target = transaction.in_schema(context.client().schema());
-        target::call(target, SQL, &params).await.map(drop)
+        target::call(target, SQL, &params).await?;
+        context.notes().completes = true;
+        Ok(())
     }
 }

@@ -29,6 +29,18 @@ macro_rules! call_everything {
         ($target).close_batch(batch).await.unwrap();
         ($target).wake("default").await.unwrap();
         assert!(($target).signal(first.id, "go", &1).await.unwrap());
+        assert!(
+            ($target)
+                .signal_unique("count", "first", "go", &2, "default")
+                .await
+                .unwrap()
+        );
+        assert_eq!(
+            ($target).publish("nobody.listens", &1).await.unwrap(),
+            [0; 0]
+        );
+        let second = std::time::Duration::from_secs(1);
+        ($target).back_off("idle", second, None).await.unwrap();
         assert!(($target).cancel($victim).await.unwrap());
         assert!(!($target).cancel($victim).await.unwrap());
     }};
@@ -188,4 +200,40 @@ async fn calls_follow_a_sea_orm_transaction() {
     call_everything!(&tx, victim);
     tx.commit().await.unwrap();
     assert_everything_happened(&it, victim).await;
+}
+
+#[cfg(feature = "sqlx")]
+#[tokio::test]
+async fn a_client_from_a_sqlx_pool_has_its_database_and_its_settings() {
+    use sqlx::postgres::PgConnectOptions;
+
+    let queue = Installed::new().await;
+    let options: PgConnectOptions = queue.scratch.url().parse().unwrap();
+    let options = options
+        .application_name("my shop & co")
+        .options([("work_mem", "7MB")]);
+    let db = pgrondo::Client::from_sqlx(&sqlx::PgPool::connect_lazy_with(options.clone()))
+        .await
+        .unwrap();
+    let id = job(1).enqueue(&db).await.unwrap().id;
+    assert!(queue.db.job(id).await.unwrap().is_some());
+    let sql = "SELECT current_setting('application_name') || ', ' || current_setting('work_mem')";
+    let row = db
+        .connection()
+        .await
+        .unwrap()
+        .query_one(sql, &[])
+        .await
+        .unwrap();
+    assert_eq!(row.get::<_, &str>(0), "my shop & co, 7MB");
+
+    let inline = sqlx::PgPool::connect_lazy_with(options.ssl_client_key_from_pem("a secret"));
+    let refusal = pgrondo::Client::from_sqlx(&inline)
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(
+        refusal.contains("only from a file") && !refusal.contains("a secret"),
+        "{refusal}"
+    );
 }

@@ -90,7 +90,9 @@ impl<H: Handle> Chunks<H> {
             return slots;
         }
         let room = self.capacity(limit).saturating_sub(self.job_count());
-        (slots * self.jobs_per_slot).min(room).max(slots)
+        // What is left over after the full chunks would start as a small one.
+        let missing = slots * self.jobs_per_slot - self.open_jobs() % self.jobs_per_slot;
+        missing.min(room).max(slots)
     }
 
     /// Takes the jobs that run in chunks out of a claim's. One with a timeout closes its chunk
@@ -134,15 +136,14 @@ impl<H: Handle> Chunks<H> {
             self.largest = self.largest.max(size);
         }
         // No more can be claimed for these, so waiting would not fill them.
-        let gathered = |open: &[Chunk<H>]| open.iter().map(|chunk| chunk.jobs.len()).sum::<usize>();
-        while gathered(&self.open) >= self.capacity(limit).max(self.largest_open()) {
+        while self.open_jobs() >= self.capacity(limit).max(self.largest_open()) {
             self.close(0, now);
         }
         // Jobs of many keys make many small chunks, which another worker could be running.
         let by_size = (claimed as f64 / (slots + jobs.len() as f64)).round() as usize;
         let by_keys = match started {
             0 => by_size,
-            _ => (Self::GROWTH * claimed / started).max(self.open_average()),
+            _ => (Self::GROWTH * claimed / started).max(self.open_jobs() / self.open.len().max(1)),
         };
         self.jobs_per_slot = by_size.min(by_keys).max(1);
     }
@@ -151,9 +152,8 @@ impl<H: Handle> Chunks<H> {
         self.open.iter().map(|chunk| chunk.size).max().unwrap_or(1)
     }
 
-    fn open_average(&self) -> usize {
-        let jobs: usize = self.open.iter().map(|chunk| chunk.jobs.len()).sum();
-        jobs / self.open.len().max(1)
+    fn open_jobs(&self) -> usize {
+        self.open.iter().map(|chunk| chunk.jobs.len()).sum()
     }
 
     fn close(&mut self, at: usize, now: Instant) {

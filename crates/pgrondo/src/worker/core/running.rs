@@ -62,7 +62,14 @@ impl<H: Handle> Core<H> {
         jobs.into_iter().map(seat).collect()
     }
 
-    fn take_slot(&mut self, index: usize, now: Instant) {
+    pub fn free_slot(&mut self, index: usize, now: Instant) {
+        let queue = &mut self.queues[index];
+        queue.account(now);
+        queue.running -= 1;
+        self.groups[queue.group].running -= 1;
+    }
+
+    pub fn take_slot(&mut self, index: usize, now: Instant) {
         let queue = &mut self.queues[index];
         queue.account(now);
         queue.running += 1;
@@ -97,17 +104,15 @@ impl<H: Handle> Core<H> {
             self.source(job.claim.source).unsent_back_offs += 1;
             self.back_off(job.claim.source, back_off, now);
         }
-        let queue = &mut self.queues[job.claim.queue_index];
+        let index = job.claim.queue_index;
         if sharing
             .as_ref()
             .is_none_or(|left| left.fetch_sub(1, Relaxed) == 1)
         {
-            queue.account(now);
-            queue.running -= 1;
-            queue.pace.add_run();
-            self.groups[queue.group].running -= 1;
+            self.free_slot(index, now);
+            self.queues[index].pace.add_run();
         }
-        let counts = &mut self.counts.queues[queue.counts];
+        let counts = &mut self.counts.queues[self.queues[index].counts];
         counts.outcomes[done.index] += 1;
         counts.waits.add(job.waited + (*at - job.claim.sent));
         counts.runs.add(now - *at);

@@ -15,6 +15,7 @@ const FIRST_BEAT: &str = "waiting for the first heartbeat";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Lifecycle,
+    Mistake,
     Schema,
     Heartbeat,
     Finish,
@@ -31,7 +32,7 @@ pub enum Part {
 impl Part {
     fn task(self) -> &'static str {
         match self {
-            Self::Lifecycle => "start",
+            Self::Lifecycle | Self::Mistake => "start",
             Self::Schema => "use the schema",
             Self::Heartbeat => "send a heartbeat",
             Self::Finish => "finish jobs",
@@ -93,6 +94,13 @@ impl Health {
         }
     }
 
+    /// The worker stops, for a mistake in its settings.
+    pub fn gave_up(&self, mistake: &Error) {
+        let trouble = format!("the worker has stopped: {mistake}");
+        tracing::error!("{trouble}");
+        self.set(Part::Mistake, Some(trouble));
+    }
+
     pub fn started(&self) {
         self.set(Part::Heartbeat, Some(FIRST_BEAT.to_owned()));
         self.set(Part::Lifecycle, None);
@@ -125,7 +133,7 @@ impl Health {
     pub fn waiting_for(&self) -> Option<String> {
         let troubles = self.troubles();
         // That it has not started says less than why.
-        let mut telling = troubles.range(Part::Schema..=Part::Listener);
+        let mut telling = troubles.range(Part::Mistake..=Part::Listener);
         let first = telling.next().map(|(_, trouble)| trouble);
         first.or(troubles.get(&Part::Lifecycle)).cloned()
     }

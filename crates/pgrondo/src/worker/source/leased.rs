@@ -58,6 +58,16 @@ pub enum Signal {
     Waiting(Option<Duration>),
 }
 
+/// A slot that is taken by no job, until this is dropped.
+pub struct HeldSlot(LeasedJob);
+
+impl Drop for HeldSlot {
+    fn drop(&mut self) {
+        let job = &self.0;
+        (job.sources.shared).update(|core, now| core.free_slot(job.claim.queue_index, now));
+    }
+}
+
 /// A run and the way to its database. Its calls are repeated through an outage, until the handler
 /// is asked to stop. Clones are cheap.
 #[derive(Clone)]
@@ -94,6 +104,12 @@ impl LeasedJob {
     /// must start by then, or be released.
     pub fn latest_start(&self) -> Option<Instant> {
         (self.timeout()).map(|_| self.claim.sent + self.source().lease_period())
+    }
+
+    /// Keeps a slot of the job's queue taken after the job, which must still be running, has ended.
+    pub(crate) fn hold_slot(&self) -> HeldSlot {
+        (self.sources.shared.core()).take_slot(self.claim.queue_index, Instant::now());
+        HeldSlot(self.clone())
     }
 
     /// Leaves progress for the next heartbeat.
@@ -355,6 +371,13 @@ impl LeasedJob {
             })
         };
         self.query(sql, &[]).await?.iter().map(parent).collect()
+    }
+
+    /// The job's result, if it has completed.
+    pub(crate) async fn stored_result(&self) -> Result<Option<Box<RawValue>>> {
+        let sql = "SELECT result FROM pgrondo.results(ARRAY[$2]) WHERE state = 'completed'";
+        let rows = self.query(sql, &[]).await?;
+        rows.first().map(|row| json_or_null(row, 0)).transpose()
     }
 
     /// Moves the job to a ticket of its own. False if the lease is stale.

@@ -22,6 +22,6 @@ pub use call::{JsonText, Tries, check_name, in_time};
 pub use database::{Source, Sources};
 pub use health::Part;
 pub use heartbeat::Heartbeat;
-pub use leased::{LeasedJob, Parent, Signal};
-pub use run::{LargeArgs, Run};
+pub use leased::{HeldSlot, LeasedJob, Parent, Signal};
+pub use run::{LargeArgs, Run, lock};
 pub use shared::random_lease;

@@ -135,3 +135,38 @@ async fn a_rate_limited_worker_wakes_for_each_token() {
     rig.count_reaches("pgrondo.jobs WHERE state = 'completed'", 8)
         .await;
 }
+
+#[tokio::test]
+async fn a_back_off_from_elsewhere_releases_the_jobs_ahead_at_no_cost() {
+    let rig = Rig::new().await;
+    rig.enqueue_many(FAST, NewJob::raw("fast", "{}").key("acme"))
+        .await;
+    rig.enqueue_many(50, job().key("acme")).await;
+    let worker = rig.worker().concurrency(1).claim_ahead(HOUR).lease(HOUR);
+    let (worker, mut starts) = start_holding(worker.handle_kind("fast", succeed));
+    let _held = starts.next().await;
+    wait_until("jobs ahead", async || worker.status().queues[0].ahead == 49).await;
+    rig.db
+        .back_off("default", HOUR, Some("acme"))
+        .await
+        .unwrap();
+    rig.count_reaches("pgrondo.jobs WHERE state = 'running'", 1)
+        .await;
+    assert_eq!(
+        rig.count("pgrondo.jobs WHERE kind = 'task' AND attempt = 0 AND state <> 'running'")
+            .await,
+        49
+    );
+}
+
+#[tokio::test]
+async fn one_job_that_backs_off_holds_its_queue_until_that_is_resumed() {
+    let rig = Rig::new().await;
+    let (_worker, mut starts, held, _) = stuck_with_jobs_ahead(&rig).await;
+    held.end(Err(pgrondo::Failure::back_off(HOUR, pgrondo::Scope::Queue)));
+    rig.count_reaches("pgrondo.jobs WHERE state = 'running'", 0)
+        .await;
+    assert!(starts.is_empty());
+    rig.db.resume("default").await.unwrap();
+    starts.next().await;
+}

@@ -2,9 +2,14 @@
 
 mod ahead;
 mod bytes;
+mod children;
+mod chunks;
 mod doorbell;
+mod endings;
 mod executor;
+mod feeds;
 mod handlers;
+mod joins;
 mod leases;
 mod outages;
 mod process;

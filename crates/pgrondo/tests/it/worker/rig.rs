@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::ops::Deref;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pgrondo::admin::{JobRecord, JobState};
@@ -67,6 +68,15 @@ impl Rig {
             Some(self.job(id).await).filter(|job| job.state == state)
         })
         .await
+    }
+
+    /// Waits for a job to complete, and gives its attempts and its result.
+    pub async fn result(&self, id: i64) -> (u32, Value) {
+        let job = self.reaches(id, JobState::Completed).await;
+        (
+            job.attempt,
+            serde_json::from_str(job.result.unwrap().get()).unwrap(),
+        )
     }
 
     pub async fn count(&self, from: &str) -> i64 {
@@ -227,4 +237,53 @@ pub fn start_holding(worker: Worker) -> (Spawned, Starts) {
         async { outcome.await.unwrap_or(Ok(Value::Null)) }
     });
     (start(worker), Starts(starts))
+}
+
+/// What this thread logs until this is dropped.
+pub struct Log {
+    text: Arc<Mutex<Vec<u8>>>,
+    _guards: (tracing::Dispatch, tracing::subscriber::DefaultGuard),
+}
+
+struct LogWriter(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for LogWriter {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// While a process has one subscriber, tracing asks only the thread that first reaches a span
+/// whether it is wanted, which may be that of another test.
+pub fn second_subscriber() -> tracing::Dispatch {
+    tracing::Dispatch::new(tracing_subscriber::registry())
+}
+
+impl Log {
+    pub fn capture() -> Self {
+        let (second, text) = (second_subscriber(), Arc::default());
+        let writer = Arc::clone(&text);
+        let subscriber = tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_writer(move || LogWriter(Arc::clone(&writer)));
+        Self {
+            text,
+            _guards: (
+                second,
+                tracing::subscriber::set_default(subscriber.finish()),
+            ),
+        }
+    }
+
+    pub fn lines(&self, with: &str) -> Vec<String> {
+        let text = String::from_utf8(self.text.lock().unwrap().clone()).unwrap();
+        text.lines()
+            .filter(|line| line.contains(with))
+            .map(str::to_owned)
+            .collect()
+    }
 }

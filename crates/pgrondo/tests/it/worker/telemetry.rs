@@ -1,7 +1,5 @@
 //! Metrics and spans.
 
-use std::sync::{Arc, Mutex};
-
 use pgrondo::admin::JobState::*;
 use serde_json::json;
 
@@ -54,34 +52,9 @@ fn the_number_of_labels_is_bounded_however_many_queues_come_and_go() {
     );
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-/// While a process has one subscriber, tracing asks only the thread that first reaches a span
-/// whether it is wanted, which may be that of another test.
-fn second_subscriber() -> tracing::Dispatch {
-    tracing::Dispatch::new(tracing_subscriber::registry())
-}
-
 #[tokio::test]
 async fn a_handlers_log_lines_name_its_job_and_its_trace() {
-    let _second = second_subscriber();
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt()
-        .with_ansi(false)
-        .with_writer(move || writer.clone());
-    let _guard = tracing::subscriber::set_default(subscriber.finish());
+    let log = Log::capture();
     let rig = Rig::new().await;
     let traceparent = format!("00-{TRACE}-00f067aa0ba902b7-01");
     let id = rig
@@ -94,8 +67,7 @@ async fn a_handlers_log_lines_name_its_job_and_its_trace() {
     });
     start(worker).ended().await;
 
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
-    let line = log.lines().find(|line| line.ends_with("at work")).unwrap();
+    let line = &log.lines("at work")[0];
     let span = format!(
         r#"job{{id={id} kind="task" queue="default" attempt=1 traceparent="{traceparent}"}}"#
     );

@@ -96,3 +96,66 @@ async fn running_one_job_gives_its_outcome_and_runs_no_other() {
     }
     assert_eq!(testing::enqueued::<Count>(&rig.db).await, [Count(4)]);
 }
+
+#[tokio::test]
+async fn fast_forward_runs_delays_sleeps_and_retries_in_the_order_of_their_times() {
+    let rig = Rig::new().await;
+    rig.enqueue(NewJob::new("say", "third").delay(3 * HOUR))
+        .await;
+    rig.enqueue(NewJob::new("sleep", "second")).await;
+    rig.enqueue(NewJob::new("retry", "first").backoff(HOUR / 2))
+        .await;
+    let (said, heard) = std::sync::mpsc::channel::<String>();
+    let worker = rig.worker().state(said).handle_any(|ctx| async move {
+        match ctx.kind() {
+            "sleep" => ctx.sleep("nap", 2 * HOUR).await?,
+            "retry" if ctx.attempt() == 1 => return Err("not yet".into()),
+            _ => {}
+        }
+        Ok(ctx
+            .state::<std::sync::mpsc::Sender<String>>()
+            .send(ctx.args()?)?)
+    });
+    assert_eq!(testing::fast_forward(worker).await.completed, 3);
+    assert_eq!(
+        heard.try_iter().collect::<Vec<_>>(),
+        ["first", "second", "third"]
+    );
+}
+
+#[tokio::test]
+async fn the_helpers_work_while_tokios_time_is_paused_and_a_worker_refuses_to() {
+    let rig = Rig::new().await;
+    let proxy = pgrondo_harness::Proxy::to(&rig.url);
+    Count(2).enqueue(&rig.db).await.unwrap();
+    tokio::time::pause();
+    testing::assert_enqueued(&rig.db, &Count(2)).await;
+    assert_eq!(
+        testing::drain(worker_at(proxy.url()).handle(count_down))
+            .await
+            .completed,
+        3
+    );
+    assert!(proxy.accepted() < 10, "{} connections", proxy.accepted());
+
+    let refusal = rig.worker().handle(count_down).run().await.unwrap_err();
+    assert!(refusal.to_string().contains("time is paused"), "{refusal}");
+}
+
+#[tokio::test]
+async fn an_assertion_on_a_tests_own_schema_notices_a_job_that_went_to_the_default_one() {
+    let rig = Rig::new().await;
+    Count(0).enqueue(&rig.pg).await.unwrap();
+    let own = pgrondo::Client::builder()
+        .url(&rig.url)
+        .schema("one_test")
+        .connect()
+        .await
+        .unwrap();
+    own.migrate().await.unwrap();
+    testing::assert_none_enqueued::<Count>(&own).await;
+
+    Count(1).enqueue(&rig.pg).await.unwrap();
+    let message = panic_of(testing::assert_none_enqueued::<Count>(&own)).await;
+    assert!(message.contains("went to the schema pgrondo"), "{message}");
+}

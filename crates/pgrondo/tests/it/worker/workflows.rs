@@ -6,17 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use pgrondo::admin::JobState::*;
 use pgrondo::{Batch, NewJob, Target};
 use pgrondo_harness::{Proxy, connect, wait_until};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::rig::*;
-
-async fn result(rig: &Rig, id: i64) -> (u32, Value) {
-    let job = rig.reaches(id, Completed).await;
-    (
-        job.attempt,
-        serde_json::from_str(job.result.unwrap().get()).unwrap(),
-    )
-}
 
 #[tokio::test]
 async fn a_retry_skips_the_steps_that_succeeded() {
@@ -41,7 +33,7 @@ async fn a_retry_skips_the_steps_that_succeeded() {
         };
         Ok([first, ctx.step("flaky", flaky).await?])
     }));
-    assert_eq!(result(&rig, id).await, (3, json!([1, 3])));
+    assert_eq!(rig.result(id).await, (3, json!([1, 3])));
 }
 
 #[tokio::test]
@@ -54,7 +46,7 @@ async fn a_step_is_stored_though_the_connection_drops() {
     let _worker =
         start(worker.handle_any(|ctx| async move { ctx.step("one", async { Ok(7) }).await }));
     trap.sprung().await;
-    assert_eq!(result(&rig, id).await, (1, json!(7)));
+    assert_eq!(rig.result(id).await, (1, json!(7)));
 }
 
 #[tokio::test]
@@ -71,7 +63,7 @@ async fn a_durable_sleep_holds_no_slot_and_spends_no_attempt() {
         Ok("rested")
     }));
 
-    assert_eq!(result(&rig, short).await, (1, json!("rested")));
+    assert_eq!(rig.result(short).await, (1, json!("rested")));
     assert_eq!(
         (
             rig.reaches(long, Scheduled).await.attempt,
@@ -98,7 +90,7 @@ async fn a_job_takes_its_signals_in_order_holds_no_slot_meanwhile_and_can_time_o
     assert_eq!(worker.status().running, 0);
 
     rig.db.signal(id, "vote", "late").await.unwrap();
-    assert_eq!(result(&rig, id).await, (1, json!(["early", "late", null])));
+    assert_eq!(rig.result(id).await, (1, json!(["early", "late", null])));
 }
 
 #[tokio::test]
@@ -151,7 +143,7 @@ async fn a_child_reads_its_parents_results() {
             .map(|parent| parent.result::<u32>())
             .sum::<Result<u32, _>>()?)
     }));
-    assert_eq!(result(&rig, child).await, (1, json!(25)));
+    assert_eq!(rig.result(child).await, (1, json!(25)));
 }
 
 #[tokio::test]
@@ -213,7 +205,7 @@ async fn a_job_completes_with_its_handlers_transaction_and_blocks_no_neighbour()
     }
     assert_eq!(held.stop_reason(), None);
     held.end(Err("too late to matter".into()));
-    assert_eq!(result(&rig, id).await, (1, json!("paid")));
+    assert_eq!(rig.result(id).await, (1, json!("paid")));
     assert_eq!(rig.job(follow_up).await.state, Ready);
 }
 

@@ -1,3 +1,4 @@
+mod chunks;
 mod simulation;
 mod sources;
 

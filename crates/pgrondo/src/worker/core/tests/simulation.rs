@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::worker::core::sleeper::{Answer, Event};
 use crate::worker::core::{
-    self, Claimed, Core, Done, Look, Order, Outcome, Row, Share, SourceId, Started,
+    self, Claimed, Core, Done, Look, Order, Outcome, Row, Scope, Share, SourceId, Started,
 };
 
 pub(super) const HOME: SourceId = SourceId(0);
@@ -17,6 +17,7 @@ pub(super) const CLAIM_TIME: Duration = Duration::from_micros(1500);
 #[derive(Clone)]
 pub(super) struct Job {
     pub(super) queue: &'static str,
+    pub(super) kind: &'static str,
     pub(super) takes: Duration,
     pub(super) priority: u8,
     pub(super) bytes: usize,
@@ -26,6 +27,7 @@ pub(super) struct Job {
 pub(super) fn job(queue: &'static str, takes: Duration) -> Job {
     Job {
         queue,
+        kind: "",
         takes,
         priority: 3,
         bytes: 10,
@@ -50,6 +52,10 @@ pub(super) struct Simulation {
     /// To a look they seem locked for good.
     pub(super) locked_until: Option<Instant>,
     pub(super) finishes_land: bool,
+    /// Every job that ends is snoozed, with this scope.
+    pub(super) backs_off: Option<Scope>,
+    /// The jobs of each chunk that started.
+    pub(super) chunks: Vec<Vec<i64>>,
     pub(super) claims: usize,
     pub(super) looks: usize,
     pub(super) most_watched: usize,
@@ -95,6 +101,8 @@ impl Simulation {
             limited: false,
             locked_until: None,
             finishes_land: true,
+            backs_off: None,
+            chunks: Vec::new(),
             claims: 0,
             looks: 0,
             most_watched: 0,
@@ -170,7 +178,10 @@ impl Simulation {
                     self.core.looked(HOME, news, self.now);
                 }
                 Step::End(started) => {
-                    let outcome = Outcome::Completed { result: None };
+                    let outcome = match self.backs_off {
+                        None => Outcome::Completed { result: None },
+                        scope => Outcome::Snoozed { delay: MS, scope },
+                    };
                     self.core
                         .ended(&started, Done::new(&started.job, outcome), self.now);
                 }
@@ -184,7 +195,13 @@ impl Simulation {
             self.serial
         });
         self.most_ahead = self.most_ahead.max(self.core.ahead_count());
-        for started in pass.starts {
+        let ids = |chunk: &Vec<Started<Held>>| chunk.iter().map(|one| one.job.id).collect();
+        self.chunks.extend(pass.chunks.iter().map(ids));
+        for started in pass
+            .starts
+            .into_iter()
+            .chain(pass.chunks.into_iter().flatten())
+        {
             let held = self
                 .core
                 .source(HOME)
@@ -231,6 +248,7 @@ impl Simulation {
             let (args, options) = (&"0".repeat(job.bytes), job.options);
             let row = Row {
                 id,
+                kind: job.kind,
                 priority,
                 args,
                 args_len: job.bytes,

@@ -1,0 +1,30 @@
+//! A job's result, as JSON.
+
+use std::any::TypeId;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::failure::Failure;
+
+/// What a handler returned, as [middleware](crate::Worker::wrap) sees it.
+#[derive(Debug, Clone, Default)]
+pub struct Output(pub(super) Option<Box<RawValue>>);
+
+impl Output {
+    /// A job's result. The default is none.
+    pub fn new<R: Serialize + 'static>(result: &R) -> Result<Self, Failure> {
+        if TypeId::of::<R>() == TypeId::of::<()>() {
+            return Ok(Self(None));
+        }
+        match serde_json::value::to_raw_value(result) {
+            Ok(json) => Ok(Self(Some(json))),
+            Err(cause) => Err(format!("could not encode the job's result: {cause}").into()),
+        }
+    }
+
+    /// The result as JSON text.
+    pub fn json(&self) -> &str {
+        self.0.as_deref().map_or("null", RawValue::get)
+    }
+}

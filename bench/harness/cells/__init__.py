@@ -7,7 +7,7 @@ from ..cell import Bench, Outcome, Run, Side, in_turns
 from ..driver import Setup
 from ..supervisor import children
 from ..systems import BINARY, EVERYDAY_PEERS, QUEUES, SUPERVISED
-from . import dashboard, drain, drop_in, enqueue, flow, idle, idle_workers, supervised, timed
+from . import dashboard, drain, drop_in, enqueue, features, flow, idle, idle_workers, supervised, timed
 
 WITH_FLOOR = ("floor", *QUEUES)
 SINGLE_JOBS = 60_000
@@ -95,6 +95,18 @@ CELLS: dict[str, list[Side]] = {
     "idle-workers": [Side("workers", BINARY, idle_workers.measure, once=True)],
     "many-queues": [Side("queues", "pgrondo", partial(timed.many_queues, None), once=True)],
     "large-jobs": [Side("large", "pgrondo-python", supervised.memory_with_large_jobs, once=True)],
+    "waiting-keys": [
+        Side(name, BINARY, partial(features.waiting_keys, keys), once=True)
+        for name, keys in (("one-key", 1), ("many-keys", 10_000))
+    ],
+    "publish": [
+        Side(how, BINARY, partial(features.producing, how)) for how in ("publish", "enqueue")
+    ],
+    "gather": [
+        Side(name, BINARY, partial(features.gather, jobs))
+        for name, jobs in (("few-children", 1_000), ("many-children", 10_000))
+    ],
+    "followers": [Side("followers", BINARY, features.followers, once=True)],
     "variants": [
         variant("plain", Setup("pgrondo")),
         variant("keys", Setup("pgrondo", "limited"), jobs=50_000),

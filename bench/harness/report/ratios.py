@@ -23,6 +23,10 @@ UNITS = {
     "wal_bytes": "bytes",
     "tx_per_s": "transactions a second",
     "claims_each": "claims for each worker",
+    "cpu_ms": "ms of processor time a second",
+    "cpu_us": "µs of processor time",
+    "child_us": "µs for each child",
+    "connections": "in use",
     "peak_mb": "MB",
     "later_mb": "MB",
 }
@@ -94,6 +98,10 @@ def features() -> Iterator[Line]:
         yield Line(f"{words}, against the plain drain", ratio(cell, side, "plain"), least)
     title = "5 ms jobs with the database 20 ms away, against beside it"
     yield Line(title, ratio("distant", "far", "near"), 0.7)
+    title = "a publish to ten subscribers in ten queues, against one plain enqueue"
+    yield Line(title, ratio("publish", "publish", "enqueue", "cpu_us"), most=5)
+    title = "a gather over 10,000 children, against one over 1,000"
+    yield Line(title, ratio("gather", "many-children", "few-children", "child_us"), most=1.5)
     for side in ("bulk", "singles"):
         long = partial(ratio, "old-snapshot-long", f"{side}-snapshot", side)
         yield Line(f"a long run of {side} under an old snapshot, against one without", long(), 0.9)
@@ -113,6 +121,11 @@ def costs() -> Iterator[Line]:
             yield Line(title, alone(cell, "queues", name), most=1_000)
     for side, words in (("pgrondo", "1 queue"), ("queues", "100 queues")):
         yield Line(f"an idle worker on {words}", alone("idle", side, "tx_per_s"), most=1)
+    title = "an idle worker and its sessions while 10,000 keys wait for tokens, against one key"
+    yield Line(title, ratio("waiting-keys", "many-keys", "one-key", "cpu_ms"), most=1.5)
+    followers = partial(alone, "followers", "followers")
+    yield Line("connections for 1,000 followers of feeds", followers("connections"), most=1)
+    yield Line("an entry for each of them, until the last has it", followers("slowest_ms"))
     title = "a Rust worker's peak memory over 5 million jobs"
     yield Line(title, alone("backlog", "deep", "peak_mb"), most=30)
     title = "the supervisor's peak memory with 100 children"

@@ -23,6 +23,9 @@ pub struct JobOptions {
     /// How often it may fail before it is dead [default: 20]
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
+    /// How often each of its steps may fail, in place of --max-attempts
+    #[arg(long, value_name = "N")]
+    step_attempts: Option<u32>,
     /// The first retry's delay, which then doubles [default: 1s]
     #[arg(long, value_name = "D", value_parser = duration::parse)]
     backoff: Option<Duration>,
@@ -47,6 +50,18 @@ pub struct JobOptions {
     /// How many of the key's jobs may run at once
     #[arg(long, value_name = "N")]
     key_limit: Option<u32>,
+    /// How fast the key's jobs may start, as in 10/s, 600/m or 5/10s
+    #[arg(long, value_name = "RATE")]
+    key_rate: Option<String>,
+    /// How many of the key's jobs may start at once after a lull
+    #[arg(long, value_name = "N")]
+    key_burst: Option<u32>,
+    /// The tokens that a start takes from each of its rate limits [default: 1]
+    #[arg(long, value_name = "N")]
+    cost: Option<u32>,
+    /// The job to enqueue if it dies: a kind, or JSON with its kind, queue and options
+    #[arg(long, value_name = "KIND|JSON")]
+    on_dead: Option<values::OnDead>,
     /// A JSON object for the handler, such as tags
     #[arg(long, value_name = "JSON", value_parser = values::json)]
     meta: Option<Box<serde_json::value::RawValue>>,
@@ -106,6 +121,11 @@ impl JobOptions {
         o = with(o, self.unique_for, Options::unique_for);
         o = with(o, self.key, Options::key);
         o = with(o, self.key_limit, Options::key_limit);
+        o = with(o, self.key_rate.as_deref(), Options::key_rate);
+        o = with(o, self.key_burst, Options::key_burst);
+        o = with(o, self.cost, Options::cost);
+        o = with(o, self.step_attempts, Options::step_attempts);
+        o = with(o, self.on_dead, |o, job| o.option("on_dead", &job.0));
         Ok(with(o, self.meta.as_ref(), Options::meta))
     }
 }

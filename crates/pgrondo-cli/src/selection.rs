@@ -25,6 +25,9 @@ pub struct Filters {
     /// With this key
     #[arg(long)]
     key: Option<String>,
+    /// With this unique key
+    #[arg(long, value_name = "KEY")]
+    unique_key: Option<String>,
     /// scheduled, blocked, ready, running, retrying, completed, cancelled or dead
     #[arg(long)]
     state: Option<JobState>,
@@ -54,6 +57,7 @@ impl Filters {
             &self.queue,
             &self.kind,
             &self.key,
+            &self.unique_key,
             &self.error,
             &self.search,
             &self.cause,
@@ -67,6 +71,7 @@ impl Filters {
             filter.queue,
             filter.kind,
             filter.key,
+            filter.unique_key,
             filter.error,
             filter.search,
             filter.cause,
@@ -100,6 +105,10 @@ impl Selection {
     pub fn bare_ids(&self) -> Option<&[i64]> {
         let is_bare = !self.dry_run && self.filters.to_filter().is_ok_and(|f| f == Filter::new());
         Some(&self.ids[..]).filter(|ids| is_bare && !ids.is_empty())
+    }
+
+    pub fn has_only_filters(&self) -> bool {
+        self.ids.is_empty() && !self.all && !self.dry_run
     }
 
     /// Counts the jobs and asks, unless they were named by their ids. Then changes them, in steps.

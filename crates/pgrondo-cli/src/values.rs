@@ -13,6 +13,21 @@ pub fn json(text: &str) -> Result<Box<RawValue>> {
     })
 }
 
+/// A kind, or the object that SQL takes.
+#[derive(Clone)]
+pub struct OnDead(pub serde_json::Value);
+
+impl std::str::FromStr for OnDead {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(Self(match text.trim_start().starts_with('{') {
+            true => serde_json::from_str(json(text)?.get())?,
+            false => serde_json::json!({ "kind": text }),
+        }))
+    }
+}
+
 /// An instant. With no offset or zone, it is in the local zone.
 pub fn time(text: &str) -> Result<Timestamp> {
     if let Ok(zoned) = text.parse::<ZonedDateTime>() {

@@ -103,3 +103,26 @@ pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&
         .filter(|(distance, _)| *distance <= 1 + name.len() / 4)
         .map(|(_, known)| known)
 }
+
+/// The record of this name, or an error that suggests the nearest.
+pub fn find<T>(
+    what: &str,
+    name: &str,
+    mut records: Vec<T>,
+    name_of: impl Fn(&T) -> &str,
+) -> anyhow::Result<T> {
+    if let Some(index) = records.iter().position(|record| name_of(record) == name) {
+        return Ok(records.swap_remove(index));
+    }
+    let hint = nearest(name, records.iter().map(name_of))
+        .map(|name| format!("\nhint: did you mean {name:?}?"));
+    anyhow::bail!("there is no {what} {name:?}{}", or_blank(hint))
+}
+
+/// What came of removing a schedule or a subscription, which an app may declare.
+pub fn removed(what: &str, name: &str, app: Option<&str>) -> String {
+    let warning = app.map(|app| {
+        format!(" It comes back if a worker of the app {app:?} starts and still declares it.")
+    });
+    format!("Removed the {what} {name:?}.{}", or_blank(warning))
+}

@@ -10,7 +10,18 @@ use super::problem::Problem;
 
 /// The names that choose jobs. `before` and `limit` choose a page of them.
 pub const CHOOSING: &[&str] = &[
-    "state", "queue", "kind", "key", "batch", "search", "error", "cause", "since", "until", "ids",
+    "state",
+    "queue",
+    "kind",
+    "key",
+    "unique_key",
+    "batch",
+    "search",
+    "error",
+    "cause",
+    "since",
+    "until",
+    "ids",
 ];
 
 pub fn read(params: &Params) -> Result<Filter, Problem> {
@@ -22,6 +33,7 @@ pub fn read(params: &Params) -> Result<Filter, Problem> {
     filter.queue = text("queue");
     filter.kind = text("kind");
     filter.key = text("key");
+    filter.unique_key = text("unique_key");
     filter.search = text("search");
     filter.error = text("error");
     filter.cause = text("cause");

@@ -89,6 +89,7 @@ impl Dashboard {
             .with_graceful_shutdown(stop.clone().cancelled_owned());
         let overdue = async {
             stop.cancelled().await;
+            site.closing.cancel();
             tokio::time::sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {

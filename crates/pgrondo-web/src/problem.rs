@@ -58,6 +58,10 @@ impl Problem {
         self.code == "pending"
     }
 
+    pub fn to_json(&self) -> serde_json::Value {
+        json!({"error": {"code": self.code, "message": self.message, "hint": self.hint}})
+    }
+
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
@@ -116,8 +120,7 @@ impl From<pgrondo::Error> for Problem {
 /// JSON. The problem rides along, so that a request for a page can be answered with one instead.
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let error = json!({"code": self.code, "message": self.message, "hint": self.hint});
-        let mut response = (self.status, Json(json!({ "error": error }))).into_response();
+        let mut response = (self.status, Json(self.to_json())).into_response();
         response.extensions_mut().insert(self);
         response
     }

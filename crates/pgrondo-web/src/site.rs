@@ -12,6 +12,7 @@ use pgrondo::admin::{
 };
 use tokio::task::JoinHandle;
 use tokio::try_join;
+use tokio_util::sync::CancellationToken;
 
 use super::bulk::Bulk;
 use super::cache::{Cache, Reading};
@@ -32,6 +33,10 @@ pub struct Site {
     pub bulk: Bulk,
     pub scrapes: Mutex<Memory>,
     pub cache: Cache,
+    /// Held by the follower of a feed that is looking its job up.
+    pub followers: tokio::sync::Mutex<()>,
+    /// Ends the answers that would never end by themselves.
+    pub closing: CancellationToken,
     /// Anyone may ask for readiness, so it is cached too, but briefly whatever the settings say.
     probes: Cache,
     /// For the whole day's history, which is large and gains only a row per queue and minute.
@@ -60,6 +65,8 @@ impl Site {
             samples: Arc::default(),
             bulk: Bulk::default(),
             scrapes: Mutex::default(),
+            followers: tokio::sync::Mutex::default(),
+            closing: CancellationToken::new(),
         }
     }
 

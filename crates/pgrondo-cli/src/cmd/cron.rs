@@ -1,4 +1,6 @@
-use anyhow::{Result, anyhow};
+use std::time::Duration;
+
+use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use pgrondo::admin::{RawJson, ScheduleRecord};
@@ -73,6 +75,9 @@ struct Add {
     /// While the last job has not ended: allow or skip [default: allow]
     #[arg(long, value_name = "POLICY")]
     overlap: Option<Overlap>,
+    /// Start each job at a random moment within this long of its instant
+    #[arg(long, value_name = "D", value_parser = pgrondo::duration::parse)]
+    jitter: Option<Duration>,
     #[command(flatten)]
     options: JobOptions,
 }
@@ -108,11 +113,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
             words::switched("schedule", name, paused, changed),
         )
     };
-    if let Command::Pause(named)
-    | Command::Resume(named)
-    | Command::Remove(named)
-    | Command::Run(named) = &args.command
-    {
+    if let Command::Pause(named) | Command::Resume(named) | Command::Run(named) = &args.command {
         find(&client, &named.name).await?;
     }
     match args.command {
@@ -126,11 +127,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
             switched(&name, false, client.resume_schedule(&name).await?)
         }
         Command::Remove(Named { name }) => {
+            let removed = find(&client, &name).await?;
             client.remove_schedule(&name).await?;
             output::outcome(
                 as_json,
                 &json!({ "removed": name }),
-                format_args!("Removed the schedule {name:?}."),
+                words::removed("schedule", &name, removed.app.as_deref()),
             )
         }
         Command::Run(Named { name }) => {
@@ -141,19 +143,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
 }
 
 async fn find(client: &Client, name: &str) -> Result<ScheduleRecord> {
-    let schedules = client.schedules().await?;
-    schedules
-        .iter()
-        .find(|schedule| schedule.name == name)
-        .cloned()
-        .ok_or_else(|| {
-            let nearest = words::nearest(
-                name,
-                schedules.iter().map(|schedule| schedule.name.as_str()),
-            );
-            let hint = nearest.map(|name| format!("\nhint: did you mean {name:?}?"));
-            anyhow!("there is no schedule {name:?}{}", or_blank(hint))
-        })
+    words::find("schedule", name, client.schedules().await?, |it| &it.name)
 }
 
 /// The instant on the schedule's own clock.
@@ -175,6 +165,7 @@ impl Add {
         }
         schedule = self.missed.into_iter().fold(schedule, Schedule::missed);
         schedule = self.overlap.into_iter().fold(schedule, Schedule::overlap);
+        schedule = self.jitter.into_iter().fold(schedule, Schedule::jitter);
         client.set_schedule(&schedule).await?;
         let saved = find(client, &self.name).await?;
         let next = match saved.next_at {
@@ -212,7 +203,7 @@ impl Next {
 
 async fn list(client: &Client, as_json: bool) -> Result<()> {
     let headings = [
-        "NAME", "SPEC", "ZONE", "KIND", "QUEUE", "NEXT", "LAST", "LAST JOB", "ERROR",
+        "NAME", "SPEC", "ZONE", "KIND", "QUEUE", "NEXT", "LAST", "LAST JOB", "APP", "ERROR",
     ];
     output::list(
         as_json,
@@ -233,6 +224,7 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
                 },
                 or_blank(schedule.last_at.map(words::from_now)),
                 or_blank(schedule.last_job),
+                or_blank(schedule.app.as_ref()),
                 words::first_line(schedule.error.as_deref(), 60),
             ]
         },

@@ -13,10 +13,12 @@ mod grant;
 mod import;
 mod jobs;
 mod migrate;
+mod publish;
 mod queues;
 mod rate_limits;
 mod run;
 mod serve;
+mod subscriptions;
 mod upkeep;
 mod workers;
 
@@ -32,11 +34,13 @@ pub enum Command {
     Run(Box<run::Args>),
     Serve(serve::Args),
     Enqueue(Box<enqueue::Args>),
+    Publish(Box<publish::Args>),
     Jobs(Box<jobs::Args>),
     Explain(explain::Args),
     Queues(queues::Args),
     RateLimits(rate_limits::Args),
     Cron(cron::Args),
+    Subscriptions(subscriptions::Args),
     Dead(Box<dead::Args>),
     Batches(batches::Args),
     Workers(workers::Args),
@@ -65,11 +69,13 @@ impl Command {
             Self::Run(args) => run::run(*args, globals).await,
             Self::Serve(args) => serve::run(args, globals).await,
             Self::Enqueue(args) => enqueue::run(*args, globals).await,
+            Self::Publish(args) => publish::run(*args, globals).await,
             Self::Jobs(args) => jobs::run(*args, globals).await,
             Self::Explain(args) => explain::run(args, globals).await,
             Self::Queues(args) => queues::run(args, globals).await,
             Self::RateLimits(args) => rate_limits::run(args, globals).await,
             Self::Cron(args) => cron::run(args, globals).await,
+            Self::Subscriptions(args) => subscriptions::run(args, globals).await,
             Self::Dead(args) => dead::run(*args, globals).await,
             Self::Batches(args) => batches::run(args, globals).await,
             Self::Workers(args) => workers::run(args, globals).await,

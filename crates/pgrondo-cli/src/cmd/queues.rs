@@ -1,14 +1,16 @@
 use std::fmt::Display;
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
-use pgrondo::Client;
 use pgrondo::admin::{QueueRecord, QueueSettings};
+use pgrondo::{Client, Target};
 use serde_json::json;
 
 use crate::globals::Globals;
 use crate::output;
+use crate::values::OnDead;
 use crate::words::{self, count, or_blank};
 
 /// Watch, pause and limit queues
@@ -46,7 +48,22 @@ enum Command {
         #[arg(long, value_name = "NAME")]
         by: Option<String>,
     },
-    /// Let a paused queue's jobs start
+    /// Start none of a queue's jobs, or none of one key's, for a time
+    #[command(after_help = "\
+Examples:
+  pgrondo queues back-off mail 10m
+  pgrondo queues back-off sync 90s --key acme")]
+    BackOff {
+        /// The queue's name
+        queue: String,
+        /// For how long; it never shortens an earlier back-off
+        #[arg(value_parser = pgrondo::duration::parse)]
+        duration: Duration,
+        /// Only the jobs of this key
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// End a queue's pause, and its back-offs and those of its keys
     #[command(after_help = "Examples:\n  pgrondo queues resume mail")]
     Resume {
         /// The queue's name
@@ -62,7 +79,7 @@ Examples:
         /// The queue's name
         queue: String,
         #[command(flatten)]
-        limits: Limits,
+        limits: Box<Limits>,
     },
 }
 
@@ -81,12 +98,24 @@ struct Limits {
     /// How many of one key's jobs may run at once, for jobs with no limit of their own
     #[arg(long, value_name = "N")]
     key_limit: Option<OrOff<u32>>,
+    /// How fast each key's jobs may start, for jobs with no rate of their own
+    #[arg(long, value_name = "RATE")]
+    key_rate: Option<OrOff<String>>,
+    /// How many of one key's jobs may start at once after a lull
+    #[arg(long, value_name = "N")]
+    key_burst: Option<OrOff<u32>>,
     /// The shared rate limits that it draws on, in place of those so far
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     rate_limits: Vec<OrOff<String>>,
     /// From 0 to 0.5: the share of starts kept for lower priorities
     #[arg(long, value_name = "SHARE")]
     low_priority_share: Option<OrOff<f64>>,
+    /// How often each step may fail, for jobs that say nothing of their attempts
+    #[arg(long, value_name = "N")]
+    step_attempts: Option<OrOff<u32>>,
+    /// The job to enqueue when one dies: a kind, or JSON with its kind, queue and options
+    #[arg(long, value_name = "KIND|JSON")]
+    on_dead: Option<OrOff<OnDead>>,
 }
 
 #[derive(Clone)]
@@ -101,7 +130,7 @@ impl<T: FromStr<Err: Display>> FromStr for OrOff<T> {
         }
         let value = text
             .parse()
-            .map_err(|fault| anyhow!("{fault}; give a number, or \"off\""))?;
+            .map_err(|fault| anyhow!("{fault}; give a value, or \"off\""))?;
         Ok(Self(Some(value)))
     }
 }
@@ -124,6 +153,18 @@ impl Limits {
         if let Some(OrOff(share)) = self.low_priority_share {
             settings = settings.low_priority_share(share);
         }
+        if let Some(OrOff(rate)) = &self.key_rate {
+            settings = settings.key_rate(rate.as_deref());
+        }
+        if let Some(OrOff(burst)) = self.key_burst {
+            settings = settings.key_burst(burst);
+        }
+        if let Some(OrOff(attempts)) = self.step_attempts {
+            settings = settings.step_attempts(attempts);
+        }
+        if let Some(OrOff(job)) = self.on_dead {
+            settings = settings.on_dead(job.map(|job| job.0));
+        }
         if !self.rate_limits.is_empty() {
             settings = settings.rate_limits(self.rate_limits.into_iter().filter_map(|name| name.0));
         }
@@ -136,7 +177,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let (queue, paused, changed) = match args.command {
         Command::List { totals: false } => return list(&client, globals.json).await,
         Command::List { totals: true } => return totals(&client, globals.json).await,
-        Command::Set { queue, limits } => return set(&client, &queue, limits, globals.json).await,
+        Command::Set { queue, limits } => return set(&client, &queue, *limits, globals.json).await,
+        Command::BackOff {
+            queue,
+            duration,
+            key,
+        } => {
+            return back_off(&client, &queue, duration, key.as_deref(), globals.json).await;
+        }
         Command::Pause { queue, reason, by } => {
             warn_if_new(&client, &queue).await?;
             let changed = client
@@ -174,6 +222,26 @@ async fn warn_if_new(client: &Client, queue: &str) -> Result<()> {
     Ok(())
 }
 
+async fn back_off(
+    client: &Client,
+    queue: &str,
+    duration: Duration,
+    key: Option<&str>,
+    as_json: bool,
+) -> Result<()> {
+    warn_if_new(client, queue).await?;
+    client.back_off(queue, duration, key).await?;
+    let who = key.map_or("The".to_owned(), |key| format!("The key {key:?} of the"));
+    output::outcome(
+        as_json,
+        &json!({ "queue": queue, "key": key, "seconds": duration.as_secs_f64() }),
+        format_args!(
+            "{who} queue {queue:?} starts nothing for at least {}.",
+            pgrondo::duration::format(duration)
+        ),
+    )
+}
+
 async fn set(client: &Client, queue: &str, limits: Limits, as_json: bool) -> Result<()> {
     warn_if_new(client, queue).await?;
     client
@@ -205,6 +273,11 @@ fn describe_limits(queue: &QueueRecord) -> String {
             .map(|limit| format!("max-running {limit}")),
         queue.key_limit.map(|limit| format!("key-limit {limit}")),
         queue
+            .key_rate
+            .as_ref()
+            .map(|rate| format!("key-rate {rate}")),
+        queue.key_burst.map(|burst| format!("key-burst {burst}")),
+        queue
             .rate_limits
             .as_ref()
             .filter(|names| !names.is_empty())
@@ -213,6 +286,13 @@ fn describe_limits(queue: &QueueRecord) -> String {
             .low_priority_share
             .filter(|share| *share > 0.0)
             .map(|share| format!("low-priority-share {share}")),
+        queue
+            .step_attempts
+            .map(|limit| format!("step-attempts {limit}")),
+        queue
+            .on_dead
+            .as_ref()
+            .map(|job| format!("on-dead {}", or_blank(job["kind"].as_str()))),
     ];
     limits.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -251,6 +331,9 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
                     or_blank(reason)
                 )
             });
+            let back_off = queue
+                .backed_off_until
+                .map(|until| format!("backs off, and goes on {}", words::from_now(until)));
             let limits = Some(describe_limits(queue)).filter(|limits| !limits.is_empty());
             [
                 queue.queue.clone(),
@@ -264,6 +347,7 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
                 count(queue.workers),
                 pause
                     .into_iter()
+                    .chain(back_off)
                     .chain(limits)
                     .collect::<Vec<_>>()
                     .join("; "),

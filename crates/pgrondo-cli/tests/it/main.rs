@@ -5,6 +5,7 @@ mod demo;
 mod dev;
 mod doctor;
 mod enqueue;
+mod flow;
 mod help;
 mod installation;
 mod migrate;

@@ -34,20 +34,15 @@ struct Enqueue<'a> {
     options: Option<&'a RawValue>,
 }
 
-fn empty_object<'a>() -> &'a RawValue {
+pub fn empty_object<'a>() -> &'a RawValue {
     serde_json::from_str("{}").expect("it is JSON")
 }
 
 pub async fn enqueue(State(site): Shared, headers: HeaderMap, body: Body) -> Answer {
     let asked: Enqueue = body.parse("{}")?;
-    let options = asked.options.map_or("{}", RawValue::get);
-    let mut job = NewJob::raw(asked.kind, asked.args.get()).options(Options::from_json(options)?);
-    if let Some(queue) = asked.queue {
-        job = job.queue(queue);
-    }
-    if let Some(key) = text(&headers, "idempotency-key") {
-        job = once(job, key, options)?;
-    }
+    let key = text(&headers, "idempotency-key");
+    let options = read_options(asked.options, asked.queue, key)?;
+    let job = NewJob::raw(asked.kind, asked.args.get()).options(options);
     let enqueued = within(LOOKUP_LIMIT, job.enqueue(&site.db).into_future()).await?;
     let status = if enqueued.duplicate {
         StatusCode::OK
@@ -61,14 +56,28 @@ pub async fn enqueue(State(site): Shared, headers: HeaderMap, body: Body) -> Ans
         .into_response())
 }
 
+pub fn read_options(
+    given: Option<&RawValue>,
+    queue: Option<String>,
+    idempotency_key: Option<&str>,
+) -> Result<Options, Problem> {
+    let given = given.map_or("{}", RawValue::get);
+    let options = queue
+        .into_iter()
+        .fold(Options::from_json(given)?, Options::queue);
+    match idempotency_key {
+        Some(key) => once(options, key, given),
+        None => Ok(options),
+    }
+}
+
 /// An idempotency key is a unique key that also counts for a day after its job has ended.
-fn once(job: NewJob, key: &str, options: &str) -> Result<NewJob, Problem> {
+fn once(options: Options, key: &str, given: &str) -> Result<Options, Problem> {
     if !(1..=LONGEST_KEY).contains(&key.len()) {
         let message = format!("an Idempotency-Key has 1 to {LONGEST_KEY} ASCII characters");
         return Err(Problem::invalid(message));
     }
-    let given: HashMap<String, Option<&RawValue>> =
-        serde_json::from_str(options).unwrap_or_default();
+    let given: HashMap<String, Option<&RawValue>> = serde_json::from_str(given).unwrap_or_default();
     let has = |name: &str| given.get(name).is_some_and(Option::is_some);
     if let Some(name) = ["unique_key", "unique_while", "on_duplicate"]
         .into_iter()
@@ -78,11 +87,11 @@ fn once(job: NewJob, key: &str, options: &str) -> Result<NewJob, Problem> {
             "the option {name} cannot go with an Idempotency-Key"
         )));
     }
-    let job = job.unique_key(format_args!("idempotency:{key}"));
+    let options = options.unique_key(format_args!("idempotency:{key}"));
     Ok(if has("unique_for") {
-        job
+        options
     } else {
-        job.unique_for(24 * HOUR)
+        options.unique_for(24 * HOUR)
     })
 }
 
@@ -121,6 +130,7 @@ pub async fn part(
             "steps" => send(db.steps(id).await?),
             "parents" => send(db.parents(id, limit).await?),
             "children" => send(db.children(id, limit).await?),
+            "called-jobs" => send(db.called_jobs(id, limit).await?),
             _ => Err(no_such_address()),
         }
     })
@@ -164,6 +174,20 @@ pub async fn signal(
         }
     });
     send(json!({ "stored": stored.await? }))
+}
+
+pub async fn signal_unique(
+    Visit { site, params, .. }: Visit,
+    Path((kind, unique_key, name)): Path<(String, String, String)>,
+    body: Body,
+) -> Answer {
+    refuse_unknown(&params, &["queue"])?;
+    let queue = params.get("queue").unwrap_or("default");
+    let payload: &RawValue = body.parse("null")?;
+    let stored = site
+        .db
+        .signal_unique(&kind, &unique_key, &name, payload, queue);
+    send(json!({ "stored": within(LOOKUP_LIMIT, stored).await? }))
 }
 
 #[derive(Deserialize)]

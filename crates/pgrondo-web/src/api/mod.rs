@@ -1,7 +1,9 @@
 //! The JSON API. Its objects are the rows of the SQL interface, under the same names.
 
+mod feed;
 mod jobs;
 mod operate;
+mod topics;
 
 use std::sync::Arc;
 
@@ -10,7 +12,7 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::AGE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, patch, post};
+use axum::routing::{get, patch, post, put};
 use axum::{Json, Router};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -33,6 +35,16 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/jobs/{id}", get(jobs::show))
         .route("/jobs/{id}/{part}", get(jobs::part).post(jobs::change))
         .route("/jobs/{id}/signals/{name}", post(jobs::signal))
+        .route("/jobs/{id}/feed", get(feed::follow))
+        .route(
+            "/unique/{kind}/{unique_key}/signals/{name}",
+            post(jobs::signal_unique),
+        )
+        .route("/publish", post(topics::publish))
+        .route(
+            "/subscriptions/{name}",
+            put(topics::subscribe).delete(topics::unsubscribe),
+        )
         .route("/bulk/{action}", post(jobs::change_many))
         .route("/dead-causes", get(jobs::dead_causes))
         .route("/queues/{name}", patch(operate::configure_queue))

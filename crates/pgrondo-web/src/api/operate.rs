@@ -1,6 +1,9 @@
 //! Queues, schedules, batches, workers and storage.
 
+use std::time::Duration;
+
 use axum::extract::{Path, State};
+use pgrondo::Target;
 use pgrondo::admin::QueueSettings;
 use serde::Deserialize;
 use serde_json::json;
@@ -24,6 +27,10 @@ pub async fn view(Visit { site, params, .. }: Visit, Path(view): Path<String>) -
         "workers" => site.workers().await.map(|rows| cached(rows.at, &*rows)),
         "schedules" => site.schedules().await.map(|rows| cached(rows.at, &*rows)),
         "rate-limits" => site.rate_limits().await.map(|rows| cached(rows.at, &*rows)),
+        "subscriptions" => site
+            .lookup("", |db| async move { db.subscriptions().await })
+            .await
+            .map(|rows| cached(rows.at, &*rows)),
         "segments" => site
             .storage()
             .await
@@ -75,6 +82,21 @@ struct Pause {
     paused_by: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BackOff {
+    duration: serde_json::Value,
+    key: Option<String>,
+}
+
+/// A number of seconds, or a text such as `"90s"`.
+fn read_duration(given: &serde_json::Value) -> pgrondo::Result<Duration> {
+    match given.as_str() {
+        Some(text) => pgrondo::duration::parse(text),
+        None => pgrondo::duration::parse(&given.to_string()),
+    }
+}
+
 pub async fn change_queue(
     State(site): Shared,
     Path((queue, action)): Path<(String, String)>,
@@ -88,6 +110,13 @@ pub async fn change_queue(
                     .pause(&queue, reason.as_deref(), paused_by.as_deref()),
             )
             .await?
+        }
+        "back-off" => {
+            let BackOff { duration, key } = body.parse("{}")?;
+            let duration = read_duration(&duration)?;
+            site.change(site.db.back_off(&queue, duration, key.as_deref()))
+                .await?;
+            !duration.is_zero()
         }
         "resume" => site.change(site.db.resume(&queue)).await?,
         _ => return Err(no_such_address()),
@@ -115,13 +144,8 @@ struct Hold {
 pub async fn change_upkeep(State(site): Shared, Path(action): Path<String>, body: Body) -> Answer {
     match action.as_str() {
         "hold" => {
-            let duration = body
-                .parse::<Hold>("{}")?
-                .duration
-                .map(|given| match given.as_str() {
-                    Some(text) => pgrondo::duration::parse(text),
-                    None => pgrondo::duration::parse(&given.to_string()),
-                });
+            let Hold { duration } = body.parse("{}")?;
+            let duration = duration.as_ref().map(read_duration);
             site.change(site.db.hold_upkeep(duration.transpose()?))
                 .await?;
         }

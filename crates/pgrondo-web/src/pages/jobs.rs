@@ -157,7 +157,16 @@ impl Jobs<'_> {
     fn has_rare_filters(&self) -> bool {
         !self
             .chosen
-            .only(&["key", "batch", "error", "cause", "since", "until", "ids"])
+            .only(&[
+                "key",
+                "unique_key",
+                "batch",
+                "error",
+                "cause",
+                "since",
+                "until",
+                "ids",
+            ])
             .is_empty()
     }
 }

@@ -155,6 +155,18 @@ impl Client {
         self.record(sql, &[(&id, Type::INT8)]).await
     }
 
+    /// The job's state, without reading its args. `None` if it is unknown.
+    pub async fn state(&self, id: i64) -> Result<Option<JobState>> {
+        #[derive(Deserialize)]
+        struct Row {
+            #[serde(deserialize_with = "or_unknown")]
+            state: JobState,
+        }
+        let sql = "SELECT state FROM pgrondo.job($1)";
+        let row: Option<Row> = self.record(sql, &[(&id, Type::INT8)]).await?;
+        Ok(row.map(|row| row.state))
+    }
+
     /// Why the job is not running. `None` if it is unknown.
     pub async fn explain(&self, id: i64) -> Result<Option<Explanation>> {
         let sql = "SELECT * FROM pgrondo.explain($1)";

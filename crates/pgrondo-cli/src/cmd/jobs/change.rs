@@ -1,5 +1,5 @@
 use anyhow::{Result, bail};
-use pgrondo::admin::{Action, RawJson};
+use pgrondo::admin::{Action, Filter, RawJson};
 use pgrondo::{Client, Target};
 use serde_json::json;
 
@@ -10,6 +10,8 @@ use crate::selection::Selection;
 use crate::{output, values, words};
 
 /// End waiting jobs, and ask running ones to stop
+///
+/// With --kind and --unique-key it cancels the one job that holds that key in --queue, unasked.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -17,17 +19,15 @@ Examples:
   pgrondo jobs cancel --queue mail --key acme --dry-run
   pgrondo jobs cancel --kind reindex --unique-key products")]
 pub struct Cancel {
-    /// The one job of --kind, in --queue, that holds this unique key
-    #[arg(long, value_name = "KEY", requires = "kind", conflicts_with_all = ["ids", "all", "dry_run"])]
-    unique_key: Option<String>,
     #[command(flatten)]
     jobs: Selection,
 }
 
 impl Cancel {
     pub async fn run(self, globals: &Globals) -> Result<()> {
-        if let Some(key) = &self.unique_key {
-            return self.by_unique_key(key, globals).await;
+        let filter = self.jobs.filters.to_filter()?;
+        if filter.kind.is_some() && filter.unique_key.is_some() {
+            return self.by_unique_key(filter, globals).await;
         }
         match self.jobs.bare_ids() {
             Some(ids) => one_by_one(ids, "Cancelled", globals, Self::one).await,
@@ -43,19 +43,19 @@ impl Cancel {
         Ok(cancelled)
     }
 
-    async fn by_unique_key(&self, key: &str, globals: &Globals) -> Result<()> {
-        let mut filter = self.jobs.filters.to_filter()?;
+    async fn by_unique_key(&self, mut filter: Filter, globals: &Globals) -> Result<()> {
+        let key = filter.unique_key.take().unwrap_or_default();
         let kind = filter.kind.take().unwrap_or_default();
         let queue = filter.queue.take().unwrap_or_else(|| "default".to_owned());
-        if filter != Default::default() {
+        if filter != Filter::new() || !self.jobs.has_only_filters() {
             return Err(wrong_call(
-                "--unique-key takes no filter but --kind and --queue",
+                "--unique-key with --kind takes no filter but --queue, and no ids, --all or --dry-run",
             ));
         }
         if !globals
             .client()
             .await?
-            .cancel_unique(&kind, key, &queue)
+            .cancel_unique(&kind, &key, &queue)
             .await?
         {
             bail!("no live job of the kind {kind:?} in the queue {queue:?} holds that unique key");
@@ -148,6 +148,37 @@ impl Signal {
             None => Ok(false),
         };
         one_by_one(&[self.id], "Signalled", globals, send).await
+    }
+}
+
+/// Send a signal to the job that holds a unique key
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  pgrondo jobs signal-unique checkout order-42 paid '{"amount": 1200}' --queue shop"#)]
+pub struct SignalUnique {
+    /// The job's kind
+    kind: String,
+    /// The job's unique key
+    unique_key: String,
+    /// The signal's name
+    name: String,
+    /// What the job gets with it
+    #[arg(value_name = "JSON", default_value = "null", value_parser = values::json, allow_negative_numbers = true)]
+    payload: RawJson,
+    /// The job's queue
+    #[arg(short, long, default_value = "default")]
+    queue: String,
+}
+
+impl SignalUnique {
+    pub async fn run(self, globals: &Globals) -> Result<()> {
+        let (client, kind, queue) = (globals.client().await?, &self.kind, &self.queue);
+        let sent = client.signal_unique(kind, &self.unique_key, &self.name, &self.payload, queue);
+        if !sent.await? {
+            bail!("no live job of the kind {kind:?} in the queue {queue:?} holds that unique key");
+        }
+        let facts = json!({ "matched": 1, "changed": 1 });
+        output::outcome(globals.json, &facts, "Signalled 1 job.")
     }
 }
 

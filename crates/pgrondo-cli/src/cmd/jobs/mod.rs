@@ -1,4 +1,5 @@
 mod change;
+mod follow;
 mod list;
 mod show;
 
@@ -24,6 +25,7 @@ pub struct Args {
 enum Command {
     List(list::Args),
     Show(show::Args),
+    Follow(follow::Args),
     Cancel(change::Cancel),
     Retry(change::Retry),
     /// Put waiting or dead jobs in another queue
@@ -40,17 +42,20 @@ Examples:
     },
     Erase(change::Erase),
     Signal(change::Signal),
+    SignalUnique(change::SignalUnique),
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     match args.command {
         Command::List(args) => list::run(args, globals).await,
         Command::Show(args) => show::run(args, globals).await,
+        Command::Follow(args) => follow::run(args, globals).await,
         Command::Cancel(args) => args.run(globals).await,
         Command::Retry(args) => args.run(globals).await,
         Command::Move { to, jobs } => jobs.change(Action::Move(to), None, globals).await,
         Command::Erase(args) => args.run(globals).await,
         Command::Signal(args) => args.run(globals).await,
+        Command::SignalUnique(args) => args.run(globals).await,
     }
 }
 

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use pgrondo::admin::{Attempt, Explanation, JobRecord, RawJson, Relative, Step};
+use pgrondo::admin::{Attempt, CalledJob, Explanation, JobRecord, RawJson, Relative, Step};
 use serde::Serialize;
 
 use crate::globals::Globals;
@@ -28,6 +28,7 @@ struct Shown {
     steps: Vec<Step>,
     parents: Vec<Relative>,
     children: Vec<Relative>,
+    called_jobs: Vec<CalledJob>,
 }
 
 pub async fn run(Args { id }: Args, globals: &Globals) -> Result<()> {
@@ -39,6 +40,7 @@ pub async fn run(Args { id }: Args, globals: &Globals) -> Result<()> {
         steps: client.steps(id).await?,
         parents: client.parents(id, MOST_RELATIVES).await?,
         children: client.children(id, MOST_RELATIVES).await?,
+        called_jobs: client.called_jobs(id, MOST_RELATIVES).await?,
     };
     if globals.json {
         output::json(&shown)
@@ -89,6 +91,7 @@ impl Shown {
                     .filter(|text| text != "{}")
                     .unwrap_or_default(),
             ),
+            ("meta", json(&job.meta)),
             ("checkpoint", json(&job.checkpoint)),
             ("result", json(&job.result)),
             ("error", or_blank(job.error.as_deref())),
@@ -124,12 +127,27 @@ impl Shown {
                     or_blank(relative.state),
                 ]
             })?;
-            if relatives.len() == MOST_RELATIVES as usize {
-                output::line(format_args!("(the first {MOST_RELATIVES})"))?;
-            }
+            note_if_cut(relatives.len())?;
         }
-        Ok(())
+        let headings = ["CALLED", "CALL", "KIND", "STATE", "ERROR"];
+        section(&self.called_jobs, headings, |called| {
+            [
+                called.id.to_string(),
+                called.name.clone(),
+                or_blank(called.kind.as_ref()),
+                or_blank(called.state),
+                words::first_line(called.error.as_deref(), 60),
+            ]
+        })?;
+        note_if_cut(self.called_jobs.len())
     }
+}
+
+fn note_if_cut(listed: usize) -> Result<()> {
+    if listed == MOST_RELATIVES as usize {
+        output::line(format_args!("(the first {MOST_RELATIVES})"))?;
+    }
+    Ok(())
 }
 
 fn section<T, const N: usize>(

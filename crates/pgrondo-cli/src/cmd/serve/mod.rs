@@ -1,6 +1,7 @@
 mod options;
 
 use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pgrondo_web::Dashboard;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +27,9 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let mut signals = StopSignals::catch()?;
+    // Each follower of a feed holds a socket, and the usual soft limit is 1,024 files.
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     let dashboard = bind(&args.options, globals).await?;
     let url = dashboard.url()?;
     if globals.json {

@@ -8,6 +8,7 @@
 mod config;
 mod dev;
 mod engine;
+mod http;
 mod os;
 mod probe;
 pub mod protocol;

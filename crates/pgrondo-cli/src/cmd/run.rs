@@ -27,11 +27,12 @@ Examples:
   pgrondo run -- python tasks.py
   pgrondo run --queue mail --concurrency 200 --jobs-per-child 100 -- node tasks.js
   pgrondo run --exec --timeout 10m -- ./resize.sh
+  pgrondo run --url https://example.com/jobs --secret-env JOBS_SECRET
   pgrondo run --metrics 127.0.0.1:8187
   pgrondo run --upkeep-only")]
 pub struct Args {
     /// The file of pools and schedules [default: pgrondo.toml]
-    #[arg(long, value_name = "PATH", conflicts_with = "command")]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["command", "url"])]
     config: Option<PathBuf>,
 
     /// Replace the children when their source or the file changes, for development
@@ -72,7 +73,7 @@ pub struct Args {
     no_upkeep: bool,
 
     /// Run no jobs: only rescue, schedules and pruning
-    #[arg(long, conflicts_with_all = ["no_upkeep", "command", "until_empty"])]
+    #[arg(long, conflicts_with_all = ["no_upkeep", "command", "url", "until_empty"])]
     upkeep_only: bool,
 
     /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:8187
@@ -103,7 +104,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let here = here();
     let plan = args.plan(&here)?;
     let watcher = args.watch.then(|| {
-        let file = args.pool.command.is_empty().then(|| args.file(&here));
+        let file = (!args.pool.name_a_pool()).then(|| args.file(&here));
         let mut watcher = Watcher::new(file, || args.plan(&here));
         watcher.follow(&plan);
         watcher
@@ -180,7 +181,7 @@ impl Args {
             let pool = settings.for_application(self.lease());
             pool.ok_or_else(|| wrong_call(refusal))?
                 .map_err(wrong_flag)?
-        } else if settings.command.is_empty() {
+        } else if !settings.name_a_pool() {
             return self.plan_from_file(here);
         } else {
             let pool = settings

@@ -10,7 +10,11 @@ use serde::{Deserialize, Deserializer};
 
 use super::text::Text;
 use super::value::{Count, Size, Span};
+use crate::http::Endpoint;
 use crate::state::Policy;
+
+const REQUESTS_AT_ONCE: usize = 32;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// One set of names for the flags of `pgrondo run` and for a `[pools.NAME]` table.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]
@@ -29,6 +33,14 @@ pub struct PoolSettings {
     /// Start COMMAND once, and have it fork the children, which then share its memory
     #[arg(long)]
     preload: bool,
+
+    /// Post each job to this address, in place of running a COMMAND
+    #[arg(long, value_name = "URL")]
+    url: Option<Text>,
+
+    /// The variable that holds the secret with which those requests are signed
+    #[arg(long, value_name = "NAME")]
+    secret_env: Option<String>,
 
     /// A queue to serve (repeatable) [default: default]
     #[arg(long = "queue", short, value_name = "QUEUE")]
@@ -113,6 +125,7 @@ pub struct PoolConfig {
     pub command: Vec<String>,
     pub exec: bool,
     pub preload: bool,
+    pub endpoint: Option<Endpoint>,
     pub queues: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub dir: PathBuf,
@@ -138,9 +151,46 @@ fn require(holds: bool, key: &'static str, problem: &str) -> Result<(), Mistake>
 impl PoolSettings {
     /// Relative paths start from `base`.
     pub fn resolve(self, name: &str, base: &Path, lease: Duration) -> Result<PoolConfig, Mistake> {
+        if let Some(url) = &self.url {
+            return self.for_endpoint(url, name, lease);
+        }
+        require(self.secret_env.is_none(), "secret_env", "needs a url")?;
         let has_program = self.command.first().is_some_and(|word| !word.is_empty());
         require(has_program, "command", "is missing")?;
         self.build(name, base, lease)
+    }
+
+    /// Whether they say what runs the jobs.
+    pub fn name_a_pool(&self) -> bool {
+        !self.command.is_empty() || self.url.is_some()
+    }
+
+    fn for_endpoint(&self, url: &Text, name: &str, lease: Duration) -> Result<PoolConfig, Mistake> {
+        let usable = Self {
+            url: self.url.clone(),
+            secret_env: self.secret_env.clone(),
+            queues: self.queues.clone(),
+            concurrency: self.concurrency,
+            timeout: self.timeout,
+            ..Self::default()
+        };
+        let problem =
+            "starts no process, so it goes only with a secret, queues, a concurrency and a timeout";
+        require(usable == *self, "url", problem)?;
+        let url = url.resolve().map_err(|missing| Mistake {
+            key: "url",
+            problem: format!("comes from the variable {missing}, which is not set"),
+        })?;
+        let endpoint = Some(Endpoint::new(&url, self.secret_env.as_deref())?);
+        let at_once = self.concurrency.map_or(REQUESTS_AT_ONCE, |n| n.0);
+        let settings = Self {
+            concurrency: Some(Count(at_once)),
+            min_children: Some(Count(at_once)),
+            timeout: self.timeout.or(Some(Span(REQUEST_TIMEOUT))),
+            ..usable
+        };
+        let pool = settings.build(name, Path::new(""), lease)?;
+        Ok(PoolConfig { endpoint, ..pool })
     }
 
     /// The pool whose only child is the application that started us. `None` if a setting is given
@@ -179,6 +229,7 @@ impl PoolSettings {
             command: self.command,
             exec: self.exec,
             preload: self.preload,
+            endpoint: None,
             queues,
             env,
             watch: (self.watch).map(|paths| paths.iter().map(|path| dir.join(path)).collect()),
@@ -288,7 +339,8 @@ impl PoolSettings {
 }
 
 impl PoolConfig {
-    /// Whether its children speak the protocol.
+    /// Whether its children speak the protocol. Otherwise a child is only a place for one job's
+    /// process or request.
     pub fn says_hello(&self) -> bool {
         self.policy.is_application || !(self.exec || self.command.is_empty())
     }
@@ -307,6 +359,9 @@ impl PoolConfig {
 
     /// Says why the command cannot be started, as far as that shows without trying.
     pub fn check_command(&self) -> Result<(), String> {
+        if self.endpoint.is_some() {
+            return Ok(());
+        }
         if !self.dir.is_dir() {
             return Err(format!("there is no directory {}", self.dir.display()));
         }

@@ -26,6 +26,12 @@ pub struct Variable {
     env: String,
 }
 
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self::One(Piece::Written(text))
+    }
+}
+
 impl Text {
     /// The error is the name of a variable that is not set.
     pub fn resolve(&self) -> Result<String, String> {

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use pgrondo::duration;
 use pgrondo::worker::Stop;
 use pgrondo::worker::executor::Chunking;
+use tokio_util::sync::DropGuard;
 
 use super::callers::Expected;
 use super::spawn::{self, Place, Running};
@@ -26,6 +27,8 @@ pub struct Child {
     pub config: Arc<PoolConfig>,
     pub running: Option<Running>,
     pub link: Option<Link>,
+    /// In a pool with a `url`. To drop this closes the request.
+    pub request: Option<DropGuard>,
     /// The text by which it names itself on the socket path.
     pub slot: String,
     /// The slot of the parent that forks it.
@@ -111,6 +114,7 @@ impl Engine {
             config: Arc::clone(&config),
             running: None,
             link: None,
+            request: None,
             slot: slot.clone(),
             parent: None,
             pipes: None,
@@ -136,7 +140,7 @@ impl Engine {
             exit: None,
         };
         self.children.insert(id, child);
-        if config.exec {
+        if !config.says_hello() {
             return self.tell(Event::Hello {
                 child: id,
                 concurrency: 1,
@@ -209,13 +213,13 @@ impl Engine {
 
     pub(super) fn ask(&mut self, id: ChildId, job: JobId, reason: Stop) {
         if let Some(child) = self.children.get_mut(&id) {
-            child.asked = true;
+            (child.asked, child.request) = (true, None);
             let members = self.chunks.get(&job).map(|chunk| &chunk.unanswered);
             for job in members.into_iter().flatten().chain([&job]) {
                 self.runs.entry(*job).and_modify(|run| run.was_asked = true);
             }
-            self.to_signal.push(id);
-            if !child.config.exec
+            self.to_signal.extend(child.running.as_ref().map(|_| id));
+            if child.config.says_hello()
                 && let Some(outbox) = child.outbox(id, &mut self.unflushed)
             {
                 match self.chunks.get(&job) {

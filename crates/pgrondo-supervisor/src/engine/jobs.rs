@@ -61,6 +61,7 @@ impl Run {
             timeout: self.timeout,
             start_by,
             steps: self.slot.stored_steps().filter(|_| with_steps),
+            lease: None,
         };
         encode::job_start(link.outbox(), &self.slot, terms);
         // Large args can be taken once. Such a job is never taken back, and so never sent again.
@@ -199,6 +200,9 @@ impl Engine {
         }
         if (child.kinds.as_ref()).is_some_and(|kinds| !kinds.contains(run.slot.kind())) {
             return self.answer(id, job, Outcome::UnknownKind { delay: None });
+        }
+        if child.config.endpoint.is_some() {
+            return self.post(id, job);
         }
         if child.config.exec {
             return self.execute(id, job);

@@ -14,6 +14,7 @@ mod frames;
 mod jobs;
 mod parents;
 mod pools;
+mod posts;
 mod report;
 mod request;
 mod spawn;
@@ -26,7 +27,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::unistd::Pid;
 use pgrondo::Client;
-use pgrondo::worker::executor::{RunId, Slot};
+use pgrondo::worker::executor::{Outcome, RunId, Slot};
 use pgrondo::worker::{Control, Stop};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
@@ -68,6 +69,8 @@ pub enum Input {
     /// The socket of the parent with this slot.
     Parent(String),
     Caller(Caller),
+    /// A child of a pool with a `url` has its answer.
+    Posted(ChildId, RunId, Outcome),
     Reply(RunId, i64, Result<String, Refusal>),
     /// These are the pools from now on, and those that run already replace their children.
     Configure(Vec<PoolConfig>),
@@ -233,6 +236,7 @@ impl Engine {
             Input::Parent(slot) => self.serve_parent(&slot),
             Input::Caller(caller) => self.receive(caller),
             Input::Socket(child) => self.serve_socket(child),
+            Input::Posted(child, run, outcome) => self.end_post(child, run, outcome),
             Input::Reply(run, reference, answer) => self.reply(run, reference, &answer),
             Input::Configure(pools) => self.configure(pools),
             Input::Restart(name) => self.restart(&name),

@@ -173,7 +173,7 @@ impl Engine {
         json!({
             "name": *pool.name,
             "queues": Vec::from_iter(pool.config.queues.iter().take(MOST_QUEUES)),
-            "min": if pool.config.exec { 0 } else { policy.min_children },
+            "min": if pool.config.says_hello() { policy.min_children } else { 0 },
             "max": policy.max_children,
             "restarts": pool.restarts,
             "children": children,

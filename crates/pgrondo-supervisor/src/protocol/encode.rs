@@ -64,6 +64,8 @@ pub struct Terms<'a> {
     /// A reading of the monotonic clock. It is rounded down, which is the safe side.
     pub start_by: Option<Duration>,
     pub steps: Option<&'a str>,
+    /// With the schema, for a receiver that calls the database itself.
+    pub lease: Option<(i64, &'a str)>,
 }
 
 /// What follows a job's args.
@@ -75,6 +77,7 @@ pub fn job_start(out: &mut Vec<u8>, job: &Job, terms: Terms<'_>) {
         timeout,
         start_by,
         steps,
+        lease,
     } = terms;
     Writer::new(out, "job")
         .put("id", job.id)
@@ -86,6 +89,8 @@ pub fn job_start(out: &mut Vec<u8>, job: &Job, terms: Terms<'_>) {
         .put_if("batch", job.batch())
         .put_if("timeout", timeout.map(|limit| limit.as_secs_f64()))
         .put_if("start_by", start_by.map(|time| time.as_millis() as u64))
+        .put_if("lease", lease.map(|(lease, _)| lease.to_string()))
+        .put_if("schema", lease.map(|(_, schema)| schema))
         .raw("meta", job.meta())
         .raw("steps", steps)
         .key("args");

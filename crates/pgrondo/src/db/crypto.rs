@@ -57,6 +57,11 @@ pub(super) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     Arc::new(provider)
 });
 
+/// Makes it the default for the program's other uses of TLS, unless that is chosen already.
+pub fn install_cryptography() {
+    let _ = CryptoProvider::clone(&PROVIDER).install_default();
+}
+
 /// A client's private key.
 pub(super) fn signing_key(key: PrivateKeyDer<'static>) -> Result<Arc<dyn SigningKey>, Error> {
     let der = key.secret_der();

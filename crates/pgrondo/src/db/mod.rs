@@ -20,5 +20,6 @@ mod tls;
 pub use cancel::finish_cancels;
 pub use config::Config;
 pub use connector::Connector;
+pub use crypto::install_cryptography;
 pub use pool::{Connection, Pool};
 pub use session::{Notifications, Params, Session};

@@ -1,0 +1,98 @@
+//! Where a pool posts its jobs, and the secrets that sign them.
+//!
+//! A webhook's address is often a secret itself, so nothing of it but the host is ever shown.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::Url;
+use sha2::Sha256;
+
+use crate::config::Mistake;
+
+/// The least that Standard Webhooks allows.
+const SHORTEST_KEY: usize = 24;
+const HOW_TO_MAKE_ONE: &str = "hint: make one with: echo whsec_$(openssl rand -base64 32)";
+
+#[derive(Clone, PartialEq)]
+pub struct Endpoint {
+    url: Url,
+    keys: Vec<Vec<u8>>,
+}
+
+impl Endpoint {
+    pub fn new(url: &str, secret_env: Option<&str>) -> Result<Self, Mistake> {
+        let mistake = |key, problem| Mistake { key, problem };
+        let url = match Url::parse(url) {
+            Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
+            Ok(_) => return Err(mistake("url", "must begin with https:// or http://".into())),
+            Err(cause) => return Err(mistake("url", format!("is not an address: {cause}"))),
+        };
+        let keys = read_keys(secret_env)
+            .map_err(|problem| mistake("secret_env", format!("{problem}\n{HOW_TO_MAKE_ONE}")))?;
+        Ok(Self { url, keys })
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub fn host(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    /// One signature for each secret, so that a receiver may know any of them.
+    pub fn sign(&self, id: &str, time: i64, body: &[u8]) -> String {
+        let signature = |key: &Vec<u8>| {
+            let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("any length will do");
+            mac.update(format!("{id}.{time}.").as_bytes());
+            mac.update(body);
+            format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes()))
+        };
+        Vec::from_iter(self.keys.iter().map(signature)).join(" ")
+    }
+
+    /// Takes our secrets out of what a server said. Error pages often repeat the request.
+    pub fn without_secrets(&self, said: &str) -> String {
+        let url = &self.url;
+        let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let mut secrets = vec![BASE64_STANDARD.encode(&login)];
+        secrets.extend(self.keys.iter().map(|key| BASE64_STANDARD.encode(key)));
+        secrets.extend(url.query_pairs().map(|(_, value)| value.into_owned()));
+        let parts = [&login, url.path(), url.query().unwrap_or_default()];
+        let pieces = parts
+            .iter()
+            .flat_map(|part| part.split([':', '/', '&', '=']));
+        secrets.extend(pieces.map(str::to_owned));
+        // Shorter ones are words such as `api`, which would garble the message.
+        secrets.retain(|secret| secret.len() >= 8);
+        secrets.extend(url.password().map(str::to_owned));
+        (secrets.iter()).fold(said.to_owned(), |text, secret| {
+            text.replace(secret, "[hidden]")
+        })
+    }
+}
+
+/// No message repeats the name unless it is set, since it may be the secret itself, given by mistake.
+fn read_keys(variable: Option<&str>) -> Result<Vec<Vec<u8>>, String> {
+    let variable = variable.ok_or("is missing: name the variable that holds the signing secret")?;
+    let secrets = std::env::var(variable).unwrap_or_default();
+    if secrets.trim().is_empty() {
+        return Err("must be the name of a variable that is set".to_owned());
+    }
+    let decode = |secret: &str| {
+        let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
+        key.ok().filter(|key| key.len() >= SHORTEST_KEY).ok_or_else(|| {
+            format!("names {variable}, which is not whsec_ and {SHORTEST_KEY} or more bytes in base64")
+        })
+    };
+    secrets.split_whitespace().map(decode).collect()
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Endpoint({})", self.host())
+    }
+}

@@ -37,11 +37,14 @@ class Supervisor:
     """`pgrondo run` with the safety poll off."""
 
     def __init__(self, url, *arguments, env=None, cwd=None):
+        self.start([os.environ["PGRONDO_BIN"], "run", "--poll=off", *arguments], url, env, cwd)
+
+    def start(self, command, url, env, cwd):
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name, "log")
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [os.environ["PGRONDO_BIN"], "run", "--poll=off", *arguments],
+                command,
                 env={**os.environ, "DATABASE_URL": url, **(env or {})},
                 cwd=cwd or self.folder.name,
                 stdin=subprocess.DEVNULL,
@@ -63,6 +66,14 @@ class Supervisor:
             self.process.kill()
             print(self.log()[-5000:])
             self.folder.cleanup()
+
+
+class Application(Supervisor):
+    """A child that is started by itself, and so starts the binary."""
+
+    def __init__(self, url, language, queue, *flags):
+        options = {"queues": [queue], "flags": ["--poll=off", *flags]}
+        self.start(CHILDREN[language], url, {"SERVE": json.dumps(options)}, None)
 
 
 class Queue:

@@ -1,5 +1,7 @@
 """The conformance tasks as sync Python functions."""
 
+import ctypes
+import json
 import os
 import subprocess
 import threading
@@ -92,6 +94,18 @@ def gated(ctx: Context, gate: str) -> None:
 
 
 @app.task
+def whoami() -> Any:
+    return {"pid": os.getpid(), "parent": os.getppid()}
+
+
+@app.task
+def hog(gate: str) -> None:
+    # A call through PyDLL keeps the GIL, as a long regular expression does.
+    script = f"touch {gate}.held; until [ -e {gate} ]; do sleep 0.01; done"
+    ctypes.PyDLL(None).system(script.encode())
+
+
+@app.task
 def flow(ctx: Context) -> Any:
     first = ctx.step("first", lambda: ctx.attempt)
     ctx.sleep("pause", "20ms")
@@ -179,4 +193,4 @@ if "TRACING" in os.environ:
     set_tracer_provider(TracerProvider())
 
 if __name__ == "__main__":
-    app.serve()
+    app.serve(**json.loads(os.environ.get("SERVE", "{}")))

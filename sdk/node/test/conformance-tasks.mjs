@@ -61,6 +61,13 @@ app.task("blocking", ({ gate }) => {
   while (!existsSync(gate));
 });
 
+app.task("whoami", () => ({ pid: process.pid, parent: process.ppid }));
+
+app.task("hog", ({ gate }) => {
+  writeFileSync(`${gate}.held`, "");
+  while (!existsSync(gate)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
+});
+
 app.task("flow", async (_, ctx) => {
   const first = await ctx.step("first", () => ctx.attempt);
   // A careless catch must not turn the sleep into a completion.
@@ -120,4 +127,4 @@ if (process.env.TRACING) {
   });
 }
 
-app.serve();
+app.serve(JSON.parse(process.env.SERVE ?? "{}"));

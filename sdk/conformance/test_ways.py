@@ -1,0 +1,154 @@
+"""The same tasks in each way that an SDK can be run, and what is particular to each way."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from rig import CHILDREN, Application, Supervisor, app, is_running, wait_for
+
+# Like npm and tsx, it closes descriptor 3 and stays the child's parent.
+LAUNCHER = ["sh", "-c", 'exec 3<&-; "$@"; exit $?', "launcher"]
+WAYS = [
+    ("python", "launcher"),
+    ("node", "launcher"),
+    ("python", "preload"),
+    ("python", "in-process"),
+    ("node", "in-process"),
+]
+
+
+def start(url, queue, language, way, *flags, env=None):
+    if way == "in-process":
+        return Application(url, language, queue.name, *flags)
+    flags = [f"--queue={queue.name}", "--concurrency=1", *flags]
+    before = {"launcher": ["--", *LAUNCHER], "preload": ["--preload", "--"]}[way]
+    return Supervisor(url, *flags, *before, *CHILDREN[language], env=env)
+
+
+def whoami(queue):
+    return queue.result(queue.add("whoami"))
+
+
+def started(queue, id):
+    return wait_for("the job to start", lambda: queue.job(id).checkpoint)
+
+
+@pytest.mark.parametrize(("language", "way"), WAYS)
+def test_jobs_run_stop_and_survive_a_shutdown(url, queue, tmp_path, language, way):
+    with start(url, queue, language, way, "--kill-after=30s") as worker:
+        assert queue.result(queue.add("flow")) == [1, 2]
+        state, error = queue.ending(
+            queue.add("gated", {"gate": "/nowhere"}, timeout=0.1, max_attempts=1)
+        )
+        assert state == "dead" and "timed out" in error
+
+        child = whoami(queue)
+        assert (child["pid"] == worker.process.pid) == (way == "in-process")
+        last = queue.add("gated", {"gate": str(tmp_path / "gate")}, max_attempts=1)
+        wait_for("its first entry", lambda: app.feed(queue.conn, last))
+        # As a service manager does, which signals every process.
+        for pid in {child["pid"], worker.process.pid}:
+            os.kill(pid, signal.SIGTERM)
+        wait_for("the shutdown", lambda: "waiting for 1 running" in worker.log())
+        (tmp_path / "gate").touch()
+        assert worker.process.wait(60) == 0
+    assert queue.outcomes(last) == ["completed"]
+    assert not is_running(child["pid"])
+
+
+@pytest.mark.parametrize(("language", "way"), [way for way in WAYS if way[1] != "in-process"])
+def test_a_kill_reaches_the_child_and_a_crash_tells_its_status(url, queue, language, way):
+    with start(url, queue, language, way, "--kill-after=100ms", "--retry-interval=1ms") as worker:
+        first = whoami(queue)
+        id = queue.add("hang")
+        subprocess = started(queue, id)
+        app.cancel(queue.conn, id)
+        assert queue.ending(id)[0] == "cancelled"
+        assert not is_running(subprocess) and not is_running(first["pid"])
+        assert "exited with status 3" in queue.ending(queue.add("crash_once", max_attempts=1))[1]
+
+        later = whoami(queue)
+        assert (later["parent"] == first["parent"]) == (way == "preload")
+        id = queue.add("hang")
+        subprocess = started(queue, id)
+        worker.process.kill()
+        if sys.platform == "linux":
+            everyone = [subprocess, later["pid"], later["parent"]]
+            wait_for("their end", lambda: not any(map(is_running, everyone)))
+
+
+def test_a_parent_is_replaced_by_a_reload_and_its_children_outlive_it(url, queue):
+    with start(url, queue, "python", "preload", "--retry-interval=1ms") as worker:
+        first = whoami(queue)
+        queue.result(id := queue.add("chatter"))
+        assert f"pid={first['pid']} job={id}" in wait_for(
+            "its output", lambda: f"job={id}" in worker.log() and worker.log()
+        )
+
+        worker.process.send_signal(signal.SIGHUP)
+        wait_for("the old parent to end", lambda: not is_running(first["parent"]))
+        second = whoami(queue)
+        assert second["parent"] != first["parent"] and not is_running(first["pid"])
+
+        os.kill(second["parent"], signal.SIGKILL)
+        wait_for("a warning", lambda: "its children serve on" in worker.log())
+        assert whoami(queue)["pid"] == second["pid"]
+        assert queue.result(queue.add("crash_once", backoff=0.001)) == 2
+        assert worker.log().count("the parent is ready") == 3
+
+
+def test_a_parent_that_cannot_import_is_a_failed_start(url, queue):
+    command = [
+        "--preload",
+        "--retry-interval=1ms",
+        "--",
+        sys.executable,
+        "-c",
+        "import nothing_such",
+    ]
+    queue.add("noop")
+    with Supervisor(url, f"--queue={queue.name}", "--until-empty", *command) as worker:
+        assert worker.process.wait(60) == 1
+        assert "nothing_such" in worker.log().partition("cannot start")[2]
+
+
+def test_only_its_user_can_reach_the_socket_and_a_slot_takes_one_hello(url, queue, tmp_path):
+    script = 'echo "$PGRONDO_SOCKET" > "$NOTES/path"; "$@" & "$@" & wait'
+    flags = [f"--queue={queue.name}", "--concurrency=1", "--", "sh", "-c", script, "twice"]
+    with Supervisor(url, *flags, *CHILDREN["python"], env={"NOTES": str(tmp_path)}) as worker:
+        wait_for("a refusal", lambda: "slot is taken" in worker.log())
+        assert queue.result(queue.add("noop")) is None
+        folder = Path((tmp_path / "path").read_text().strip()).parent
+        assert folder.stat().st_mode & 0o777 == 0o700
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_the_binary_ends_with_its_application_whose_job_is_charged(url, queue, language):
+    with Application(url, language, queue.name) as application:
+        id = queue.add("crash_once", max_attempts=1)
+        assert application.process.wait(60) == 3
+        state, error = queue.ending(id)
+        assert state == "dead" and "application" in error
+        wait_for("the binary to end", lambda: "the worker has stopped" in application.log())
+
+
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_quick_jobs_do_not_wait_beside_one_that_holds_the_interpreter(
+    url, queue, tmp_path, language
+):
+    flags = [f"--queue={queue.name}", "--jobs-per-child=8", "--min-children=2", "--max-children=2"]
+    gate = tmp_path / "gate"
+    with Supervisor(url, *flags, "--", *CHILDREN[language]) as worker:
+        wait_for("two children", lambda: worker.log().count("a child is ready") == 2)
+        try:
+            hog = queue.add("hog", {"gate": str(gate)})
+            wait_for("it to start", gate.with_suffix(".held").exists)
+            with queue.conn.transaction():
+                quick = [queue.add("whoami", max_attempts=1) for _ in range(40)]
+            assert len({queue.result(id)["pid"] for id in quick}) == 1
+        finally:
+            gate.touch()
+        assert queue.ending(hog)[0] == "completed"

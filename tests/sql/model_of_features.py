@@ -35,13 +35,29 @@ class Job:
     hours_since_end: int = 0
     pruned: bool = False
     signals_sent: int = 0
-    signals_taken: int = 0
+    # By the names that the wait was for.
+    signals_taken: Counter = field(default_factory=Counter)
+    steps: set = field(default_factory=set)
+    feed: list = field(default_factory=list)
+    # The ids of each call's jobs, their states in its last answer, and those seen to have ended.
+    calls: dict = field(default_factory=dict)
+    answers: dict = field(default_factory=dict)
+    seen_ended: set = field(default_factory=set)
+    # The job that is to take it along when it is cancelled.
+    follows: int | None = None
+    is_notice: bool = False
+    # What it waits for while it is parked.
+    awaits_signal: bool = False
+    awaits_calls: tuple = ()
     # The rest is forgotten at a retry.
     retried: bool = False
     has_started: bool = False
     must_stop: bool = False
     too_early: bool = False
     parked: bool = False
+    orphaned: bool = False
+    # Those that count against its attempts.
+    failures: int = 0
     # Whether it has been seen to deserve a cancellation, and what it has been seen not to wait for.
     doomed: bool = False
     passed: set = field(default_factory=set)
@@ -62,7 +78,17 @@ class Job:
     def may_be_forgotten(self):
         return self.status in {"completed", *LOST} and self.hours_since_end >= RETENTION_HOURS
 
+    @property
+    def has_signal(self):
+        return self.signals_sent > self.signals_taken.total()
+
+    def store(self, step):
+        if step not in self.steps and "step_attempts" in self.options:
+            self.failures = 0
+        self.steps.add(step)
+
     def revive(self):
+        self.failures, self.orphaned = 0, False
         self.retried, self.passed, self.hours_since_end = True, set(), 0
         self.has_started = self.must_stop = self.too_early = self.parked = self.doomed = False
 
@@ -155,6 +181,7 @@ class Model:
             (job.queue, job.options["unique_key"])
             for job in self.having(*LIVE)
             if "unique_key" in job.options and not (job.must_stop or job.expired)
+            if not (job.doomed and job.follows)
         )
         assert max(holders.values(), default=0) <= 1, "two live jobs hold one unique key"
 
@@ -183,8 +210,11 @@ class Model:
         if job.status == "running" and before != "running":
             assert job.passed >= {*job.parents, job.awaits} - {None}, f"{job} starts early"
             assert not (job.too_early or job.expired), f"{job} starts at the wrong time"
-            assert not job.parked or job.signals_sent > job.signals_taken, f"{job} has no signal"
+            assert not job.parked or self.may_wake(job), f"{job} wakes for nothing"
             job.has_started, job.parked = True, False
+
+    def may_wake(self, job):
+        return job.awaits_signal and job.has_signal
 
     def check_batches(self, rows):
         for batch in self.batches.values():
@@ -239,7 +269,7 @@ class Model:
             is_overdue = has_ended and self.batch_dooms(job) and not job.retried
             return not (self.batch_allows(job) or is_overdue)
         if job.why == "signal":
-            return job.signals_sent == job.signals_taken
+            return not (job.awaits_signal and job.has_signal)
         settings = self.settings[job.queue]
         running = sum(other.queue == job.queue for other in self.having("running"))
         if job.place == "timer" or settings.get("paused"):

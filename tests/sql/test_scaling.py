@@ -4,7 +4,10 @@ Each case makes work for one loop, at a size that about fills a step, and then a
 test_waiters_at_scale.py does the same for the loops that run inside a claim.
 """
 
+import uuid
+
 import pytest
+from calling import Caller, child
 from engine import Session
 from kit.database import scratch_database
 from ring import DAY, age, completed, maintain, seal
@@ -157,6 +160,75 @@ def children_of_a_cancelled_parent(db, count):
     maintain(db)
     db.call("cancel", parent)
     return none("blocked")
+
+
+@case(1100)
+def jobs_of_a_cancelled_caller(db, count):
+    caller = Caller(db)
+    caller.wait_for([child(delay="365d")] * count)
+    maintain(db)
+    db.call("cancel", caller.id)
+    return none("timer")
+
+
+@case(10_000)
+def entries_in_the_feed_of_an_expired_job(db, count):
+    db.run(
+        "INSERT INTO pgrondo.attempt_0 (block, mask, ended_at, attempt, final, outcome)"
+        " VALUES (0, 2, now() - interval '2 days', 1, true, 'completed')"
+    )
+    db.run(
+        "INSERT INTO pgrondo.feed_entry SELECT 1, n, n, now(), 0, n, 'emit', '1'"
+        " FROM generate_series(1, %s) n",
+        count,
+    )
+    return none("feed_entry")
+
+
+@case(60)
+def queues_with_full_buckets_of_keys(db, count):
+    db.run(
+        "INSERT INTO pgrondo.key_bucket (version, idle_at, queue, key)"
+        " SELECT 1, now() - interval '1 hour', 'q' || n, 'k' FROM generate_series(1, %s) n",
+        count,
+    )
+    return none("key_bucket")
+
+
+@case(1000)
+def full_buckets_of_keys(db, count):
+    db.run(
+        "INSERT INTO pgrondo.key_bucket (version, idle_at, queue, key)"
+        " SELECT 1, now() - interval '1 hour', 'q', n FROM generate_series(1, %s) n",
+        count,
+    )
+    return none("key_bucket")
+
+
+@case(2000)
+def back_offs_that_have_passed(db, count):
+    db.run(
+        "INSERT INTO pgrondo.backed_off SELECT now(), 'q', n FROM generate_series(1, %s) n", count
+    )
+    return none("backed_off")
+
+
+@case(20)
+def queues_that_back_off(db, count):
+    db.run("SELECT pgrondo.back_off('q' || n, '3600') FROM generate_series(1, %s) n", count)
+    return none("ready WHERE NOT traits ? 'again'")
+
+
+@case(100)
+def subscriptions_that_an_app_has_dropped(db, count):
+    names = [{"name": f"s{n}", "topic": "t", "kind": "k"} for n in range(count)]
+    worker = uuid.uuid4()
+    db.call("declare", worker, "shop", "code", {"subscriptions": names})
+    db.run("SELECT pgrondo.heartbeat(%s)", worker)
+    db.call("declare", db.worker, "shop", "code", {})
+    db.run("DELETE FROM pgrondo.worker")
+    db.run("UPDATE pgrondo.worker_declaration SET declared_at = declared_at - interval '1 day'")
+    return none("topic_subscriber")
 
 
 @case(100)

@@ -1,12 +1,15 @@
 """Enqueue and run jobs of pgrondo, the job queue on PostgreSQL."""
 
+from ._attached import Worker
 from ._drivers import AsyncConnection, Connection
 from ._enqueue import NewJob, OutgoingJob
 from .app import App, TaskOptions
-from .context import AsyncContext, Context
+from .chunk import AsyncChunkJob, ChunkJob
+from .context import AsyncContext, Context, current_job
 from .errors import (
     CallFailed,
     Cancelled,
+    ChildFailed,
     Duration,
     Fatal,
     JobFailed,
@@ -14,6 +17,7 @@ from .errors import (
     SignalTimeout,
     Snooze,
 )
+from .handler import Handler, Response
 from .options import Filter, Options, QueueSettings, State, Timing
 from .records import (
     Attempt,
@@ -35,6 +39,7 @@ from .task import Task
 
 __all__ = [
     "App",
+    "AsyncChunkJob",
     "AsyncConnection",
     "AsyncContext",
     "Attempt",
@@ -43,6 +48,8 @@ __all__ = [
     "CalledJob",
     "Cancelled",
     "Changed",
+    "ChildFailed",
+    "ChunkJob",
     "Connection",
     "Context",
     "DeadCause",
@@ -51,6 +58,7 @@ __all__ = [
     "Fatal",
     "FeedEntry",
     "Filter",
+    "Handler",
     "Job",
     "JobFailed",
     "JobId",
@@ -61,6 +69,7 @@ __all__ = [
     "Parent",
     "Queue",
     "QueueSettings",
+    "Response",
     "Retry",
     "Schedule",
     "SignalTimeout",
@@ -70,4 +79,6 @@ __all__ = [
     "Task",
     "TaskOptions",
     "Timing",
+    "Worker",
+    "current_job",
 ]

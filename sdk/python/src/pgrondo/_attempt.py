@@ -1,54 +1,107 @@
 """One attempt at a job: what it was given, and how its end is put in the protocol's words."""
 
+import asyncio
+import threading
 import traceback
 from collections.abc import Callable
-from typing import Any, Protocol
+from contextvars import ContextVar
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ._values import clean, dumps, setting
-from .errors import Fatal, Parked, Retry, Snooze
+from .errors import Fatal, Parked, Retry, Snooze, Unstorable
+
+if TYPE_CHECKING:
+    from ._flow import Flow
+    from .context import AsyncContext, Context
 
 _ERROR_HALF = 32_000
 _PACKAGE = __file__.rpartition("/")[0] + "/"
 
 Deliver = Callable[[dict[str, Any]], object]
+Ending = tuple[Any, BaseException | None]
+"""What a call returned, or else what it raised."""
+
+STOPPING = threading.Lock()
+"""Held while a stop is sent, so that code which has just disarmed can wait until it is out."""
 
 
 class Link(Protocol):
-    """Whoever answers a task's requests: the supervisor, or a test helper."""
+    """Whoever answers a task's requests: the supervisor, the database, or a test helper."""
 
     def ask(self, type: str, id: int, fields: str, deliver: Deliver | None) -> None:
         """`fields` is a JSON object. `deliver` gets the reply, if the request has one."""
 
 
 class Run:
-    __slots__ = ("armed", "frame", "id", "interrupt", "stop_reason", "task")
+    """Most jobs use none of what has a default here, and then do not pay to set it."""
+
+    link: Link
+    stop_reason: str | None = None
+    interrupt: Callable[[], object] | None = None
+    """Set only while the application's code runs, the one place where it may be interrupted."""
+    is_over = False
+    is_request = False
+    """Whether framework connections are the job's to clean. In a test they are the test's."""
+    loop: Callable[[], asyncio.AbstractEventLoop] | None = None
+    """Gives the loop on which code that began on a thread may go on."""
+    home: SimpleQueue[Any] | None = None
+    """Takes work for the job's own thread, while that waits for the loop."""
+    root: asyncio.Task[Any] | None = None
+    """The asyncio task in which an async task's function runs, while it does."""
+    context: "Context | AsyncContext | None" = None
+    flow: "Flow | None" = None
+    keywords: dict[str, Any] | None = None
+    members: "list[Run] | None" = None
+    """The jobs of a chunk, if this run is the one call that stands for them all."""
+    ending: Ending | None = None
+    """What a chunk's task said of this job."""
 
     def __init__(self, frame: dict[str, Any], task: Any) -> None:
         self.frame = frame
         self.id: int = frame["id"]
         self.task = task
-        self.stop_reason: str | None = None
-        # True only while the task's own code runs, the one place where it may be interrupted.
-        self.armed = False
-        self.interrupt: Callable[[], object] | None = None
+
+    def stop(self, reason: str) -> None:
+        """Interrupt the job's code, once, from any thread."""
+        with STOPPING:
+            if self.stop_reason is None:
+                self.stop_reason = reason
+                if (interrupt := self.interrupt) is not None:
+                    interrupt()
+
+
+CURRENT: ContextVar[Run | None] = ContextVar("pgrondo.job", default=None)
+
+
+def result_text(task: Any, result: object) -> str:
+    try:
+        return dumps(task._storable(result), "the result")
+    except (TypeError, ValueError) as error:
+        raise Unstorable(str(error)) from None
+
+
+def completion(run: Run, result: object) -> bytes:
+    """The outcome of a job that returned. Raises `Unstorable`."""
+    if result is None:
+        return b'{"type":"completed","id":%d}\n' % run.id
+    text = result_text(run.task, result)
+    return b'{"type":"completed","id":%d,"result":%b}\n' % (run.id, text.encode())
 
 
 def completed(run: Run, result: object) -> bytes:
-    id = run.id
-    if result is None:
-        return b'{"type":"completed","id":%d}\n' % id
     try:
-        text = dumps(run.task._storable(result), "the result")
-    except (TypeError, ValueError) as error:
-        # The work is done, and another attempt would only do it again.
-        return line({"type": "failed", "id": id, "error": clean(str(error)), "fatal": True})
-    return b'{"type":"completed","id":%d,"result":%b}\n' % (id, text.encode())
+        return completion(run, result)
+    except Unstorable as error:
+        return raised(run, error)
 
 
 def raised(run: Run, error: BaseException) -> bytes:
     try:
         return line({"type": None, "id": run.id} | _outcome(run, error))
-    except (TypeError, ValueError) as unusable:
+    except Exception as unusable:
+        # A delay that is no duration, or a retry policy that itself failed.
+        unusable.__context__ = unusable.__context__ or error
         return line({"type": "failed", "id": run.id, "error": describe(unusable)})
 
 
@@ -56,23 +109,44 @@ def _outcome(run: Run, error: BaseException) -> dict[str, object]:
     if run.stop_reason is not None:
         return {"type": "stopped", "error": describe(error)}
     if isinstance(error, Snooze):
-        return {"type": "snoozed", "delay": setting(error.delay)}
+        scope = {} if error.scope is None else {"scope": error.scope}
+        return {"type": "snoozed", "delay": setting(error.delay), **scope}
     if isinstance(error, Parked):
-        return {"type": "waiting", "signal": error.signal, "delay": error.delay}
+        if len(error.signals) == 1 and not error.calls:
+            return {"type": "waiting", "signal": error.signals[0], "delay": error.delay}
+        awaited = {"signals": error.signals, "calls": error.calls}
+        return {"type": "waiting", **{k: v for k, v in awaited.items() if v}, "delay": error.delay}
     outcome: dict[str, object] = {"type": "failed", "error": describe(error)}
-    if isinstance(error, Fatal):
-        outcome["fatal"] = True
-    elif isinstance(error, Retry):
+    policy = run.task._policy
+    if isinstance(error, Retry):
         outcome["delay"] = setting(error.delay)
+    elif _is_fatal(error) or not policy.retries(error):
+        outcome["fatal"] = True
+    elif policy.retry_delay is not None:
+        outcome["delay"] = setting(policy.retry_delay(run.frame["attempt"], error))
     return outcome
 
 
+def _is_fatal(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_fatal, error.exceptions))
+    return isinstance(error, Fatal)
+
+
+def is_failure(run: Run, error: BaseException) -> bool:
+    """False for what costs no attempt: a sleep, a wait, or a stop that is not a timeout."""
+    if run.stop_reason is not None:
+        return run.stop_reason == "timeout"
+    return not isinstance(unwrap(error), Snooze | Parked)
+
+
 def unwrap(error: BaseException) -> BaseException:
-    """A `TaskGroup` wraps whatever its tasks raise, also a snooze or a wait for a signal."""
+    """A `TaskGroup` wraps whatever its tasks raise, also what is meant to steer the job."""
     if isinstance(error, BaseExceptionGroup):
         inner = [unwrap(each) for each in error.exceptions]
-        if all(isinstance(each, Snooze | Parked) for each in inner):
-            return inner[0]
+        for steering in (Snooze | Parked, Retry):
+            if all(isinstance(each, steering) for each in inner):
+                return inner[0]
     return error
 
 

@@ -1,32 +1,68 @@
 """The span of an attempt. Importing this needs OpenTelemetry's API."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from ._attempt import Run, is_failure
+
 _propagator = TraceContextTextMapPropagator()
 
 
-def consumer_span(
-    kind: str, queue: str, id: int, meta: Mapping[str, Any]
-) -> AbstractContextManager[object]:
-    if trace.get_tracer_provider().__class__ is trace.ProxyTracerProvider:
-        return _Current(_Unrecorded(meta))
-    return _tracer().start_as_current_span(
-        f"process {kind}",
-        context=_parent(meta),
+def is_recording() -> bool:
+    return trace.get_tracer_provider().__class__ is not trace.ProxyTracerProvider
+
+
+def consumer_span(run: Run) -> AbstractContextManager[object]:
+    if not is_recording():
+        return _Current(_Unrecorded(run.frame.get("meta") or {}))
+    return _recorded(run)
+
+
+@contextmanager
+def _recorded(run: Run) -> Iterator[None]:
+    frame = run.frame
+    attributes = {
+        "messaging.system": "pgrondo",
+        "messaging.operation.type": "process",
+        "messaging.operation.name": "process",
+        "messaging.destination.name": frame["queue"],
+        "pgrondo.job.kind": frame["kind"],
+    }
+    parents = [_parent(job.frame.get("meta") or {}) for job in run.members or [run]]
+    if run.members is None:
+        attributes |= {"messaging.message.id": str(run.id), "pgrondo.job.attempt": frame["attempt"]}
+    else:
+        attributes["messaging.batch.message_count"] = len(run.members)
+    enqueues = [trace.get_current_span(parent).get_span_context() for parent in parents]
+    span = _tracer().start_span(
+        f"process {frame['kind']}",
+        # A span has one parent, so a chunk begins a trace of its own, and links to its jobs'.
+        context=parents[0] if len(parents) == 1 else context.Context(),
         kind=trace.SpanKind.CONSUMER,
-        attributes={
-            "messaging.system": "pgrondo",
-            "messaging.operation.type": "process",
-            "messaging.destination.name": queue,
-            "messaging.message.id": str(id),
-        },
+        attributes=attributes,
+        links=[trace.Link(enqueue) for enqueue in enqueues if enqueue.is_valid],
     )
+    try:
+        with _Current(span):
+            yield
+    except BaseException as error:
+        if is_failure(run, error):
+            name = "timeout" if run.stop_reason else _name_of(type(error))
+            span.set_attribute("error.type", name)
+            span.record_exception(error)
+            span.set_status(trace.StatusCode.ERROR, f"{name}: {error}")
+        raise
+    finally:
+        span.end()
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
 @cache

@@ -1,12 +1,15 @@
-"""Carries a trace from the enqueue to the task, when OpenTelemetry's API is installed."""
+"""Carries a trace from the enqueue to the task, for OpenTelemetry and for Sentry."""
 
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any
 
-_NO_SPAN = nullcontext()
+from ._attempt import Run
+
+_records_spans = False
 
 
 @cache
@@ -21,29 +24,55 @@ def _propagator() -> Any:
 
 
 def load() -> None:
-    """Imports the API now, or the first traced job would spend its timeout on that."""
-    _spans()
+    """Imports the APIs now, or the first traced job would spend its timeout on that."""
+    global _records_spans
+    # Asked once, since asking costs a good part of a quick job.
+    _records_spans = (spans := _spans()) is not None and spans.is_recording()
+    if "sentry_sdk" in sys.modules:
+        _sentry()
 
 
 def current() -> dict[str, str]:
-    """The active span as `traceparent` and `tracestate`, or nothing."""
+    """The active trace as keys of a job's `meta`, or nothing."""
     carrier: dict[str, str] = {}
-    # A program that never imported the API has no span, and need not pay for the import.
+    # A program that never imported an API has no span, and need not pay for the import.
     if "opentelemetry.trace" in sys.modules:
         _propagator().inject(carrier)
+    if "sentry_sdk" in sys.modules:
+        carrier |= _sentry()._headers()
     return carrier
 
 
-def span(kind: str, queue: str, id: int, meta: Mapping[str, Any]) -> AbstractContextManager[object]:
-    """A consumer span for one attempt, under the span that enqueued the job."""
-    spans = _spans()
-    return _NO_SPAN if spans is None else spans(kind, queue, id, meta)
+def observers(run: Run) -> AbstractContextManager[object] | None:
+    """What watches this attempt, if anything does."""
+    span = None
+    if _records_spans or "traceparent" in (run.frame.get("meta") or ()):
+        span = None if (spans := _spans()) is None else spans.consumer_span(run)
+    if "sentry_sdk" not in sys.modules or not _sentry()._is_on():
+        return span
+    scope: AbstractContextManager[object] = _sentry()._watching(run)
+    return scope if span is None else _both(span, scope)
+
+
+@contextmanager
+def _both(
+    outer: AbstractContextManager[object], inner: AbstractContextManager[object]
+) -> Iterator[None]:
+    with outer, inner:
+        yield
 
 
 @cache
-def _spans() -> Callable[..., AbstractContextManager[object]] | None:
+def _spans() -> ModuleType | None:
     if _propagator() is None:
         return None
-    from ._spans import consumer_span
+    from . import _spans
 
-    return consumer_span
+    return _spans
+
+
+@cache
+def _sentry() -> Any:
+    from . import sentry
+
+    return sentry

@@ -1,6 +1,8 @@
 """What a task raises to steer its job, and what the SDK raises at its caller."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Literal
 
 Duration = float | str | timedelta
 """Seconds, a `timedelta`, or a text such as ``"250ms"`` or ``"1h30m"``."""
@@ -23,19 +25,29 @@ class Interrupt(BaseException):
 
 
 class Snooze(Interrupt):
-    """Raise it in a task to run the job again after `delay`, at no cost in attempts."""
+    """Raise it in a task to run the job again after `delay`, at no cost in attempts.
 
-    def __init__(self, delay: Duration) -> None:
+    With a `scope`, no job of the same key, or of the whole queue, starts before then either.
+    """
+
+    def __init__(self, delay: Duration, *, scope: Literal["key", "queue"] | None = None) -> None:
+        if scope not in (None, "key", "queue"):
+            raise ValueError(f'the scope of a snooze is "key" or "queue", not {scope!r}')
         super().__init__(delay)
         self.delay = delay
+        self.scope = scope
 
 
 class Parked(Interrupt):
-    """Unwinds a task that waits for a signal, so that the wait holds no slot."""
+    """Unwinds a task that waits for signals or children, so that the wait holds no slot.
 
-    def __init__(self, signal: str, delay: float | None) -> None:
-        super().__init__(signal)
-        self.signal = signal
+    The job runs again when any one of them is ready, or after `delay`.
+    """
+
+    def __init__(self, signals: Sequence[str], calls: Sequence[str], delay: float | None) -> None:
+        super().__init__(*signals, *calls)
+        self.signals = signals
+        self.calls = calls
         self.delay = delay
 
 
@@ -59,6 +71,14 @@ class CallFailed(Exception):
         self.code = code
 
 
+class Refused(CallFailed, Fatal):
+    """The database will never take this step's result or these children, however often it runs."""
+
+
+class Unstorable(Fatal, TypeError, ValueError):
+    """A result that JSON cannot hold. The work is done, and a retry would only do it again."""
+
+
 class JobFailed(Exception):
     """The awaited job ended `dead` or `cancelled`."""
 
@@ -70,3 +90,16 @@ class JobFailed(Exception):
 
     def __str__(self) -> str:
         return f"job {self.id} ended {self.state}" + (f": {self.error}" if self.error else "")
+
+
+class ChildFailed(JobFailed):
+    """A job that the task called ended `dead` or `cancelled`."""
+
+    def __init__(self, id: int, state: str, error: str | None, kind: str) -> None:
+        super().__init__(id, state, error)
+        self.args = (id, state, error, kind)
+        self.kind = kind
+
+    def __str__(self) -> str:
+        cause = (self.error or "").rstrip().rpartition("\n")[2]
+        return f"child {self.kind} ended {self.state}{cause and ': '}{cause} (job {self.id})"

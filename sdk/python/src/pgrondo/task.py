@@ -61,7 +61,7 @@ class Task(Runnable, Generic[P, R_co]):
         update_wrapper(self, function)
         self.kind = kind
         self.function: Callable[..., R_co] = function
-        self._client = client
+        self._client: Client = client
         self._policy, self._options = Policy.take(kind, options)
         signature = _typed.signature_of(function)
         parameters = self._read_function(list(signature.parameters.values()))

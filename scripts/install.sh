@@ -28,6 +28,7 @@ is_missing() {
     compiler) ! have cc ;;
     postgres) ! have_postgres ;;
     python) ! python3 -c 'import ensurepip' 2>/dev/null ;;
+    django6) false ;; # install_django6_packages finds its own Python.
     node) ! have npm ;;
     chromium) ! have chromium && ! have chromium-browser && ! have google-chrome ;;
     *) ! have "$1" ;;
@@ -136,6 +137,30 @@ install_python_packages() {
   cmp -s requirements-dev.txt "$venv/installed.txt" && return
   "$venv/bin/pip" install -q --disable-pip-version-check --no-compile -r requirements-dev.txt
   cp requirements-dev.txt "$venv/installed.txt"
+}
+
+# Prints a Python that Django 6 runs on: the system's, else conda-forge's.
+newer_python() {
+  local python tool
+  for python in python3 python3.{14,13,12} "$tools/python/bin/python"; do
+    if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null; then
+      echo "$python"
+      return
+    fi
+  done
+  tool=$(command -v micromamba || command -v conda) ||
+    fail "the tests on Django 6 need Python 3.12 or newer, or micromamba to install it with"
+  "$tool" create -qy -p "$tools/python" -c conda-forge python=3.12 >&2 || return
+  echo "$tools/python/bin/python"
+}
+
+install_django6_packages() {
+  local python venv6=$venv-django6
+  cmp -s requirements-django6.txt "$venv6/installed.txt" && return
+  python=$(newer_python)
+  "$python" -m venv "$venv6"
+  "$venv6/bin/pip" install -q --disable-pip-version-check -r requirements-django6.txt
+  cp requirements-django6.txt "$venv6/installed.txt"
 }
 
 install_node_packages() {

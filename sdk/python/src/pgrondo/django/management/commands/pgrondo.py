@@ -1,0 +1,79 @@
+import argparse
+import os
+import sys
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from django.db import connections
+
+from .... import _binary
+from ... import _database
+from ..._app import app
+
+# Set while PGPASSWORD holds the settings' password, to what PGPASSWORD held before.
+_EARLIER_PASSWORD = "PGRONDO_EARLIER_PGPASSWORD"
+# With these, `run` takes no command from us.
+_OWN_POOLS = {"--", "--config", "--upkeep-only", "--url", "--help", "-h"}
+
+
+class Command(BaseCommand):
+    help = (
+        "Runs the pgrondo program on this project's database. `run` serves the tasks of every "
+        "installed app; `--help` after a command shows its flags."
+    )
+    # Only `run` needs them, and an operator's command should not wait for the URLs to import.
+    requires_system_checks: list[str] = []  # noqa: RUF012
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("args", nargs=argparse.REMAINDER, metavar="COMMAND ...")
+
+    def handle(self, *given: str, **options: Any) -> None:
+        args = _without_djangos_flags(given) or ["--help"]
+        if args[0] == "run":
+            app._find_tasks()
+            if "PGRONDO_FD" in os.environ or "PGRONDO_SOCKET" in os.environ:
+                return _serve()
+            self.check()
+            args += _pool(args)
+        try:
+            binary = _binary.find()
+        except FileNotFoundError as error:
+            raise CommandError(str(error)) from None
+        # The children read their settings again, so DATABASE_URL must stay as they expect it. And a
+        # password among the arguments would show in every process list.
+        parameters = _database.parameters(app._default_connection())
+        env = os.environ | {"PGRONDO_SCHEMA": app.schema}
+        if password := parameters.pop("password", None):
+            env |= {"PGPASSWORD": password, _EARLIER_PASSWORD: env.get("PGPASSWORD", "")}
+        connections.close_all()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os.execve(binary, [binary, "--database-url", _database.conninfo(parameters), *args], env)
+
+
+def _without_djangos_flags(args: tuple[str, ...]) -> list[str]:
+    """Django has acted on these wherever they stood."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--settings")
+    parser.add_argument("--pythonpath")
+    end = args.index("--") if "--" in args else len(args)
+    return [*parser.parse_known_args(args[:end])[1], *args[end:]]
+
+
+def _pool(args: list[str]) -> list[str]:
+    flags = {arg.partition("=")[0] for arg in args}
+    if flags & _OWN_POOLS:
+        return []
+    queues = [] if flags & {"--queue", "-q"} else [f"--queue={name}" for name in app._queues()]
+    preload = [] if "--preload" in flags else ["--preload"]
+    # The child is this same command, so whatever manage.py sets up, it has too.
+    return [*queues, *preload, "--", sys.executable, *sys.orig_argv[1:]]
+
+
+def _serve() -> None:
+    # A task's own connections, to other servers too, must not be sent the queue's password.
+    if (earlier := os.environ.pop(_EARLIER_PASSWORD, None)) is not None:
+        os.environ.pop("PGPASSWORD", None)
+        if earlier:
+            os.environ["PGPASSWORD"] = earlier
+    app.serve()

@@ -2,59 +2,73 @@
 import { startChunkOfOne } from "./chunk.js";
 import { Context } from "./context.js";
 import { origins } from "./current.js";
-import { report, type Runnable, withMiddleware } from "./hooks.js";
+import { reportFailure, type Runnable, withMiddleware } from "./hooks.js";
 import { isThenable, type Link, type Run } from "./run.js";
 import { traced } from "./tracing.js";
 
 /** @internal The outcome's line, once the error hooks have heard of a failure. It never throws. */
-export function perform(task: Runnable, run: Run, link: Link): string | Promise<string> {
+export function perform(task: Runnable, run: Run, link: Link): Promise<string> {
+  return new Promise((resolve) => performThen(task, run, link, resolve));
+}
+
+/**
+ * @internal The same with a callback, which is called at once if the task returns no promise.
+ * Keeping track of the current job makes every promise dear, so an async task gets just one more.
+ */
+export function performThen(
+  task: Runnable,
+  run: Run,
+  link: Link,
+  done: (line: string) => void,
+): void {
+  const deliver = (line: string): void => {
+    const reported = reportFailure(run);
+    if (reported === undefined) done(line);
+    else void reported.then(() => done(line));
+  };
+  const returned = (value: unknown): void => {
+    if (run.flow === null) deliver(run.returned(value));
+    else void run.flow.end().then(() => deliver(run.returned(value)));
+  };
+  const threw = (error: unknown): void => {
+    if (run.flow === null) deliver(run.threw(error));
+    else void run.flow.end({ error }).then(() => deliver(run.threw(error)));
+  };
   let result: unknown;
   try {
-    result = start(task, run, link);
+    result = enter(task, run, link);
+    if (isThenable(result)) return void Promise.resolve(result).then(returned, threw);
   } catch (error) {
-    return reported(task, run, run.threw(error));
+    return threw(error);
   }
-  if (!(result instanceof Promise)) return reported(task, run, run.returned(result));
-  return result.then(
-    (value) => reported(task, run, run.returned(value)),
-    (error: unknown) => reported(task, run, run.threw(error)),
-  );
+  returned(result);
 }
 
-function reported(task: Runnable, run: Run, line: string): string | Promise<string> {
-  const { hooks } = task.running;
-  if (run.failure === null || hooks.onError.length === 0) return line;
-  return report(hooks, run.failure.error, run).then(() => line);
+/** @internal Returns or throws what the task does, once none of its steps is under way. */
+export async function start(task: Runnable, run: Run, link: Link): Promise<unknown> {
+  let result: unknown;
+  try {
+    result = await enter(task, run, link);
+  } catch (error) {
+    await run.flow?.end({ error });
+    throw error;
+  }
+  await run.flow?.end();
+  return result;
 }
 
-/** @internal Returns or throws what the task does. A task that returns no promise costs none. */
-export function start(task: Runnable, run: Run, link: Link): unknown {
+function enter(task: Runnable, run: Run, link: Link): unknown {
   if (task.running.chunk !== undefined) return startChunkOfOne(task, run, link);
   run.running = task.running;
   const ctx = (run.context = new Context(run, link));
-  const origin = { run };
-  if (run.job.meta?.traceparent === undefined) return origins.run(origin, call, task, run, ctx);
-  return origins.run(origin, traced, run.job, () => call(task, run, ctx));
+  if (run.job.meta?.traceparent === undefined) return origins.run({ run }, call, task, ctx);
+  return origins.run({ run }, traced, run.job, () => call(task, ctx));
 }
 
-function call(task: Runnable, run: Run, ctx: Context): unknown {
-  let result: unknown;
-  try {
-    const { middleware } = task.running.hooks;
-    if (middleware.length === 0) result = handle(task, ctx);
-    else result = withMiddleware(middleware, ctx, () => handle(task, ctx));
-  } catch (error) {
-    if (run.flow === null) throw error;
-    result = Promise.reject(error);
-  }
-  if (run.flow === null && !isThenable(result)) return result;
-  return Promise.resolve(result).then(
-    (value) => (run.flow === null ? value : run.flow.end().then(() => value)),
-    async (error: unknown) => {
-      await run.flow?.end({ error });
-      throw error;
-    },
-  );
+function call(task: Runnable, ctx: Context): unknown {
+  const { middleware } = task.running.hooks;
+  if (middleware.length === 0) return handle(task, ctx);
+  return withMiddleware(middleware, ctx, () => handle(task, ctx));
 }
 
 function handle(task: Runnable, ctx: Context): unknown {

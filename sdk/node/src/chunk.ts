@@ -3,7 +3,7 @@ import { Context } from "./context.js";
 import { origins } from "./current.js";
 import { Fatal } from "./errors.js";
 import { Flow } from "./flow.js";
-import { type ChunkHandler, report, type Runnable, withMiddleware } from "./hooks.js";
+import { type ChunkHandler, reportFailure, type Runnable, withMiddleware } from "./hooks.js";
 import type { Link, Run } from "./run.js";
 import { traced } from "./tracing.js";
 
@@ -51,9 +51,7 @@ export async function performChunk(task: Runnable, runs: Run[], link: Link): Pro
     if ("result" in verdict) return run.returned(verdict.result);
     return run.threw(verdict.error);
   });
-  await Promise.all(
-    runs.map((run) => run.failure && report(task.running.hooks, run.failure.error, run)),
-  );
+  await Promise.all(runs.map(reportFailure));
   return lines;
 }
 

@@ -22,3 +22,9 @@ export function currentJob(): Context | undefined {
   const origin = origins.getStore();
   return origin?.chunk ? undefined : origin?.run?.context;
 }
+
+/** The fields that tie a line of a log to the current job. Use it as `pino({ mixin: jobFields })`. */
+export function jobFields(): { job?: number; kind?: string; attempt?: number } {
+  const ctx = currentJob();
+  return ctx ? { job: ctx.id, kind: ctx.kind, attempt: ctx.attempt } : {};
+}

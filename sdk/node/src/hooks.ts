@@ -100,3 +100,10 @@ export async function report(hooks: Hooks, error: unknown, run: Run | undefined)
   };
   await origins.run({ run, inErrorHook: true }, () => Promise.all(hooks.onError.map(tell)));
 }
+
+/** @internal Reports the error that `run` is charged with, if any, and only once. */
+export function reportFailure(run: Run): Promise<void> | undefined {
+  const { failure, running } = run;
+  if (failure === null || !running?.hooks.onError.length) return undefined;
+  return (failure.reported ??= report(running.hooks, failure.error, run));
+}

@@ -141,7 +141,8 @@ async function outcome(
 ): Promise<string> {
   if (task === undefined) return JSON.stringify({ type: "unknown_kind", id: job.id });
   if (closed.aborted) return JSON.stringify({ type: "released", id: job.id });
-  const run = new Run(job);
+  // Without its stored steps a step asks first, and so fails before its work and not after it.
+  const run = new Run(db ? job : { ...job, steps: null });
   // A closed connection does not say why, and a proxy may not pass it on, so the timeout is timed here.
   const limit = (job.timeout ?? Infinity) * 1000;
   const deadline = performance.now() + limit;

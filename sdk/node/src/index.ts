@@ -2,7 +2,7 @@ export { App, type AppOptions } from "./app.js";
 export type { ChunkJob } from "./chunk.js";
 export type { CallOptions, Context, Received } from "./context.js";
 export type { Contract, Schemas } from "./contract.js";
-export { currentJob } from "./current.js";
+export { currentJob, jobFields } from "./current.js";
 export {
   CallFailed,
   Cancelled,
@@ -18,7 +18,6 @@ export {
 export type { ErrorHook, Middleware, RunOptions } from "./hooks.js";
 export type { HandlerOptions, HttpHandler } from "./http.js";
 export type { Jsonified } from "./json.js";
-export { logStream } from "./logs.js";
 export type { Migrated, MigrateOptions } from "./migrate.js";
 export type { StopReason } from "./run.js";
 export { type Schema, SchemaError, type SchemaIssue } from "./schema.js";

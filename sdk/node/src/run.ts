@@ -61,7 +61,7 @@ export class Run {
   /** Set by a sleep or a wait. It is the outcome even if the task catches what unwinds it. */
   suspension: Suspension | null = null;
   /** The error that the attempt is charged with, once there is one. */
-  failure: { error: unknown } | null = null;
+  failure: { error: unknown; reported?: Promise<void> } | null = null;
   /** True once the outcome is decided. */
   ended = false;
   context: Context | undefined;
@@ -115,7 +115,7 @@ export class Run {
     this.ended = true;
     const error = this.failure === null ? thrown : this.failure.error;
     if (this.stopReason !== null) {
-      this.failure = this.stopReason === "timeout" ? { error } : null;
+      if (this.stopReason === "timeout") this.failure ??= { error };
       return this.#line({ type: "stopped", error: describe(error) });
     }
     if (this.failure === null && this.suspension !== null) return this.#line(this.suspension);
@@ -125,7 +125,7 @@ export class Run {
   }
 
   #failed(error: unknown): string {
-    this.failure = { error };
+    this.failure ??= { error };
     const outcome = { type: "failed", error: describe(error) };
     try {
       return this.#line({ ...outcome, ...this.#nextAttempt(error) });

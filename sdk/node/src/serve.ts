@@ -1,6 +1,7 @@
 // A child's side of the protocol. Jobs and chunks queue for `concurrency` slots, and each outcome
 // is written before the next job starts. A task that returns no promise costs none.
-import { perform } from "./attempt.js";
+import { AsyncResource } from "node:async_hooks";
+import { performThen } from "./attempt.js";
 import type { Channel, Frame, SentJob } from "./channel.js";
 import { performChunk } from "./chunk.js";
 import type { Runnable } from "./hooks.js";
@@ -146,8 +147,11 @@ export class Child {
 
   /** A job whose promise has settled must be reported before a later one can block the loop. */
   #startAfterPromises(): void {
-    void Promise.resolve().then(() => process.nextTick(this.#startJobs));
+    void Promise.resolve().then(() => process.nextTick(this.#startAfresh));
   }
+
+  /** A job that polls for frames can start another, which must not inherit its trace or its scopes. */
+  readonly #startAfresh = AsyncResource.bind(() => this.#startJobs());
 
   readonly #startJobs = (): void => {
     for (let unit; this.#busySlots < this.slots && (unit = this.#waiting[this.#next]);) {
@@ -181,10 +185,9 @@ export class Child {
       void performed.then((lines) => this.#finish(unit, lines.join("")));
       return true;
     }
-    const outcome = perform(task, this.#begin(job), this.channel);
-    if (typeof outcome === "string") this.#finish(unit, outcome);
-    else void outcome.then((line) => this.#finish(unit, line));
-    return typeof outcome !== "string";
+    const busy = this.#busySlots;
+    performThen(task, this.#begin(job), this.channel, (line) => this.#finish(unit, line));
+    return this.#busySlots === busy;
   }
 
   /** Whether the supervisor may have taken the job back, because it saw no sign of a start in time. */

@@ -9,7 +9,7 @@ const REQUESTS: Record<string, string> = requests;
 
 /** @internal */
 export class SqlLink implements Link {
-  /** The end of the queue of what was told: it is written one by one, so that it stays in order. */
+  /** Resolves once all that was told or asked so far has been written. */
   told: Promise<unknown> = Promise.resolve();
 
   constructor(
@@ -19,14 +19,20 @@ export class SqlLink implements Link {
   ) {}
 
   async ask(type: string, id: number, fields: string): Promise<unknown> {
-    await this.told;
-    const value = await this.#call(type, id, fields);
+    const value = await this.#inTurn(type, id, fields);
     return type === "isolate" ? { lease: this.lease, schema: this.schema } : value;
   }
 
   tell(type: string, id: number, fields: string): void {
     // It is best effort: the job may have completed in its own transaction meanwhile.
-    this.told = this.told.then(() => this.#call(type, id, fields)).catch(() => null);
+    void this.#inTurn(type, id, fields);
+  }
+
+  /** One by one, so that the feed stays in order, and a single connection is enough. */
+  #inTurn(type: string, id: number, fields: string): Promise<unknown> {
+    const answer = this.told.then(() => this.#call(type, id, fields));
+    this.told = answer.catch(() => null);
+    return answer;
   }
 
   async #call(type: string, id: number, fields: string): Promise<unknown> {

@@ -3,7 +3,7 @@
 import { type Origin, origins } from "./current.js";
 import { describe } from "./describe.js";
 import { Suspended } from "./errors.js";
-import { type Hooks, report } from "./hooks.js";
+import { type Hooks, report, reportFailure } from "./hooks.js";
 import type { Run } from "./run.js";
 
 let isWatching = false;
@@ -40,6 +40,8 @@ function stray(error: unknown, origin: Origin | undefined, fallback?: Hooks): vo
   for (const each of open) {
     each.charge(error);
     charged?.(each);
+    // The hooks hear of it now, since the job may never end.
+    void reportFailure(each);
   }
   if (open.length > 0) return;
   const whose = run ? `job ${run.job.id} (${run.job.kind}) left behind` : "no job made";

@@ -2,13 +2,12 @@
 import { once } from "node:events";
 import { connect, Socket, type SocketConstructorOpts } from "node:net";
 import { Channel } from "./channel.js";
-import { sendLogsTo } from "./logs.js";
+import type { Run } from "./run.js";
 import { Child, type Offer } from "./serve.js";
 import { onCharge } from "./strays.js";
 
 /** How long a job may run on after a stray error, before this process makes way for another. */
-const STRAY_GRACE_MS = 1000;
-const STRAY_KILL_AFTER_MS = 5000;
+const STRAY_GRACE_MS = 5000;
 
 /** @internal */
 export interface Supervisor {
@@ -59,7 +58,6 @@ export async function serveSupervisor(supervisor: Supervisor, offer: Offer): Pro
   const retire = (): void => void (isRecent && channel.send('{"type":"retire"}\n'));
   if (isRecent) process.on("SIGTERM", retire);
   endHungJobs(child, channel, retire);
-  sendLogsTo(channel);
   await new Promise<void>((retired) => {
     channel.listener = {
       receive: (frames) => child.receive(frames),
@@ -69,7 +67,6 @@ export async function serveSupervisor(supervisor: Supervisor, offer: Offer): Pro
     };
     child.hello(isRecent ? { ...identity, starts: true } : identity);
   });
-  sendLogsTo(undefined);
   return 0;
 }
 
@@ -78,20 +75,21 @@ export async function serveSupervisor(supervisor: Supervisor, offer: Offer): Pro
  * a job for sure, so the process takes no more jobs, lets the others finish, and then exits.
  */
 function endHungJobs(child: Child, channel: Channel, retire: () => void): void {
-  const overdue = new WeakSet<object>();
-  const exitIfAlone = (): void => {
+  const overdue = new WeakSet<Run>();
+  const endIfAlone = (): void => {
     const { running } = child;
     if (running.length === 0 || !running.every((run) => overdue.has(run))) return;
     channel.send(running.map((run) => run.threw(undefined)).join(""));
     process.exit(0);
   };
   onCharge((run) => {
-    setTimeout(() => run.ended || retire(), STRAY_GRACE_MS);
     setTimeout(() => {
       if (run.ended) return;
+      console.error(`pgrondo: job ${run.job.id} has not ended since its stray error`);
       overdue.add(run);
-      child.onFinish = exitIfAlone;
-      exitIfAlone();
-    }, STRAY_KILL_AFTER_MS);
+      retire();
+      child.onFinish = endIfAlone;
+      endIfAlone();
+    }, STRAY_GRACE_MS);
   });
 }

@@ -1,0 +1,151 @@
+// The handler for a pool with a url. The standardwebhooks package signs what a test posts itself.
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { buffer } from "node:stream/consumers";
+import { test } from "node:test";
+import { Fatal, Retry, Snooze } from "pgrondo";
+import { Webhook } from "standardwebhooks";
+import { setUp } from "./database.mjs";
+import { gate, until } from "./workers.mjs";
+
+const newSecret = () => `whsec_${randomBytes(24).toString("base64")}`;
+const secret = newSecret();
+
+function delivery(job, { key = secret, age = 0, body } = {}) {
+  const frame = { type: "job", id: 7, queue: "q", attempt: 1, max_attempts: 3, lease: "1", ...job };
+  const [text, at] = [body ?? JSON.stringify(frame), new Date(Date.now() - age * 1000)];
+  const headers = {
+    "webhook-id": "job_7",
+    "webhook-timestamp": String(Math.floor(at / 1000)),
+    "webhook-signature": new Webhook(key).sign("job_7", at, text),
+  };
+  return { method: "POST", headers, body: text };
+}
+
+async function listen(t, listener) {
+  const server = createServer(listener).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  t.after(() => server.close().closeAllConnections());
+  return `http://127.0.0.1:${server.address().port}/`;
+}
+
+const WAYS = {
+  fetch: async (_, handler) => (init) =>
+    handler(new Request("http://127.0.0.1/", init), { params: {} }),
+  "node:http": async (t, handler) => {
+    const address = await listen(t, handler);
+    return (init) => fetch(address, init);
+  },
+};
+
+for (const [way, serve] of Object.entries(WAYS)) {
+  test(`${way}: only a fresh delivery with a right signature runs`, async (t) => {
+    const { app } = setUp();
+    let runs = 0;
+    app.task("count", () => ++runs);
+    const old = newSecret();
+    const post = await serve(t, app.handler({ secret: [old, secret] }));
+    const job = { kind: "count", args: "é😀" };
+    const good = delivery(job);
+    const withHeaders = (headers) => ({ ...good, headers: { ...good.headers, ...headers } });
+    for (const [status, init] of [
+      [401, delivery(job, { key: newSecret() })],
+      [401, delivery(job, { age: 400 })],
+      [401, delivery(job, { age: -400 })],
+      [401, { ...good, body: good.body.replace("é", "e") }],
+      [401, { ...good, headers: {} }],
+      [401, withHeaders({ "webhook-id": "job_8" })],
+      [401, withHeaders({ "webhook-signature": "v1," })],
+      [405, { method: "GET" }],
+      [400, delivery(job, { body: "{" })],
+      [400, delivery(job, { body: "null" })],
+    ]) {
+      const response = await post(init);
+      assert.deepEqual([response.status, response.headers.get("pgrondo-outcome")], [status, null]);
+    }
+    assert.equal(runs, 0);
+    const rotating = `v1,AAAA ${good.headers["webhook-signature"]}`;
+    for (const init of [
+      good,
+      delivery(job, { key: old }),
+      withHeaders({ "webhook-signature": rotating }),
+    ]) {
+      const response = await post(init);
+      assert.equal(response.headers.get("pgrondo-outcome"), "1");
+      assert.deepEqual(await response.json(), { type: "completed", id: 7, result: runs });
+    }
+    assert.equal(runs, 3);
+  });
+
+  test(`${way}: the answer carries every outcome, and says what needs a database`, async (t) => {
+    const { app } = setUp();
+    const cases = [
+      [() => Promise.reject(new Fatal("no")), { type: "failed", fatal: true }],
+      [() => Promise.reject(new Retry("no", { delay: "5m" })), { type: "failed", delay: "5m" }],
+      [
+        () => Promise.reject(new Snooze(9, { scope: "key" })),
+        { type: "snoozed", delay: 9, scope: "key" },
+      ],
+      [(ctx) => ctx.progress(0.5), { type: "completed" }],
+      [(ctx) => ctx.step("a", assert.fail), { type: "failed", fatal: true }, /database connection/],
+      [(ctx) => ctx.emit(1), { type: "failed", fatal: true }, /database connection/],
+    ];
+    app.task("case", (n, ctx) => cases[n][0](ctx));
+    const post = await serve(t, app.handler({ secret }));
+    for (const [n, [, expected, cause = /^/]] of cases.entries()) {
+      const response = await post(delivery({ kind: "case", args: n, steps: {} }));
+      const { error = "", ...rest } = await response.json();
+      assert.deepEqual(rest, { id: 7, ...expected });
+      assert.match(error, cause);
+    }
+    const unknown = await post(delivery({ kind: "newer" }));
+    assert.deepEqual(await unknown.json(), { type: "unknown_kind", id: 7 });
+  });
+
+  test(`${way}: a closed connection and a timeout stop the task`, async (t) => {
+    const { app } = setUp();
+    const [started, reasons] = [gate(), []];
+    app.task("waits", async (_, ctx) => {
+      started.open();
+      await once(ctx.signal, "abort");
+      reasons.push(ctx.stopReason);
+    });
+    const post = await serve(t, app.handler({ secret }));
+    const connection = new AbortController();
+    const posted = post({ ...delivery({ kind: "waits" }), signal: connection.signal }).catch(
+      () => {},
+    );
+    await started;
+    connection.abort();
+    await posted;
+    await until("the stop", () => reasons.length > 0);
+    await post(delivery({ kind: "waits", timeout: 0.01 }));
+    assert.deepEqual(reasons, ["lost", "timeout"]);
+  });
+}
+
+test("an endless body is cut off, and a consumed one is explained", async (t) => {
+  const { app } = setUp();
+  const handler = app.handler({ secret });
+  const good = delivery({ kind: "greet", args: { name: "Ada" } });
+  const part = new Uint8Array(1 << 20);
+  const body = new ReadableStream({ pull: (stream) => stream.enqueue(part) });
+  const endless = new Request("http://127.0.0.1/", { ...good, body, duplex: "half" });
+  assert.equal((await handler(endless)).status, 413);
+
+  const address = await listen(t, async (request, response) => {
+    const bytes = await buffer(request);
+    request.body = request.url === "/raw" ? bytes : JSON.parse(bytes);
+    await handler(request, response);
+  });
+  assert.equal((await (await fetch(`${address}raw`, good)).json()).result, "Hello, Ada!");
+  assert.match(await (await fetch(address, good)).text(), /body parser/);
+});
+
+test("a handler needs a secret, and never shows it", () => {
+  for (const secret of [undefined, "", [], "whsec_", "not-base64!"]) {
+    assert.throws(() => setUp().app.handler({ secret }), /^TypeError: .*the form whsec_BASE64$/);
+  }
+});

@@ -33,6 +33,12 @@ class Serving:
     def _declaration(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def _find_tasks(self) -> None:
+        """Import the modules that declare tasks, for an app that knows where they are."""
+
+    def _queues(self) -> list[str]:
+        return sorted({task._options.get("queue") or "default" for task in self._tasks.values()})
+
     def _database_url(self) -> str | None:
         """For a worker in this process that is given none. None leaves it to the program."""
         return None
@@ -77,6 +83,7 @@ class Serving:
         Started by anything else, it works in this process until SIGINT or SIGTERM, with the
         options of `work`. Under a supervisor, the pool's settings take their place.
         """
+        self._find_tasks()
         self._adopt_tasks_of_twin()
         launch = _supervised.Launch.take()
         if launch.path is None and launch.descriptor is None:
@@ -104,9 +111,9 @@ class Serving:
             raise TypeError("queues and flags are lists of texts")
         if type(concurrency) is not int or concurrency < 1:
             raise ValueError(f"concurrency is a whole number from 1, not {concurrency!r}")
+        self._find_tasks()
         if queues is None:
-            named = {task._options.get("queue") or "default" for task in self._tasks.values()}
-            queues = sorted(named) or ["default"]
+            queues = self._queues() or ["default"]
         if not (given := [f"--queue={queue}" for queue in queues]):
             raise ValueError("a worker needs at least one queue")
         given.append(f"--concurrency={concurrency}")

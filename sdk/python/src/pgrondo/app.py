@@ -90,12 +90,6 @@ class App(Client, Serving):
     def _kind_of(self, function: Callable[..., Any]) -> str:
         return function.__name__
 
-    def _find_tasks(self) -> None:
-        """Import the modules that declare tasks, for an app that knows where they are."""
-
-    def _queues(self) -> list[str]:
-        return sorted({task._options.get("queue") or "default" for task in self._tasks.values()})
-
     def _result_of(self, kind: str, stored: Any) -> Any:
         task = self._tasks.get(kind)
         if task is None or stored is None:

@@ -256,6 +256,22 @@ class Model:
             assert not job.must_stop, f"{job} was never cancelled"
             assert self.has_reason_to_wait(job), f"{job} is stuck"
 
+    def check_explanations(self):
+        sql = "SELECT id, e.* FROM unnest(%s::bigint[]) id, pgrondo.explain(id) e"
+        for told in self.db.rows(sql, [job.id for job in self.having("waiting")]):
+            job = self.jobs[told.id]
+            assert told.detail and told.reason in self.reasons(job), (job, told)
+
+    def reasons(self, job):
+        """What explain may say of a job that waits while the workers are idle."""
+        if job.why not in (None, "key"):
+            return {"backoff" if job.why == "retry" else job.why}
+        settings = self.settings[job.queue]
+        if settings.get("paused"):
+            return {"paused"}
+        of_key = {"key_limit", "key_turn"} if "key" in job.options else set()
+        return of_key | ({"queue_limit"} if settings.get("max_running") else set())
+
     def has_reason_to_wait(self, job):
         if job.why == "parents":
             parents = [self.jobs[parent] for parent in job.parents]

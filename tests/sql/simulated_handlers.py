@@ -42,6 +42,9 @@ class ModelOfHandlers(Model):
         ended = [name for name in job.awaits_calls if job.seen_ended >= {*job.calls[name]}]
         return super().may_wake(job) or bool(ended)
 
+    def reasons(self, job):
+        return {"children"} if job.why == "signal" and job.awaits_calls else super().reasons(job)
+
     def has_reason_to_wait(self, job):
         assert not job.orphaned, f"{job} was not cancelled with its caller"
         for name in job.awaits_calls if job.why == "signal" else ():
@@ -175,3 +178,12 @@ class WithHandlers(Simulation):
             self.tx.feeds.add(job.id)
             self.tx.effects.append(lambda: job.feed.extend(values))
             return job.id, values
+
+    def grow_old(self, hours):
+        ended = self.model.having("completed", "cancelled", "dead")
+        if job := self.pick(j for j in ended if j.feed and not (j.calls or j.may_be_forgotten)):
+            print(f"job {job.id} is erased")
+            assert self.observer.call("erase", job.id)
+            job.feed, job.steps, job.signals_sent = [], set(), 0
+            job.signals_taken.clear()
+        super().grow_old(hours)

@@ -1,10 +1,11 @@
-"""Rates, costs, back-offs, on_dead and topics.
+"""Rates, costs, back-offs and on_dead.
 
 Tokens come so slowly, and back-offs last so long, that time passes for them only when the
 simulation says so. Then every bucket is full again.
 """
 
 from collections import defaultdict
+from contextlib import contextmanager
 
 from model_of_features import Job
 from psycopg.types.json import Jsonb
@@ -14,12 +15,6 @@ from simulation import QUEUES
 KEY_BURST, QUEUE_BURST, RATED = 3, 25, "other"
 METERED = {"key_rate": "1/d", "key_burst": KEY_BURST}
 NOTICE = {"kind": "k", "queue": "other", "options": {"max_attempts": 2, "priority": 1}}
-# By name: what each is sent, and its job.
-SUBSCRIPTIONS = {
-    "a": ("order.*", {"order.paid"}, "default", {"max_attempts": 2}),
-    "b": ("#.paid", {"order.paid", "paid"}, "other", {"max_attempts": 2, "priority": 2}),
-    "c": ("paid", {"paid"}, "default", {"max_attempts": 2, "key": "tenant", **METERED}),
-}
 PASS_TIME = """
     UPDATE pgrondo.bucket SET counted_at = counted_at - interval '100 days';
     UPDATE pgrondo.key_bucket SET counted_at = counted_at - interval '100 days',
@@ -67,6 +62,14 @@ class ModelOfLimits(ModelOfHandlers):
             if queue == job.queue and key in (None, job.options.get("key"))
         )
 
+    def reasons(self, job):
+        reasons = super().reasons(job)
+        if job.why not in (None, "key") or reasons == {"paused"}:
+            return reasons
+        if self.is_backed_off(job):
+            return {"back_off"}
+        return reasons | ({"key_rate", "rate_limit"} if self.lacks_tokens(job) else set())
+
     def has_reason_to_wait(self, job):
         is_in_line = job.why in (None, "key") and not job.orphaned
         if is_in_line and (self.is_backed_off(job) or self.lacks_tokens(job)):
@@ -81,14 +84,9 @@ class WithLimits(WithHandlers):
         super().__init__(seed, sessions)
         self.observer.call("configure_queue", RATED, {"rate": "1/d", "burst": QUEUE_BURST})
         self.observer.call("configure_queue", "default", {"on_dead": NOTICE})
-        for name, (topic, _, queue, options) in SUBSCRIPTIONS.items():
-            self.observer.call("subscribe", name, topic, "k", queue, options)
 
     def weights(self):
         return super().weights() | {self.back_off: 0.7}
-
-    def producer_calls(self):
-        return [*super().producer_calls(), self.publish]
 
     def options(self):
         options = super().options()
@@ -99,15 +97,6 @@ class WithLimits(WithHandlers):
         if self.chance(0.3):
             options["on_dead"] = NOTICE | {"queue": "default"}
         return options
-
-    def publish(self):
-        topic = self.pick(["order.paid", "paid", "order.paid.late"])
-        given = {"batch": batch} if self.chance(0.3) and (batch := self.use_batch()) else {}
-        ids = self.db.call("publish", topic, Jsonb({}), given)
-        wanted = [job for _, topics, *job in SUBSCRIPTIONS.values() if topic in topics]
-        for job_id, (queue, options) in zip(ids, wanted, strict=True):
-            self.add(Job(job_id, queue, options | given))
-        return topic, ids
 
     def claim(self, queue=None, wanted=None):
         answer = super().claim(queue, wanted)
@@ -139,8 +128,22 @@ class WithLimits(WithHandlers):
         return super().report(job)
 
     def finish(self, job=None):
-        self.id_before = self.last_id()
-        return super().finish(job)
+        with self.telling_of_deaths():
+            return super().finish(job)
+
+    def rescue(self):
+        with self.telling_of_deaths():
+            return super().rescue()
+
+    @contextmanager
+    def telling_of_deaths(self):
+        id_before, self.notices = self.last_id(), {}
+        yield
+        for told in map(self.db.job, range(id_before + 1, self.last_id() + 1)):
+            notice = self.notices.pop(told.args["job"])
+            assert told.queue == notice["queue"]
+            self.add(Job(told.id, told.queue, notice["options"], is_notice=True))
+        assert not self.notices, "a death was not told of"
 
     def expect_outcome(self, job, report):
         super().expect_outcome(job, report)
@@ -151,12 +154,8 @@ class WithLimits(WithHandlers):
         elif place and report.get("scope") == "key" and "key" in job.options:
             self.expect_back_off(job.queue, job.options["key"])
         notice = job.options.get("on_dead", NOTICE if job.queue == "default" else None)
-        is_due = place == ["dead"] and notice and not job.is_notice
-        assert self.last_id() == self.id_before + bool(is_due), f"{job} has the wrong notices"
-        if is_due:
-            told = self.db.job(self.id_before + 1)
-            assert (told.queue, told.args["job"]) == (notice["queue"], job.id)
-            self.add(Job(told.id, told.queue, notice["options"], is_notice=True))
+        if place == ["dead"] and notice and not job.is_notice:
+            self.notices[job.id] = notice
 
     def refill(self):
         print("the buckets fill, and the back-offs end")

@@ -2,10 +2,11 @@
 
 Producers, workers, operators and upkeep each open a transaction, which may stay open while the
 others go on, and may roll back. model_of_features.py checks each commit. At the end the faults
-stop, and then every job must end. simulated_handlers.py and simulated_limits.py add features.
+stop, and then every job must end. The files simulated_*.py add features.
 """
 
 import random
+import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -32,8 +33,10 @@ class Transaction:
     expected: dict = field(default_factory=dict)
     new_batches: list = field(default_factory=list)
     old_batches: set = field(default_factory=set)
+    subscriptions: set = field(default_factory=set)
     feeds: set = field(default_factory=set)
     is_producer: bool = False
+    has_cancelled: bool = False
     may_wait: bool = False
     may_be_refused: bool = False
     # Whether it touches what a stranger may touch too, such as a unique key or a running job.
@@ -57,7 +60,7 @@ class Simulation:
         for db in sessions:
             # One thread drives them all, so a call that waits at all would wait for ever.
             db.run("SET lock_timeout = '1ms'; SET jit = off")
-            db.heartbeat(lease="1h")
+            db.heartbeat(lease="1h", queues=QUEUES)
 
     def chance(self, share):
         return self.rng.random() < share
@@ -246,7 +249,7 @@ class Simulation:
         self.last_claim = claim = self.db.claim(wanted, queue)
         started = [self.model.jobs[job_id] for job_id in claim.ids]
         for job in started:
-            assert (job.status, job.queue) == ("waiting", queue), job
+            assert (job.status, job.queue, job.must_stop) == ("waiting", queue, False), job
             self.tx.expected[job.id] = {"running"}
             self.tx.set(job, lease=claim.lease)
         self.model.check_limits(queue, started)
@@ -255,14 +258,39 @@ class Simulation:
     def finish(self, job=None):
         if not (job := job or self.pick(self.model.having("running"))):
             return None
-        if not (report := self.report(job) if self.has_faults else {"outcome": "completed"}):
-            return job.id, "it goes on"
-        sql = "SELECT status FROM pgrondo.finish(ARRAY[%s::bigint], ARRAY[%s::bigint], ARRAY[%s])"
-        if left := self.db.column(sql, job.lease, job.id, report):
-            assert left == ["locked"] and len(self.open) > 1
-        else:
-            self.expect_outcome(job, report)
-        return job.id, report, left
+        # The jobs of a chunk share a key and one finish, and each has an outcome of its own.
+        is_chunk = self.has_faults and self.chance(0.3)
+        chunk = [job, *self.model.peers(job, "running")[: 2 * is_chunk]]
+        reports = {
+            job.id: report
+            for job in chunk
+            if (report := self.report(job) if self.has_faults else {"outcome": "completed"})
+        }
+        leases = [self.model.jobs[job_id].lease for job_id in reports]
+        sql = "SELECT * FROM pgrondo.finish(%s::bigint[], %s::bigint[], %s::jsonb[])"
+        left = dict(self.db.rows(sql, leases, [*reports], [*map(Jsonb, reports.values())]))
+        assert not left or ({*left.values()} == {"locked"} and len(self.open) > 1)
+        for job_id, report in reports.items():
+            if job_id not in left:
+                self.expect_outcome(self.model.jobs[job_id], report)
+        return reports, left
+
+    def rescue(self):
+        """A worker that held only this job has stopped reporting."""
+        if job := self.pick(self.model.having("running")):
+            self.tx.may_wait, worker = True, uuid.uuid4()
+            self.db.call("isolate", job.lease, job.id)
+            self.db.run("SELECT pgrondo.heartbeat(%s, '{}', %s)", worker, {"lease": "1ms"})
+            sql = """UPDATE pgrondo.running SET worker = %s
+                     WHERE block = pgrondo._block_of(%s) AND pgrondo._has(mask, %s)"""
+            self.db.run(sql, worker, job.id, job.id)
+            self.db.run("SELECT pg_sleep(0.002)")
+            assert self.db.call("rescue") == 1
+            self.expect_outcome(job, {"outcome": "failed", "fatal": False})
+            # Its back-off is a second or so, which must not pass by itself.
+            self.db.run("UPDATE pgrondo.timer SET due = due + '1h' WHERE id = %s", job.id)
+            self.tx.set(job, too_early=True)
+            return job.id
 
     def report(self, job):
         outcomes = ["completed"] * 5 + ["failed"] * 3 + ["released", "crashed", "waiting"]
@@ -334,6 +362,7 @@ class Simulation:
             jobs = self.model.having(*statuses.get(action, (*LIVE, "dead")))
             jobs = self.rng.sample(jobs, min(len(jobs), self.rng.choice([1, 1, 2, 6])))
         options = {"to": self.pick(QUEUES)} if action == "move" else {}
+        self.tx.has_cancelled |= action == "cancel"
         change(self.db, action, {"ids": [job.id for job in jobs]}, **options)
         for job in jobs:
             self.expect(action, job)
@@ -342,7 +371,11 @@ class Simulation:
     def expect(self, action, job):
         if action == "cancel" and job.status in LIVE:
             self.tx.set(job, must_stop=True)
-            self.tx.expected[job.id] = {"cancelled" if job.status == "waiting" else "running"}
+            # Beside another open cancel it may be postponed, until a claim has come by.
+            may_stay = job.status == "running" or any(
+                tx.has_cancelled for tx in self.open.values() if tx is not self.tx
+            )
+            self.tx.expected[job.id] = {job.status if may_stay else "cancelled"}
         elif action == "discard" and job.status == "dead":
             self.tx.expected[job.id] = {"discarded"}
         elif action == "retry" and job.status not in LIVE:
@@ -414,6 +447,7 @@ class Simulation:
         return {
             **{self.produce: 12, self.claim: 12, self.finish: 12, self.handle: 3, self.upkeep: 1},
             **{self.change_jobs: 6, self.cancel_batch: 1, self.configure: 2, self.pass_time: 2},
+            self.rescue: 1.5,
         }
 
     def run(self):
@@ -445,7 +479,8 @@ class Simulation:
                 self.at_once(self.claim, queue, 50)
                 more |= self.last_claim.status["more"]
             if not more and not self.observer.value(sql):
-                return self.model.check_at_rest()
+                self.model.check_at_rest()
+                return self.model.check_explanations() if self.has_faults else None
         raise AssertionError("the queues never let their workers sleep")
 
     def end_every_job(self):

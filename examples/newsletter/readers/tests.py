@@ -18,7 +18,7 @@ class ReaderTests(TestCase):
         for status in (201, 409):
             answer = self.client.post("/readers/", {"email": "ada@example.com"})
             self.assertEqual(answer.status_code, status)
-        self.assertEqual([job.kind for job in enqueued()], ["readers.tasks.welcome"])
+        self.assertEqual([job.kind for job in enqueued(queue="mail")], ["readers.tasks.welcome"])
 
     def test_every_reader_gets_the_issue(self):
         Reader.objects.bulk_create(Reader(email=f"{n}@example.com") for n in range(3))

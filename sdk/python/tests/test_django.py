@@ -87,13 +87,13 @@ def sentry():
 
 def test_the_projects_own_tests_pass_under_manage_py_on_django_5(env):
     output = run(env, sys.executable, "manage.py", "test", "--noinput", "readers", "vendor")
-    assert "Ran 17 tests" in output
+    assert "Ran 23 tests" in output
 
 
 def test_they_pass_under_pytest_without_migrations_on_django_6(env):
     flags = ["-c", os.devnull, "-p", "no:cacheprovider", "--noconftest", "--nomigrations"]
     flags.append("--pyargs")
-    assert "17 passed" in run(env, NEWER, "-m", "pytest", *flags, "readers.tests", "vendor.tests")
+    assert "23 passed" in run(env, NEWER, "-m", "pytest", *flags, "readers.tests", "vendor.tests")
 
 
 def test_the_example_runs_and_its_failures_reach_sentry_on_django_6(env, sentry, tmp_path):
@@ -113,6 +113,7 @@ def test_the_example_runs_and_its_failures_reach_sentry_on_django_6(env, sentry,
         running(env, tmp_path / "web.log", *manage, "runserver", "--noreload", address),
         psycopg.connect(env["DATABASE_URL"], autocommit=True) as conn,
     ):
+        assert APP.job(conn, 1).kind == "from a migration"
         wait_until("the site is up", lambda: ask("/readers/", b"email=ada@example.com"))
         wait_until("the mail is sent", lambda: "Subject: Welcome" in worker_log.read_text())
         id = ask("/counts/", b"domain=example.com")["id"]

@@ -80,7 +80,8 @@ class Driver(NamedTuple):
     is_async: bool
     owns_transaction: bool = False
     behind: Callable[[Any], object] | None = None
-    """For a proxy: the connection that it stands for in this thread or asyncio task."""
+    """For a proxy: the connection that it stands for in this thread or asyncio task, or if it
+    is async perhaps a coroutine for that."""
 
 
 def _named(statement: Statement[Any]) -> dict[str, str | None]:
@@ -210,7 +211,11 @@ _DRIVERS = {
     "django.CursorWrapper": Driver(lambda cursor, statement: _dbapi(cursor.db, statement), False),
     "pgrondo.Recorder": Driver(lambda recorder, statement: recorder._record(statement), False),
     "pgrondo.AsyncRecorder": Driver(lambda recorder, statement: recorder._later(statement), True),
-    "pgrondo.AsyncDjango": Driver(lambda django, statement: django._later(statement), True),
+    "pgrondo.AsyncDjango": Driver(
+        lambda django, statement: django._later(statement),
+        True,
+        behind=lambda django: django._for_waiting(),
+    ),
 }
 
 

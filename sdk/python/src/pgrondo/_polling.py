@@ -5,6 +5,7 @@ everyone, so nothing is left using the connection once the last waiter has retur
 """
 
 import asyncio
+import inspect
 import threading
 import time
 from collections import defaultdict
@@ -187,7 +188,8 @@ def until_news(schema: str, conn: object, waiter: Waiter, deadline: float) -> No
 
 
 async def until_news_async(schema: str, conn: object, waiter: Waiter, deadline: float) -> None:
-    conn = behind_proxy(conn)
+    if inspect.iscoroutine(conn := behind_proxy(conn)):
+        conn = await conn
     with _join(schema, conn, waiter, asyncio.get_running_loop()) as group:
         while True:
             async with group.async_turn:

@@ -15,16 +15,8 @@ from django.utils.module_loading import autodiscover_modules
 
 import pgrondo
 
-from .._drivers import (
-    AsyncConnection,
-    Connection,
-    HasDefaultConnection,
-    Pending,
-    driver,
-    with_connection,
-)
+from .._drivers import AsyncConnection, Connection, HasDefaultConnection, Pending, with_connection
 from .._hints import refuse_unknown
-from .._statement import Statement
 from ..app import TaskOptions
 from ..context import AsyncContext, Context
 from ..errors import Duration
@@ -57,12 +49,11 @@ class Task(pgrondo.Task[P, R_co], HasDefaultConnection):
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobId:
         """`enqueue`, for an async view."""
-        id: JobId = await sync_to_async(self.enqueue)(*args, **kwargs)
-        return id
+        return await sync_to_async(lambda: self.enqueue(*args, **kwargs))()
 
     if TYPE_CHECKING:
 
-        @overload  # type: ignore[override,no-overload-impl]
+        @overload  # type: ignore[no-overload-impl]
         def enqueue(
             self, conn: AsyncConnection, /, *args: P.args, **kwargs: P.kwargs
         ) -> Pending[JobId]: ...
@@ -71,7 +62,7 @@ class Task(pgrondo.Task[P, R_co], HasDefaultConnection):
         @overload
         def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobId: ...
 
-        @overload  # type: ignore[override,no-overload-impl]
+        @overload  # type: ignore[no-overload-impl]
         def wait(
             self: "Task[P, Coroutine[Any, Any, T]]", id: int, /, timeout: Duration | None = None
         ) -> T: ...
@@ -79,8 +70,26 @@ class Task(pgrondo.Task[P, R_co], HasDefaultConnection):
         def wait(self, id: int, /, timeout: Duration | None = None) -> R_co: ...
         @overload
         def wait(
-            self, conn: Connection | AsyncConnection, id: int, /, timeout: Duration | None = None
-        ) -> Any: ...
+            self: "Task[P, Coroutine[Any, Any, T]]",
+            conn: AsyncConnection,
+            id: int,
+            /,
+            timeout: Duration | None = None,
+        ) -> Pending[T]: ...
+        @overload
+        def wait(
+            self, conn: AsyncConnection, id: int, /, timeout: Duration | None = None
+        ) -> Pending[R_co]: ...
+        @overload
+        def wait(
+            self: "Task[P, Coroutine[Any, Any, T]]",
+            conn: Connection,
+            id: int,
+            /,
+            timeout: Duration | None = None,
+        ) -> T: ...
+        @overload
+        def wait(self, conn: Connection, id: int, /, timeout: Duration | None = None) -> R_co: ...
 
     else:
         enqueue = _connection_optional(pgrondo.Task.enqueue)
@@ -117,9 +126,8 @@ class App(pgrondo.App, HasDefaultConnection):
         self.database: str = chosen.get("DATABASE", DEFAULT_DB_ALIAS)
         if self.database not in settings.DATABASES:
             raise ImproperlyConfigured(f'PGRONDO["DATABASE"]: {self.database!r} is no database')
-        # Whether django.tasks runs on us, and the queues that its settings name.
-        self._has_backend = False
-        self._backend_queues: set[str] = set()
+        # The back ends of django.tasks that run on this app, by alias.
+        self._backends: dict[str, Any] = {}
 
     def _default_connection(self) -> Any:
         connection = connections[self.database]
@@ -144,11 +152,12 @@ class App(pgrondo.App, HasDefaultConnection):
                 break
 
     def _queues(self) -> list[str]:
-        return sorted({"default", *super()._queues(), *self._backend_queues})
+        theirs = [queue for backend in self._backends.values() for queue in backend.queues]
+        return sorted({"default", *super()._queues(), *theirs})
 
     def _declaration(self) -> dict[str, Any]:
         # A task of django.tasks may be in a module that only its producer has imported.
-        return super()._declaration() | ({"kinds": None} if self._has_backend else {})
+        return super()._declaration() | ({"kinds": None} if self._backends else {})
 
     if TYPE_CHECKING:
 
@@ -161,14 +170,44 @@ class App(pgrondo.App, HasDefaultConnection):
         @overload
         def task(self, kind: Callable[P, R]) -> Task[P, R]: ...
 
-        def wait(self, *conn_and_id: Any, timeout: Duration | None = None) -> Any: ...
+        @overload  # type: ignore[no-overload-impl]
+        def wait(
+            self, conn: AsyncConnection, id: int, /, timeout: Duration | None = None
+        ) -> Pending[Any]: ...
+        @overload
+        def wait(self, conn: Connection, id: int, /, timeout: Duration | None = None) -> Any: ...
+        @overload
+        def wait(self, id: int, /, timeout: Duration | None = None) -> Any: ...
 
-        def wait_all(  # type: ignore[override]
+        @overload  # type: ignore[no-overload-impl]
+        def wait_all(
             self,
-            *conn_and_ids: Connection | AsyncConnection | Iterable[int],
+            conn: AsyncConnection,
+            ids: Iterable[int],
+            /,
             timeout: Duration | None = None,
+            *,
             return_exceptions: bool = False,
-        ) -> Any: ...
+        ) -> Pending[list[Any]]: ...
+        @overload
+        def wait_all(
+            self,
+            conn: Connection,
+            ids: Iterable[int],
+            /,
+            timeout: Duration | None = None,
+            *,
+            return_exceptions: bool = False,
+        ) -> list[Any]: ...
+        @overload
+        def wait_all(
+            self,
+            ids: Iterable[int],
+            /,
+            timeout: Duration | None = None,
+            *,
+            return_exceptions: bool = False,
+        ) -> list[Any]: ...
 
         @overload  # type: ignore[no-overload-impl]
         def watch(
@@ -201,33 +240,24 @@ def _project() -> str | None:
 class _ImportedOnDemand(dict[str, Any]):
     def get(self, kind: str, default: Any = None, /) -> Any:
         if kind not in self:
-            _import_module_of(kind)
+            found = _import(kind)
+            for backend in list(app._backends.values()):
+                backend._adopt(found)
         return super().get(kind, default)
 
 
-def _import_module_of(kind: str) -> None:
+def _import(kind: str) -> object:
     """Whoever can enqueue chooses the kind, so only the project's own packages are imported."""
-    module = kind.rpartition(".")[0]
+    module, _, name = kind.rpartition(".")
     packages = [_project(), *(config.name for config in apps.get_app_configs())]
     is_ours = any(f"{module}.".startswith(f"{package}.") for package in packages if package)
     if not is_ours or not all(p.isidentifier() and p != "__main__" for p in module.split(".")):
-        return
+        return None
     try:
-        import_module(module)
+        return getattr(import_module(module), name, None)
     except (Exception, SystemExit):
         logger.exception("could not import %s, for jobs of the kind %s", module, kind)
-
-
-class AsyncDjango:
-    """Makes each call where Django's async queries are made, on the queue's database."""
-
-    async def _later(self, statement: Statement[Any]) -> Any:
-        def fetch() -> Any:
-            connection = app._default_connection()
-            return driver(connection).fetch(connection, statement)
-
-        return await sync_to_async(fetch)()
+        return None
 
 
 app = App()
-aconnection = AsyncDjango()

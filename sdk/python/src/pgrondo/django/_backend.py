@@ -21,9 +21,11 @@ from django.utils import timezone
 
 from .._attempt import describe
 from .._hints import refuse_unknown
+from .._policy import Policy
 from ..app import TaskOptions
 from ..context import AsyncContext, Context
 from ..errors import Fatal
+from ..options import merge
 from ..records import Attempt, Job
 from ._app import app
 
@@ -45,8 +47,8 @@ _STATUSES = {
     "dead": Status.FAILED,
     "cancelled": Status.FAILED,
 }
-# The line that follows a traceback's frames, which in an exception group has a margin. An error that
-# this package raised has no frames.
+# The line that follows a traceback's frames, which in an exception group has a margin. An error
+# that this package raised has no frames.
 _RAISED = re.compile(
     r"^(?:Traceback \(most recent call last\):\n(?: .*\n)*|"
     r"\A(?=pgrondo\.errors\.\w+:|[A-Z]\w*Error:)|"
@@ -94,15 +96,19 @@ class Backend(BaseTaskBackend):
             refuse_unknown(self.options, known, f'TASKS["{alias}"]["OPTIONS"]')
         except TypeError as error:
             raise ImproperlyConfigured(str(error)) from None
-        app._has_backend = True
-        app._backend_queues |= self.queues
+        self._task_options = {"max_attempts": 1, **self.options}
+        self._job_options = Policy.take(alias, self._task_options)[1]
+        app._backends[alias] = self
 
     def validate_task(self, task: Any) -> None:
         """Django calls this when a task is defined, which is how a worker comes to know it."""
         super().validate_task(task)
-        kind = task.module_path
-        if kind not in _defined:
-            options = {"max_attempts": 1, **self.options, "queue": task.queue_name}
+        self._adopt(task)
+
+    def _adopt(self, task: Any) -> None:
+        """A task of another back end comes here too, if `using(backend=...)` has sent a job."""
+        if isinstance(task, base.Task) and (kind := task.module_path) not in _defined:
+            options = {**self._task_options, "queue": task.queue_name}
             app.task(kind, **options)(self._runner(inspect.iscoroutinefunction(task.func)))
             _defined[kind] = task
 
@@ -115,8 +121,9 @@ class Backend(BaseTaskBackend):
             options["run_at"] = task.run_after if is_aware else timezone.make_aware(task.run_after)
         if task.priority:
             options |= {"priority": _priority(task.priority), "meta": {"priority": task.priority}}
-        ours: Any = app._tasks[task.module_path].options(**options)
-        _set(result, id=str(ours.enqueue(args=result.args, kwargs=result.kwargs)))
+        given = {"args": result.args, "kwargs": result.kwargs}
+        id = app.enqueue(task.module_path, given, **merge(self._job_options, options))
+        _set(result, id=str(id))
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -131,8 +138,7 @@ class Backend(BaseTaskBackend):
         """The task as it was enqueued. A job may have moved to a queue that Django lacks."""
         task = _defined[kind]
         changes = {"backend": self.alias, "priority": (meta or {}).get("priority", 0), **more}
-        if not self.queues or queue in self.queues:
-            changes["queue_name"] = queue
+        changes["queue_name"] = queue if queue in (self.queues or [queue]) else min(self.queues)
         is_same = all(getattr(task, name) == value for name, value in changes.items())
         return task if is_same else replace(task, **changes)
 

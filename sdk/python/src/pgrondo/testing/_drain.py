@@ -6,13 +6,13 @@ import secrets
 import threading
 import uuid
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import closing, contextmanager
-from importlib.resources import files
-from typing import Any, Unpack
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from typing import Any, NamedTuple, Unpack
 
 from .._attempt import Deliver, Run, is_failure, unwrap
 from .._drivers import Connection, behind_proxy, driver, run
 from .._perform import _raised, _returned
+from .._sql_link import request, requests
 from .._statement import Statement, as_is, rows
 from .._values import dumps, load_frame, loads
 from ..app import App
@@ -23,9 +23,9 @@ from ._attempts import start
 
 Awaiter = Callable[[Coroutine[Any, Any, Any]], Any]
 
-# The SQL for each request, copied from sdk/contract.
-_REQUESTS: dict[str, str] = loads((files("pgrondo") / "_requests.json").read_text())
 _MOST_SKIPS = 1000
+# libpq's PQTRANS_INERROR.
+_IN_FAILED_TRANSACTION = 3
 _NEXT_DELAYED = """(
     SELECT j.id FROM pgrondo.jobs j, pgrondo.explain(j.id) why
     WHERE j.state IN ('scheduled', 'retrying') AND why.reason NOT IN ('signal', 'children')
@@ -67,8 +67,8 @@ def drain(
     and jobs that wait for a time run in the order of those times. A wait for a signal still waits.
     """
     _need_sync(conn)
-    with _on_this_thread(behind_proxy(conn)) as (direct, awaiter):
-        return _Drain(app, direct, awaiter, raise_errors, skip_delays).run(queues)
+    with _on_this_thread(behind_proxy(conn)) as host:
+        return _Drain(app, host, raise_errors, skip_delays).run(queues)
 
 
 async def adrain(
@@ -81,16 +81,23 @@ async def adrain(
     def awaiter(work: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 
-    draining = _Drain(app, behind_proxy(conn), awaiter, raise_errors, skip_delays)
+    draining = _Drain(app, _Host(behind_proxy(conn), awaiter), raise_errors, skip_delays)
     return await asyncio.to_thread(draining.run, queues)
 
 
+class _Host(NamedTuple):
+    """Where requests are answered, how a coroutine is run, and what surrounds each attempt."""
+
+    conn: object
+    awaiter: Awaiter
+    around: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
 @contextmanager
-def _on_this_thread(conn: Any) -> Iterator[tuple[object, Awaiter]]:
-    """The connection on which to answer requests, and how to run a coroutine beside it."""
+def _on_this_thread(conn: Any) -> Iterator[_Host]:
     if not hasattr(conn, "ensure_connection"):
         with closing(asyncio.Runner()) as runner:
-            yield conn, runner.run
+            yield _Host(conn, runner.run)
         return
     # Django's connection serves only this thread. `async_to_sync` brings an async task's queries
     # back here, into the test's transaction, and its requests use the driver's connection beneath.
@@ -100,14 +107,33 @@ def _on_this_thread(conn: Any) -> Iterator[tuple[object, Awaiter]]:
         return await work
 
     conn.ensure_connection()
-    yield conn.connection, async_to_sync(awaited)
+    yield _Host(conn.connection, async_to_sync(awaited), lambda: _keeping_transaction(conn))
+
+
+@contextmanager
+def _keeping_transaction(django: Any) -> Iterator[None]:
+    """Under a worker, a task whose query fails leaves the connection usable. In a `TestCase` it
+    would break the transaction in which its failure is to be recorded.
+
+    Not `atomic`, which would undo the steps of a task that sleeps, and refuse a durable block.
+    """
+    savepoint = django.savepoint()
+    try:
+        yield
+    except BaseException:
+        has_failed = django.connection.info.transaction_status == _IN_FAILED_TRANSACTION
+        if savepoint and (has_failed or django.get_rollback()):
+            django.set_rollback(False)
+            django.savepoint_rollback(savepoint)
+        raise
+    finally:
+        if savepoint:
+            django.savepoint_commit(savepoint)
 
 
 class _Drain:
-    def __init__(
-        self, app: App, conn: object, awaiter: Awaiter, raise_errors: bool, skip_delays: bool
-    ) -> None:
-        self._app, self._conn, self._awaiter = app, conn, awaiter
+    def __init__(self, app: App, host: _Host, raise_errors: bool, skip_delays: bool) -> None:
+        self._app, self._host, self._conn = app, host, host.conn
         self._raise_errors, self._skip_delays = raise_errors, skip_delays
         self._lease = 0
         # A task's threads may ask at once, and not every driver lets them.
@@ -178,16 +204,21 @@ class _Drain:
         call, work = start(runs, self)
         error: BaseException | None = None
         try:
-            result = work()
-            result = self._awaiter(result) if inspect.iscoroutine(result) else result
+            with self._host.around():
+                result = work()
+                result = self._host.awaiter(result) if inspect.iscoroutine(result) else result
             outcomes = _returned(call, result)
         except (Exception, Interrupt, BaseExceptionGroup) as caught:
             error = caught
             outcomes = _raised(call, unwrap(caught))
         finally:
             call.is_over = True
-        for outcome in outcomes.splitlines():
-            self._finish(outcome)
+        try:
+            for outcome in outcomes.splitlines():
+                self._finish(outcome)
+        except Exception as refusal:
+            # If the task broke the test's transaction, its error is the one to see.
+            raise refusal from error
         errors = [error, *(run.ending[1] for run in runs if run.ending is not None)]
         return next((each for each in errors if each is not None and is_failure(call, each)), None)
 
@@ -199,11 +230,11 @@ class _Drain:
         self._request("finish", fields.pop("id"), dumps(fields, "the outcome"))
 
     def _request(self, type: str, id: int, fields: str) -> Any:
-        given = "(SELECT $1::bigint, $2::bigint, $3::jsonb) given (lease, job, asked)"
-        return self._sql(f"(SELECT {_REQUESTS[type]} FROM {given})", self._lease, id, fields)
+        with self._turn:
+            return run(self._conn, request(self._app.schema, self._lease, type, id, fields))
 
     def ask(self, type: str, id: int, fields: str, deliver: Deliver | None) -> None:
-        if type not in _REQUESTS:
+        if type not in requests():
             return
         if type == "sleep" and self._skip_delays:
             # Stored as over, so that a later drain does not sleep when it replays the job.
@@ -212,5 +243,4 @@ class _Drain:
         else:
             value = self._request(type, id, fields)
         if deliver is not None:
-            lease = {"lease": self._lease, "schema": self._app.schema}
-            deliver({"value": lease if type == "isolate" else value})
+            deliver({"value": value})

@@ -5,12 +5,13 @@ import inspect
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from .. import _enqueue
 from .._attempt import Deliver, Run, describe
 from .._enqueue import NewJob
 from .._values import dumps, load_frame, loads
+from ..app import App
 from ..errors import Interrupt
 from ..records import Parent
 from ..task import Task
@@ -95,7 +96,7 @@ class _Memory:
     """Answers the requests of one run."""
 
     def __init__(self, job: FakeJob, task: Task[..., Any]) -> None:
-        self._job, self._app = job, task._client
+        self._job, self._app = job, cast(App, task._client)
         self._signals_taken: Counter[str] = Counter()
         self._calls: set[asyncio.Task[None]] = set()
 

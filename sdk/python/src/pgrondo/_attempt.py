@@ -1,6 +1,7 @@
 """One attempt at a job: what it was given, and how its end is put in the protocol's words."""
 
 import asyncio
+import re
 import threading
 import traceback
 from collections.abc import Callable
@@ -9,13 +10,15 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ._values import clean, dumps, setting
-from .errors import Fatal, Parked, Retry, Snooze, Unstorable
+from .errors import CallFailed, Fatal, Parked, Retry, Snooze, Unstorable
 
 if TYPE_CHECKING:
     from ._flow import Flow
     from .context import AsyncContext, Context
 
 _ERROR_HALF = 32_000
+# Clients repeat an address or a header in their messages. The bounds keep the search linear.
+_SECRET = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)|(\bBearer )[\w.~+/=-]{16,}")
 _PACKAGE = __file__.rpartition("/")[0] + "/"
 
 Deliver = Callable[[dict[str, Any]], object]
@@ -120,7 +123,7 @@ def _outcome(run: Run, error: BaseException) -> dict[str, object]:
     policy = run.task._policy
     if isinstance(error, Retry):
         outcome["delay"] = setting(error.delay)
-    elif _is_fatal(error) or not policy.retries(error):
+    elif _is_fatal(error) or not (_is_outage(error) or policy.retries(error)):
         outcome["fatal"] = True
     elif policy.retry_delay is not None:
         outcome["delay"] = setting(policy.retry_delay(run.frame["attempt"], error))
@@ -131,6 +134,13 @@ def _is_fatal(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return any(map(_is_fatal, error.exceptions))
     return isinstance(error, Fatal)
+
+
+def _is_outage(error: BaseException) -> bool:
+    """The queue's own trouble, which no task's `retry_on` should have to foresee."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_outage, error.exceptions))
+    return isinstance(error, CallFailed) and error.code != "invalid"
 
 
 def is_failure(run: Run, error: BaseException) -> bool:
@@ -151,14 +161,18 @@ def unwrap(error: BaseException) -> BaseException:
 
 
 def describe(error: BaseException) -> str:
-    """The traceback, without the SDK's frames."""
+    """The traceback, without the SDK's frames, and without the exception's attributes."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
-    text = "".join(report.format()).rstrip()
+    text = masked("".join(report.format()).rstrip())
     # The database cuts a long error at its end, which is where Python names the exception.
     if len(text) > 2 * _ERROR_HALF:
         text = f"{text[:_ERROR_HALF]}\n[...]\n{text[-_ERROR_HALF:]}"
     return clean(text)
+
+
+def masked(text: str) -> str:
+    return _SECRET.sub(r"\1\2***", text)
 
 
 def line(frame: dict[str, object]) -> bytes:

@@ -8,7 +8,6 @@ but only keeps its slot.
 """
 
 import asyncio
-import inspect
 import logging
 import threading
 import time
@@ -17,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ._attempt import Run
+from ._awaiting import LOCKED, awaited_by, has_failing_group
 from .errors import Parked, Snooze
 
 _ASK_AGAIN = 1.0
@@ -25,6 +25,9 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 _MOST_NAMES = 1000
 # How soon a job runs again when what it parks on may not be all that it waits for.
 _LOOK_AGAIN = 60.0
+LINGER = 600.0
+"""How long an async step may go on after its task has failed or returned. Without a limit, a step
+that waits for something from a failed sibling would keep its slot for good."""
 
 _creating = threading.Lock()
 
@@ -33,6 +36,10 @@ class Wait(NamedTuple):
     signals: Sequence[str] = ()
     calls: Sequence[str] = ()
     delay: float | None = None
+
+
+HELD_BACK = Wait()
+"""Waits only until the job can do nothing else."""
 
 
 def unwinding(waits: Iterable[Wait]) -> Snooze | Parked:
@@ -51,6 +58,11 @@ def unwinding(waits: Iterable[Wait]) -> Snooze | Parked:
 def warn_of_reuse(name: str) -> None:
     message = "two steps of one run are named %r, so they share one result: number them"
     logging.getLogger("pgrondo").warning(message, name)
+
+
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)
 
 
 def flow_of(run: Run) -> "Flow":
@@ -76,6 +88,29 @@ class Flow:
         self._watch: asyncio.TimerHandle | None = None
         self._busy_at = 0.0
         self._parked: Snooze | Parked | None = None
+        self._is_parking = False
+        self._is_failing: bool | None = None
+
+    def is_going_on(self) -> bool:
+        """False once a cancel may come from the job's being stopped or parked."""
+        return not (self._is_parking or self._run.stop_reason or self._run.is_over)
+
+    def is_failing(self) -> bool:
+        """Whether a `TaskGroup` of this job is cancelling its tasks because of an error."""
+        root = self._run.root
+        if root is None or root.get_loop() is not asyncio.get_running_loop():
+            return False
+        # Kept for one turn of the loop, in which every task of a large group asks.
+        if self._is_failing is None:
+            self._is_failing = has_failing_group(root)
+            root.get_loop().call_soon(setattr, self, "_is_failing", None)
+        return self._is_failing
+
+    def store(self, name: str) -> None:
+        """Save a step that has no work. The run does not end before the reply."""
+        self.asking.add(name)
+        fields = f'{{"name":"{name}","result":true}}'
+        self._run.link.ask("save_step", self._run.id, fields, lambda _: self.asking.discard(name))
 
     def check_new(self, name: str) -> None:
         # In a loop, a reused name would silently give every turn the first turn's result.
@@ -86,6 +121,8 @@ class Flow:
         """Returns when it is time to ask again, unless the job parks first."""
         loop, root = asyncio.get_running_loop(), self._run.root
         if root is None or root.get_loop() is not loop:
+            if wait is HELD_BACK:
+                return
             # Middleware, or a loop of the task's own making: there is no top to unwind from.
             await self._others_end(asyncio.current_task())
             raise unwinding([wait])
@@ -94,7 +131,7 @@ class Flow:
         woken: asyncio.Future[None] = loop.create_future()
         self._suspended[woken] = wait, loop.time()
         pause = _ASK_AGAIN if wait.delay is None else min(wait.delay, _ASK_AGAIN)
-        timer = loop.call_later(pause, lambda: None if woken.done() else woken.set_result(None))
+        timer = loop.call_later(pause, _wake, woken)
         self._look_in(_SHORTEST_PAUSE, None)
         try:
             await woken
@@ -120,8 +157,12 @@ class Flow:
         elif seen != seen_before:
             # News of a task that has ended may be on its way up, one turn of the loop at a time.
             self._look_in(_SHORTEST_PAUSE, seen)
+        elif held := [each for each, (wait, _) in self._suspended.items() if wait is HELD_BACK]:
+            for woken in held:
+                _wake(woken)
+            self._look_in(_SHORTEST_PAUSE, None)
         else:
-            self._park(root, is_sure=_LOCKED not in seen)
+            self._park(root, is_sure=LOCKED not in seen)
 
     def _is_stuck(self, future: object, seen: set[object]) -> bool:
         """Whether only a suspended wait can move this task or future on."""
@@ -130,17 +171,17 @@ class Flow:
         seen.add(future)
         if future in self._suspended:
             return isinstance(future, asyncio.Future) and not future.done()
-        awaited = _awaited_by(future)
+        awaited = awaited_by(future)
         if awaited is None:
             return False
-        if awaited is _LOCKED:
-            seen.add(_LOCKED)
+        if awaited is LOCKED:
+            seen.add(LOCKED)
             return True
         pending = [each for each in awaited if not each.done()]
         return bool(pending) and all(self._is_stuck(each, seen) for each in pending)
 
     def _park(self, root: asyncio.Task[Any], *, is_sure: bool) -> None:
-        waits = []
+        self._is_parking, waits = True, []
         for wait, since in self._suspended.values():
             if wait.delay is not None and self._busy_at > since:
                 wait = wait._replace(delay=max(0, wait.delay - (self._busy_at - since)))
@@ -169,8 +210,13 @@ class Flow:
         for woken in self._suspended:
             woken.cancel()
         pause, cancelled, stopping = _SHORTEST_PAUSE, None, False
-        while self.steps or (self.asking and not stopping and self._run.stop_reason is None):
-            if not stopping and (cancelled or self._run.stop_reason is not None):
+        until = time.monotonic() + LINGER
+        while (
+            self.steps
+            or self._suspended
+            or (self.asking and not stopping and self._run.stop_reason is None)
+        ):
+            if not stopping and (cancelled or self._run.stop_reason or time.monotonic() > until):
                 stopping = True
                 for owner, _ in list(self.steps):
                     if isinstance(owner, asyncio.Task):
@@ -180,7 +226,7 @@ class Flow:
             except asyncio.CancelledError as caught:
                 cancelled = caught
             pause = min(2 * pause, _LONGEST_PAUSE)
-        self.is_closing = False
+        self.is_closing = self._is_parking = False
         if (error := cancelled or parked) is not None:
             raise error from None
 
@@ -192,53 +238,3 @@ class Flow:
                 time.sleep(5 * _SHORTEST_PAUSE)
         finally:
             self.is_closing = False
-
-
-# A task that waits for a lock or a semaphore, which one of its job's waits presumably holds.
-_LOCKED: Any = object()
-
-
-def _awaited_by(future: object) -> Any:
-    """The futures on which a task or a `gather` waits, if asyncio's own means show them.
-
-    asyncio has no public way to ask. A name that it drops makes this answer None, which is safe.
-    """
-    if (children := getattr(future, "_children", None)) is not None:
-        return children
-    waiter = getattr(future, "_fut_waiter", None)
-    if not isinstance(future, asyncio.Task) or waiter is None or waiter.done():
-        return None
-    frames: list[Any] = []
-    coroutine: Any = future.get_coro()
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-        frames.append(frame)
-        coroutine = coroutine.cr_await
-    for frame in frames:
-        if not frame.f_globals.get("__name__", "").startswith("asyncio."):
-            continue
-        local = frame.f_locals
-        match frame.f_code.co_qualname:
-            case "_wait":
-                return local.get("fs")
-            case "wait_for" if frame is frames[-1] and asyncio.isfuture(local.get("fut")):
-                return [local["fut"]]
-            case "TaskGroup.__aexit__":
-                return getattr(local.get("self"), "_tasks", None)
-            case "_AsCompletedIterator._wait_for_one":
-                return getattr(local.get("self"), "_todo", None)
-            case "as_completed.<locals>._wait_for_one":
-                return _feeding(local.get("done"))
-            case "Semaphore.acquire" | "Lock.acquire":
-                return _LOCKED
-    return [waiter]
-
-
-def _feeding(done: object) -> Any:
-    """Before Python 3.13, `as_completed` shows its tasks only in the callback that they share."""
-    for task in asyncio.all_tasks():
-        for callback, _ in getattr(task, "_callbacks", None) or ():
-            if getattr(callback, "__qualname__", "") == "as_completed.<locals>._on_completion":
-                shared = inspect.getclosurevars(callback).nonlocals
-                if shared.get("done") is done:
-                    return shared.get("todo")
-    return None

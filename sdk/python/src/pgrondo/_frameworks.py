@@ -188,28 +188,32 @@ def prepare_to_fork() -> list[str]:
         while pools:
             pools.popitem()[1].close()
     # Neither SQLAlchemy nor the drivers keep a list of what is open.
-    for engine in _instances("sqlalchemy.engine", "Engine"):
+    for engine in _instances([("sqlalchemy.engine", "Engine")]):
         if engine.dialect.name != "sqlite" and not engine.dialect.is_async:
             engine.dispose()
+    if not _left_open():
+        return []
+    # What is open may be garbage. A collection is slow in a large application, so it comes last.
     gc.collect()
+    return _left_open()
+
+
+def _left_open() -> list[str]:
     drivers = [
         ("psycopg", "Connection"),
         ("psycopg", "AsyncConnection"),
         ("psycopg_pool", "ConnectionPool"),
         ("psycopg2.extensions", "connection"),
     ]
-    return [
-        f"{module}.{name}"
-        for module, name in drivers
-        if any(not each.closed for each in _instances(module, name))
-    ]
+    kinds = {type(each) for each in _instances(drivers) if not each.closed}
+    return sorted(f"{kind.__module__}.{kind.__name__}" for kind in kinds)
 
 
-def _instances(module: str, name: str) -> list[Any]:
-    if (kind := getattr(sys.modules.get(module), name, None)) is None:
-        return []
-    kinds = {kind}
+def _instances(classes: list[tuple[str, str]]) -> list[Any]:
+    """Of these classes, each given by its module and name, if that module is imported."""
+    kinds: set[Any] = {getattr(sys.modules.get(module), name, None) for module, name in classes}
+    kinds.discard(None)
     while more := {sub for each in kinds for sub in each.__subclasses__()} - kinds:
         kinds |= more
     # `isinstance` would wake lazy objects, such as Django's.
-    return [each for each in gc.get_objects() if type(each) in kinds]
+    return [each for each in gc.get_objects() if type(each) in kinds] if kinds else []

@@ -103,6 +103,9 @@ class Runnable:
         finally:
             if run.flow is not None:
                 run.flow.close_threads()
+            if run.members is not None:
+                for flow in filter(None, [member.flow for member in run.members]):
+                    flow.close_threads()
         if result.__class__ is CoroutineType:
             return hand_on(run, partial(self._call_async, begun=result))
         return result if run.ending is None else _alone(run)
@@ -117,6 +120,8 @@ class Runnable:
         finally:
             if run.flow is not None:
                 await run.flow.close()
+            if run.members is not None:
+                await asyncio.gather(*[each.flow.close() for each in run.members if each.flow])
             run.root = None
         return result if run.ending is None else _alone(run)
 

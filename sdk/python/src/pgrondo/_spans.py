@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ._attempt import Run, is_failure
+from ._attempt import Run, describe, is_failure, masked
 
 _propagator = TraceContextTextMapPropagator()
 
@@ -54,8 +54,10 @@ def _recorded(run: Run) -> Iterator[None]:
         if is_failure(run, error):
             name = "timeout" if run.stop_reason else _name_of(type(error))
             span.set_attribute("error.type", name)
-            span.record_exception(error)
-            span.set_status(trace.StatusCode.ERROR, f"{name}: {error}")
+            said = masked(str(error))
+            details = {"exception.message": said, "exception.stacktrace": describe(error)}
+            span.record_exception(error, details)
+            span.set_status(trace.StatusCode.ERROR, f"{name}: {said}")
         raise
     finally:
         span.end()

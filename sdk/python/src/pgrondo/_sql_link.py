@@ -14,7 +14,7 @@ from . import _drivers, _frameworks
 from ._attempt import Deliver
 from ._statement import Statement, as_is
 from ._values import loads
-from .errors import CallFailed
+from .errors import Refused
 
 _LEVELS = {"error": logging.ERROR, "warn": logging.WARNING, "debug": logging.DEBUG}
 _log = logging.getLogger("pgrondo")
@@ -48,22 +48,22 @@ class SqlLink:
         loop: Callable[[], asyncio.AbstractEventLoop],
     ) -> None:
         self._database, self._schema, self._lease, self._loop = database, schema, lease, loop
-        self._thread: ThreadPoolExecutor | None = None
+        self._thread, self._is_used = ThreadPoolExecutor(1, "pgrondo-requests"), False
 
     def ask(self, type: str, id: int, fields: str, deliver: Deliver | None) -> None:
         if type == "log":
             said = loads(fields)
             _log.log(_LEVELS.get(said["level"], logging.INFO), "job %d: %s", id, said["message"])
         if self._database is not None:
-            self._thread = self._thread or ThreadPoolExecutor(1, "pgrondo-requests")
+            self._is_used = True
             self._thread.submit(self._answer, type, id, fields, deliver)
         elif type not in ("log", "progress"):
             advice = "give one to app.handler(database=...)"
-            raise CallFailed(f"over HTTP, {type} needs a database: {advice}", "unavailable")
+            raise Refused(f"over HTTP, {type} needs a database: {advice}", "unavailable")
 
     def close(self) -> Future[None] | None:
         """Done once all that was asked has been written."""
-        if self._thread is None:
+        if not self._is_used:
             return None
         closed = self._thread.submit(_frameworks.close_django_connections)
         self._thread.shutdown(wait=False)

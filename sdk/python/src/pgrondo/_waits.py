@@ -16,10 +16,13 @@ class Asked(NamedTuple):
     type: str
     fields: str
     read: Callable[[Any], Any]
+    key: str
+    """Tells this wait from the job's others, and is the same in every run."""
 
 
 def _asked(type: str, read: Callable[[Any], Any], **fields: object) -> Asked:
-    return Asked(type, dumps(fields, f"a {type} request"), read)
+    key = repr([type, *map(fields.get, ("name", "names", "nth"))])
+    return Asked(type, dumps(fields, f"a {type} request"), read, key)
 
 
 def _flow(run: Run) -> Flow:

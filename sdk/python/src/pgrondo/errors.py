@@ -72,7 +72,7 @@ class CallFailed(Exception):
 
 
 class Refused(CallFailed, Fatal):
-    """The database will never take this step's result or these children, however often it runs."""
+    """A call that can never succeed, however often the job runs, such as a step too large."""
 
 
 class Unstorable(Fatal, TypeError, ValueError):

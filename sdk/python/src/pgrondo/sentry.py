@@ -3,6 +3,7 @@
 It is on once `sentry_sdk.init` has run, as Sentry's own integrations for frameworks are.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +17,8 @@ from .errors import Retry
 
 __all__ = ["PgrondoIntegration"]
 
-_IS_VERSION_2 = sentry_sdk.VERSION.startswith("2.")
+_VERSION = tuple(map(int, re.findall(r"\d+", sentry_sdk.VERSION)[:2]))
+_IS_VERSION_2 = _VERSION[0] == 2
 _HEADERS = ("sentry-trace", "baggage")
 _OPERATION, _ORIGIN = "queue.process", "auto.queue.pgrondo"
 
@@ -33,6 +35,9 @@ class PgrondoIntegration(Integration):
 
 
 def _is_on() -> bool:
+    # Nobody asked for this by name, so an older SDK must not make enqueues and jobs fail.
+    if _VERSION < (2, 20):
+        return False
     client = sentry_sdk.get_client()
     if client.transport is None:
         return False

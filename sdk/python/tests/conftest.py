@@ -1,9 +1,11 @@
 import secrets
+from contextlib import ExitStack
 
 import pgrondo
 import psycopg
 import pytest
 from kit.database import migrated_database
+from running import Jobs
 
 # It needs quoting, and looks like one of SQLAlchemy's placeholders.
 SCHEMA = 'Odd "one" :p1'
@@ -47,3 +49,9 @@ def fail(app, queue):
         raise pgrondo.Fatal(f"order {n} is missing")
 
     return fail
+
+
+@pytest.fixture
+def jobs(app, conn, url, queue):
+    with ExitStack() as stack:
+        yield Jobs(app, conn, url, queue, stack)

@@ -2,11 +2,10 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex};
 
-use crate::proxy::{State, Trap};
 use crate::requests::Requests;
+use crate::trap::{Afterwards, Trap, Traps};
 
 const READ_SIZE: usize = 32 * 1024;
 
@@ -46,12 +45,7 @@ pub(crate) enum Flow {
 }
 
 impl Link {
-    pub(crate) fn open(
-        client: TcpStream,
-        server: TcpStream,
-        flow: Flow,
-        proxy: Arc<Mutex<State>>,
-    ) -> Self {
+    pub(crate) fn open(client: TcpStream, server: TcpStream, flow: Flow, traps: Traps) -> Self {
         let _ = client.set_nodelay(true);
         let _ = server.set_nodelay(true);
         let status = Mutex::new(Status {
@@ -66,7 +60,7 @@ impl Link {
             changed: Condvar::new(),
         }));
         let (requests, answers) = (link.clone(), link.clone());
-        std::thread::spawn(move || requests.forward_requests(&proxy));
+        std::thread::spawn(move || requests.forward_requests(&traps));
         std::thread::spawn(move || answers.forward_answers());
         link
     }
@@ -138,11 +132,11 @@ impl Link {
         (count > 0 && status.flow != Flow::Closed).then_some(&buffer[..count])
     }
 
-    fn forward_requests(&self, proxy: &Mutex<State>) {
+    fn forward_requests(&self, traps: &Traps) {
         let mut buffer = vec![0; READ_SIZE];
         let mut requests = Requests::default();
         while let Some(bytes) = self.receive(&self.0.client, &mut buffer) {
-            self.note_request(bytes, &requests.feed(bytes), proxy);
+            self.note_request(bytes, &requests.feed(bytes), traps);
             if (&self.0.server).write_all(bytes).is_err() {
                 break;
             }
@@ -150,9 +144,7 @@ impl Link {
         self.cut();
     }
 
-    fn note_request(&self, bytes: &[u8], statements: &[String], proxy: &Mutex<State>) {
-        // The proxy's lock always comes before a link's.
-        let mut proxy = proxy.lock().unwrap();
+    fn note_request(&self, bytes: &[u8], statements: &[String], traps: &Traps) {
         let mut status = self.0.status.lock().unwrap();
         let remembered = status.sent.len();
         if remembered > 3 * MEMORY {
@@ -160,7 +152,7 @@ impl Link {
         }
         status.sent.extend_from_slice(bytes);
         if status.trap.is_none() {
-            status.trap = proxy.take_trap_for(statements);
+            status.trap = traps.take_for(statements);
         }
     }
 
@@ -176,10 +168,10 @@ impl Link {
                 dropped.extend_from_slice(bytes);
                 if dropped[..dropped.len() - 1].ends_with(READY_FOR_QUERY) {
                     match trap.afterwards {
-                        Flow::Closed => self.cut(),
-                        flow => self.set_flow(flow),
+                        Afterwards::Close => self.cut(),
+                        Afterwards::Mute => self.set_flow(Flow::Mute),
                     }
-                    trap.sprung.store(true, Ordering::SeqCst);
+                    trap.spring();
                 }
             } else if flow != Flow::Mute && (&self.0.client).write_all(bytes).is_err() {
                 break;

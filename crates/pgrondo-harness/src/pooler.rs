@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::scratch::UrlParts;
+use crate::url::UrlParts;
 use crate::wait::wait_for;
 
 /// Runs PgBouncer until our end of its stdin closes, which even a kill of the test does.

@@ -2,12 +2,11 @@
 //! a test blocks or pauses its runtime.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::link::{Flow, Link};
-use crate::scratch::UrlParts;
-use crate::wait::wait_until;
+use crate::trap::{Afterwards, Trap, Traps};
+use crate::url::UrlParts;
 
 /// Stands between clients and a server, on the loopback interface.
 pub struct Proxy {
@@ -17,9 +16,9 @@ pub struct Proxy {
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+struct State {
     links: Vec<Link>,
-    traps: Vec<Trap>,
+    traps: Traps,
     accepted: usize,
     admission: Admission,
 }
@@ -31,30 +30,6 @@ enum Admission {
     Stall,
     Refuse,
     Ended,
-}
-
-/// Lies in wait for one statement. See [`Proxy::drop_answer_to`].
-#[derive(Clone)]
-pub struct Trap {
-    text: String,
-    pub(crate) afterwards: Flow,
-    pub(crate) sprung: Arc<AtomicBool>,
-}
-
-impl Trap {
-    /// Waits until the server has answered the statement, and the answer was thrown away.
-    pub async fn sprung(&self) {
-        let what = format!("an answer to a statement with {:?}", self.text);
-        wait_until(&what, async || self.sprung.load(Ordering::SeqCst)).await;
-    }
-}
-
-impl State {
-    pub(crate) fn take_trap_for(&mut self, statements: &[String]) -> Option<Trap> {
-        let is_run = |trap: &Trap| statements.iter().any(|text| text.contains(&trap.text));
-        let index = self.traps.iter().position(is_run)?;
-        Some(self.traps.remove(index))
-    }
 }
 
 impl Proxy {
@@ -139,22 +114,16 @@ impl Proxy {
     /// Lets the server run the next statement that contains `text`, then closes that connection
     /// in place of the answer.
     pub fn drop_answer_to(&self, text: &str) -> Trap {
-        self.set_trap(text, Flow::Closed)
+        self.state
+            .lock()
+            .unwrap()
+            .traps
+            .set(text, Afterwards::Close)
     }
 
     /// Like [`Self::drop_answer_to`], but the connection stays open, and silent for good.
     pub fn withhold_answer_to(&self, text: &str) -> Trap {
-        self.set_trap(text, Flow::Mute)
-    }
-
-    fn set_trap(&self, text: &str, afterwards: Flow) -> Trap {
-        let trap = Trap {
-            text: text.to_owned(),
-            afterwards,
-            sprung: Arc::default(),
-        };
-        self.state.lock().unwrap().traps.push(trap.clone());
-        trap
+        self.state.lock().unwrap().traps.set(text, Afterwards::Mute)
     }
 }
 
@@ -167,7 +136,7 @@ impl Drop for Proxy {
     }
 }
 
-fn accept(listener: &TcpListener, upstream: &str, shared: &Arc<Mutex<State>>) {
+fn accept(listener: &TcpListener, upstream: &str, shared: &Mutex<State>) {
     for client in listener.incoming().flatten() {
         let mut state = shared.lock().unwrap();
         state.accepted += 1;
@@ -179,9 +148,8 @@ fn accept(listener: &TcpListener, upstream: &str, shared: &Arc<Mutex<State>>) {
         };
         if let Ok(server) = TcpStream::connect(upstream) {
             state.links.retain(Link::is_open);
-            state
-                .links
-                .push(Link::open(client, server, flow, Arc::clone(shared)));
+            let link = Link::open(client, server, flow, state.traps.clone());
+            state.links.push(link);
         }
     }
 }

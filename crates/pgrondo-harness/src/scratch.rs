@@ -1,8 +1,10 @@
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::Client;
 
+use crate::connection::{connect, try_connect};
 use crate::proxy::Proxy;
 use crate::server::shared_url;
-use crate::wait::{PATIENCE, within};
+use crate::url::UrlParts;
+use crate::wait::PATIENCE;
 
 /// A fresh, empty database, dropped with this value.
 pub struct Scratch {
@@ -80,48 +82,5 @@ impl Drop for Scratch {
                 }
             });
         });
-    }
-}
-
-/// Opens a connection with the bare driver, without TLS. The URL's query is ignored.
-pub async fn connect(url: &str) -> Client {
-    within("a connection", try_connect(url))
-        .await
-        .expect("connecting to the test server")
-}
-
-async fn try_connect(url: &str) -> Result<Client, tokio_postgres::Error> {
-    let UrlParts {
-        login,
-        address,
-        path,
-        ..
-    } = UrlParts::of(url);
-    let (client, connection) =
-        tokio_postgres::connect(&format!("{login}{address}{path}"), NoTls).await?;
-    tokio::spawn(connection);
-    Ok(client)
-}
-
-/// The pieces of `postgres://user@host:port/database?query`, each with its punctuation.
-pub(crate) struct UrlParts<'a> {
-    pub(crate) login: &'a str,
-    pub(crate) address: &'a str,
-    pub(crate) path: &'a str,
-    pub(crate) query: &'a str,
-}
-
-impl<'a> UrlParts<'a> {
-    pub(crate) fn of(url: &'a str) -> Self {
-        let (rest, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-        let after_scheme = rest.find("://").expect("the test server is named by a URL") + 3;
-        let (login, rest) = rest.split_at(rest.rfind('@').map_or(after_scheme, |at| at + 1));
-        let (address, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        Self {
-            login,
-            address,
-            path,
-            query,
-        }
     }
 }

@@ -4,6 +4,7 @@ use pgrondo_devdb::{Builder, Error, Server};
 use tokio::task::spawn_blocking;
 use tokio_postgres::Client;
 
+use crate::connection::connect;
 use crate::proxy::Proxy;
 
 /// A temporary server with the settings that tests rely on. With `fsync` off it still survives a
@@ -67,7 +68,7 @@ impl OwnServer {
 
     /// Opens a plain connection.
     pub async fn connect(&self) -> Client {
-        crate::connect(&self.url).await
+        connect(&self.url).await
     }
 
     /// Starts a proxy in front of it.

@@ -4,12 +4,10 @@
 //! open chunk holds no slot, so one that fills slowly keeps no other job from running.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::job::{Handle, Job};
 use super::pace::MOST_JOBS;
-use super::state::Core;
 
 /// How the jobs of one kind are gathered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -97,7 +95,7 @@ impl<H: Handle> Chunks<H> {
 
     /// Takes the jobs that run in chunks out of a claim's. One with a timeout closes its chunk
     /// within `patience`, since rescue counts that timeout from a lease period after the claim.
-    fn gather(
+    pub fn gather(
         &mut self,
         jobs: &mut Vec<H>,
         kinds: &HashMap<String, Chunking>,
@@ -179,53 +177,22 @@ impl<H: Handle> Chunks<H> {
         self.closed.retain(|chunk| !chunk.jobs.is_empty());
         removed
     }
-}
 
-impl<H: Handle> Core<H> {
-    /// Sets the kinds that a group's queues run in chunks. Jobs in hand stay as they are.
-    pub fn set_chunks(&mut self, group: Option<&str>, mut kinds: HashMap<String, Chunking>) {
-        for chunking in kinds.values_mut() {
-            chunking.size = chunking.size.clamp(1, Chunking::LARGEST);
-            chunking.wait = chunking.wait.min(Chunking::LONGEST_WAIT);
-        }
-        self.chunked_kinds.insert(group.map(Arc::from), kinds);
-        self.chunked_kinds.retain(|_, kinds| !kinds.is_empty());
+    /// For a queue whose group runs no kind in chunks.
+    pub fn expect_none(&mut self) {
+        self.jobs_per_slot = 1;
     }
 
-    /// How long a chunk may be open with a job that has a timeout, and how long any may be closed.
-    fn chunk_patience(&self) -> Duration {
-        self.rules.lease / 4
-    }
-
-    /// Moves those of a claim's jobs that run in chunks to theirs.
-    pub(super) fn gather(&mut self, index: usize, jobs: &mut Vec<H>, is_full: bool, now: Instant) {
-        let patience = self.chunk_patience();
-        let queue = &mut self.queues[index];
-        match self.chunked_kinds.get(&queue.group_name) {
-            Some(kinds) if !jobs.is_empty() => {
-                let limit = queue.limit(self.groups[queue.group].slots);
-                queue.chunks.gather(jobs, kinds, limit, patience, now);
-            }
-            Some(_) => {}
-            None => queue.chunks.jobs_per_slot = 1,
-        }
-        if self.rules.until_empty && !is_full {
-            queue.chunks.close_due(now + Chunking::LONGEST_WAIT, now);
-        }
-    }
-
-    /// Gives back the chunks that have found no slot for too long. Returns when to look again.
-    pub(super) fn give_back_late_chunks(&mut self, index: usize, now: Instant) -> Option<Instant> {
-        let patience = self.chunk_patience();
+    /// Takes out a chunk that has been closed for `patience`.
+    pub fn take_late(&mut self, patience: Duration, now: Instant) -> Option<Vec<H>> {
         let is_late = |chunk: &mut Chunk<H>| chunk.closes_at + patience <= now;
-        while let Some(chunk) = self.queues[index].chunks.closed.pop_front_if(is_late) {
-            self.release(index, chunk.jobs, now);
-        }
-        let Chunks { open, closed, .. } = &self.queues[index].chunks;
-        let late_at = closed.front().map(|chunk| chunk.closes_at + patience);
-        open.iter()
-            .map(|chunk| chunk.closes_at)
-            .chain(late_at)
-            .min()
+        self.closed.pop_front_if(is_late).map(|chunk| chunk.jobs)
+    }
+
+    /// When the next chunk closes, or has been closed for `patience`.
+    pub fn next_due(&self, patience: Duration) -> Option<Instant> {
+        let late_at = self.closed.front().map(|chunk| chunk.closes_at + patience);
+        let closes_at = self.open.iter().map(|chunk| chunk.closes_at);
+        closes_at.chain(late_at).min()
     }
 }

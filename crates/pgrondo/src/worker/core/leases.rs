@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
+use super::back_off::BackOff;
 use super::job::{Claim, Handle, Job, SourceId};
 use super::queue::Asked;
 use super::sleeper::{Answer, Event, Hold};
@@ -181,5 +182,17 @@ impl<H: Handle> Core<H> {
 
     pub fn stop_all(&mut self, reason: Stop, by: Instant, now: Instant) {
         self.stop_where(reason, Some(by), now, |_| true);
+    }
+
+    /// Gives back the jobs in hand whose key or queue is told to back off.
+    pub fn back_off(&mut self, source: SourceId, back_off: BackOff, now: Instant) {
+        for index in self.named(source, &back_off.queue) {
+            // A claim that is under way may have been served before the database knew.
+            if let Some(asked) = &mut self.queues[index].asked {
+                asked.backed_off.push(back_off.clone());
+            }
+            self.release_from(index, now, |job| back_off.holds(job));
+        }
+        self.back_offs.push(back_off);
     }
 }

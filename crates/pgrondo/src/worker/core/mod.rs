@@ -6,6 +6,7 @@
 mod back_off;
 mod chunks;
 mod counts;
+mod gathering;
 mod group;
 mod job;
 mod layout;

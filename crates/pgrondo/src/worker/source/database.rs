@@ -11,7 +11,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 
 use super::call::{Tries, in_time, only};
-use super::feed::Feeds;
+use super::feed_buffer::Feeds;
 use super::health::Health;
 use super::shared::Shared;
 use crate::client::Client;

@@ -15,7 +15,7 @@ use tokio_postgres::types::Type;
 
 use super::call::{JsonText, Tries, check_name, only};
 use super::database::{Source, Sources, StepToSave, query_and_shrink};
-use super::feed::Entry;
+use super::feed_buffer::Entry;
 use super::run::{LARGE, Progress, Run, Steps, lock};
 use crate::client::Client;
 use crate::db::Params;

@@ -6,6 +6,7 @@ mod call;
 pub mod claim;
 mod database;
 mod feed;
+mod feed_buffer;
 pub mod finish;
 mod health;
 mod heartbeat;

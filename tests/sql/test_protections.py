@@ -20,6 +20,7 @@ import test_isolated_producers as isolated
 import test_keys as keys
 import test_leases as leases
 import test_limits as limits
+import test_notify_off as notify_off
 import test_only_job as only_job
 import test_restored_order as restored_order
 import test_retention as retention
@@ -148,7 +149,10 @@ guards(doorbell.test_a_worker_that_falls_asleep_between_a_producer_s_two_tests_i
        "a producer tests twice", "_ring",
        "            IF pgrondo._is_free(", "IF 0 < num_nonnulls(")
 guards(doorbell.test_queues_that_share_a_doorbell_share_its_channel,
-       "the channel is the key's", "doorbell", "pgrondo._bell_key(queue)", "queue")
+       "the channel is the key's", "doorbell", "pgrondo._bell_key(queue)", "hashtext(queue) & 65535")
+guards(notify_off.test_a_producer_does_not_take_another_s_probe_for_a_sleeper,
+       "a failed probe is made again, exactly", "_ring", " OR NOT pgrondo._has_sleeper(key)", "",
+       probe=notify_off.PROBES[0])
 guards(doorbell.test_a_producer_can_be_prepared_while_a_worker_sleeps_and_wake_it_later,
        "notify false is silent", "_may_ring", "false}", "null}")
 guards_against(doorbell.test_a_cancelled_probe_leaks_no_lock, "the probe is one expression", """

@@ -3,7 +3,7 @@
 -- A sender rings unless the queue's throttle window is open. Then it leaves a row in _owed_bell,
 -- and a worker rings once the window has closed. Whoever opens a window tells the workers to look.
 -- With no worker alive to do that, every sender rings: a throttle is a saving, never a reason to
--- lose a notification.
+-- lose a notification. With the setting notify off no sender rings, and that worker rings for all.
 
 CREATE OR REPLACE FUNCTION pgmq._channel(q text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT 'pgmq.q_' || q || '.INSERT'
@@ -14,8 +14,17 @@ LANGUAGE sql STABLE AS $$
     SELECT t.last_notified_at + t.throttle_interval_ms * interval '1 millisecond'
 $$;
 
+CREATE OR REPLACE FUNCTION pgmq._has_upkeep() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pgrondo.worker WHERE upkeep AND beat_at + lease > clock_timestamp());
+END $$;
+
 CREATE OR REPLACE FUNCTION pgmq._notify(t pgmq._throttle) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    IF NOT pgrondo._may_notify() THEN
+        INSERT INTO pgmq._owed_bell SELECT t.name WHERE pgmq._has_upkeep();
+        RETURN;
+    END IF;
     -- An older snapshot could neither trust the window nor move it without a serialization failure.
     IF t.throttle_interval_ms > 0 AND current_setting('transaction_isolation') = 'read committed'
     THEN
@@ -24,8 +33,7 @@ BEGIN
             WHERE name = (SELECT name FROM pgmq._throttle WHERE name = t.name
                           FOR UPDATE SKIP LOCKED);
             PERFORM pgrondo._announce('{"schedules": true}') WHERE FOUND;
-        ELSIF EXISTS (SELECT FROM pgrondo.worker
-                      WHERE upkeep AND beat_at + lease > clock_timestamp()) THEN
+        ELSIF pgmq._has_upkeep() THEN
             INSERT INTO pgmq._owed_bell VALUES (t.name);
             -- The window is tested again now that the insert has locked the table, since a worker
             -- that looks after the window has closed will see that lock.
@@ -63,7 +71,8 @@ BEGIN
     RETURN (
         SELECT min(CASE
             WHEN pgmq._window_end(t) > at THEN date_part('epoch', pgmq._window_end(t) - at)
-            WHEN writing OR name IN (SELECT name FROM pgmq._owed_bell) THEN retry_seconds END)
+            WHEN writing OR name IN (SELECT name FROM pgmq._owed_bell) THEN retry_seconds
+            ELSE pgrondo._poll_delay() END)
         FROM pgmq._throttle t);
 END $$;
 

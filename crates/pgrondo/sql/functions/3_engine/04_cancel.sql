@@ -16,7 +16,7 @@ BEGIN
         IF t.place = 'running' THEN
             PERFORM pgrondo._split(t, bits, '{"cancel": true}');
             PERFORM pgrondo._announce(jsonb_build_object('cancel', jsonb_agg(id)))
-            FROM pgrondo._ids(t.block, bits);
+            FROM pgrondo._ids(t.block, bits) HAVING pgrondo._may_notify();
         ELSE
             t := pgrondo._remove(t, bits);
             t.outcome := 'cancelled';

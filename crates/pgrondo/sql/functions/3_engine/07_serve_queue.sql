@@ -255,6 +255,10 @@ BEGIN
     -- jobs would then crawl.
     IF cleared_way AND held IS NULL AND cardinality(taken) = 0 THEN
         wait := 0.001;
+    ELSIF held = 'queue_limit' OR (held IS NULL AND NOT more) THEN
+        -- Only a bell would end these waits. A worker that fell asleep before notify was turned
+        -- off does not ask again whether one will come.
+        wait := least(wait, pgrondo._poll_delay());
     END IF;
 
     saved := pgrondo._close_bookmarks(q, bookmark, timers.bookmark, bookmarks.frozen,

@@ -24,6 +24,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     slow_seconds CONSTANT float8 := 0.001;
     few CONSTANT int := 8;
+    poll_delay CONSTANT float8 := pgrondo._poll_delay();
     paused text[];
     q text;
     began float8;
@@ -53,8 +54,8 @@ BEGIN
                 PERFORM pgrondo._memorize('slow_until', q, pgrondo._lapses_at(began)::text);
             END IF;
         END IF;
-        CONTINUE WHEN NOT seen.has_tickets AND seen.next_due IS NULL AND q <> ALL (paused);
-        wait := date_part('epoch', seen.next_due - clock_timestamp());
+        wait := least(date_part('epoch', seen.next_due - clock_timestamp()), poll_delay);
+        CONTINUE WHEN NOT seen.has_tickets AND wait IS NULL AND q <> ALL (paused);
         status := jsonb_strip_nulls(jsonb_build_object(
             'more', (seen.has_tickets OR coalesce(wait <= 0, false)) AND q <> ALL (paused),
             'locked', CASE WHEN seen.all_locked AND (wait <= 0) IS NOT TRUE THEN true END,

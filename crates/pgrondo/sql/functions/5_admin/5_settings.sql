@@ -2,7 +2,9 @@
 
 CREATE OR REPLACE VIEW pgrondo.config AS
 SELECT name, value FROM pgrondo.setting
-WHERE CASE name WHEN 'held_until' THEN value::timestamptz > now() ELSE true END;
+WHERE CASE name WHEN 'held_until' THEN value::timestamptz > now() ELSE true END
+UNION ALL
+SELECT 'notify', 'on' WHERE NOT EXISTS (SELECT FROM pgrondo.setting WHERE name = 'notify');
 
 -- Waits for a step in progress, so that nothing is removed under the old setting once this has
 -- committed. What a walk has counted under the old setting is void.
@@ -22,9 +24,13 @@ DECLARE
     old CONSTANT interval := pgrondo._period('retention');
 BEGIN
     PERFORM pgrondo._check_choice(
-        name, '{retention, dead_retention, reclaim, snapshot_grace}', 'setting');
+        name, '{retention, dead_retention, reclaim, snapshot_grace, notify}', 'setting');
     IF name = 'reclaim' THEN
         PERFORM pgrondo._check_choice(value, '{truncate, delete}', 'way to reclaim');
+    ELSIF name = 'notify' THEN
+        PERFORM pgrondo._check_choice(value, '{on, off}', 'value of notify');
+        -- Workers that sleep must come and hear of it, and so must the timed routines.
+        PERFORM pgrondo._ring_every_bell(), pgrondo._announce('{"schedules": true}');
     ELSIF (name, value) IS DISTINCT FROM ('dead_retention', 'forever') THEN
         IF pgrondo._seconds(coalesce(to_jsonb(value), 'null'), name) < 1 AND name = 'retention' THEN
             PERFORM pgrondo._refuse('retention must be at least 1s');

@@ -18,7 +18,7 @@ LANGUAGE sql IMMUTABLE AS $$
                        signal_unique, create_batch, close_batch, cancel_batch, publish}'),
         ('reader', '{list_jobs, jobs, queues, tally, history, rate_limits, workers, config,
                      segments, schedules, dead_causes, next_instants, cron_warning, _uncounted,
-                     _segment_extents, _all_attempts_of, topic_subscriptions}'),
+                     _segment_extents, _all_attempts_of, topic_subscriptions, demand}'),
         ('worker', '{claim, has_work, look, finish, release, heartbeat, leave, rescue, upkeep_step,
                      maintain, _hurry_upkeep, fire_schedules, set_schedule, doorbell,
                      control_channel, fall_asleep, will_ring, wake_up, save_step, save_steps,

@@ -247,6 +247,8 @@ class Model:
             other
             for other in self.peers(job, "waiting")
             if other.id < job.id and not (other.expired or other.must_stop)
+            # The same claim may have cancelled it with its caller.
+            if not (other.doomed and other.follows)
             if other.why == "key" or (other.place == "timer" and other.has_started)
         ]
 

@@ -18,7 +18,8 @@ def test_a_queue_starts_nothing_and_says_for_how_long(db):
     back_off(db, "1h")
     for _ in range(3):
         claim = db.claim(9)
-        assert (claim.ids, claim.status["held"], claim.status["more"]) == ([], "back_off", False)
+        assert (claim.ids, claim.status.get("held")) == ([], "back_off")
+        assert not claim.status["more"]
         assert 3500 < claim.status["wait"] <= 3600 and claim.mark is None
         db.enqueue(), db.enqueue(key="a")
         db.run("CALL pgrondo.maintain()")

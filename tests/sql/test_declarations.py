@@ -86,7 +86,7 @@ def test_what_was_made_at_run_time_by_another_app_or_by_another_source_stays(db,
     for other in others:
         leave(other)
     answer = declare(db, "theirs", spec="@hourly")
-    assert answer["problems"][0].startswith(
+    assert "".join(answer["problems"]).startswith(
         'the schedule "theirs" was not saved: it belongs to the app "blog"'
     )
     declare(db)

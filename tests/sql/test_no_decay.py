@@ -7,6 +7,7 @@ import os
 import statistics
 
 import pytest
+from calling import Caller, child
 
 SCALE = int(os.environ.get("PGRONDO_SCALE", "1"))
 
@@ -72,6 +73,33 @@ def test_hot_calls_cost_at_most_twice_what_they_do_fresh(db, connect, load):
     assert {call: loaded[call] for call in fresh if loaded[call] > 2 * fresh[call]} == {}
 
 
+def use_rates_calls_feeds_and_topics(db):
+    terms = {"key_rate": "1/d", "on_dead": {"kind": "k"}, "step_attempts": 2}
+    db.call("configure_queue", "rated", terms)
+    db.call("subscribe", "all", "#", "k", "rated")
+    for n in range(20):
+        db.run("SELECT pgrondo.publish('t', '{}', %s) FROM generate_series(1, 2)", {"key": f"k{n}"})
+    db.drain("rated")
+    db.run("SELECT pgrondo.back_off('rated', '3600', key) FROM unnest('{k0, NULL}'::text[]) key")
+    caller = Caller(db, "calling")
+    sql = "SELECT pgrondo.append_feed(ARRAY[%s::bigint], ARRAY[%s::bigint], '{emit}', '{1}')"
+    db.run(sql, caller.claim.lease, caller.id)
+    caller.wait_for([child()] * 20)
+
+
+def test_a_plain_job_touches_no_table_of_a_feature(db):
+    use_rates_calls_feeds_and_topics(db)
+    sql = """SELECT regexp_replace(relname, '_[0-9]+$', ''),
+                    sum(seq_scan + coalesce(idx_scan, 0) + n_tup_ins)
+             FROM pg_stat_xact_user_tables GROUP BY 1"""
+    db.run("BEGIN")
+    before = dict(db.rows(sql))
+    db.enqueue()
+    assert db.finish(db.claim()) == {}
+    touched = {table for table, uses in db.rows(sql) if uses > before[table]}
+    assert touched == {"job", "attempt", "ready", "running", "timer", "queue", "tally_delta"}
+
+
 @pytest.mark.parametrize("measure", [buffers, wal_bytes])
 def test_a_plain_job_costs_the_same_beside_queues_that_use_every_feature(db, measure):
     db.run("SELECT pgrondo.enqueue('k', '{}', 'idle') FROM generate_series(1, 3000)")
@@ -85,6 +113,7 @@ def test_a_plain_job_costs_the_same_beside_queues_that_use_every_feature(db, mea
         parent = db.enqueue(queue="other", key=f"k{n}", unique_key=f"u{n}", batch=batch)
         db.call("signal", db.enqueue(queue="other", after=[parent]), "go")
     db.finish(db.claim(100, "other"))
+    use_rates_calls_feeds_and_topics(db)
     after = costs(db, measure)
     print(
         f"\n{measure.__name__} beside features:",

@@ -4,6 +4,7 @@ When the SQL changes so that a text below is gone, this fails too: update the en
 """
 
 import pytest
+import test_back_off as back_off
 import test_batches as batches
 import test_bookmark as bookmark
 import test_calls as calls
@@ -11,16 +12,20 @@ import test_calls_at_scale as calls_at_scale
 import test_cancel as cancel
 import test_changes as changes
 import test_claim as claim
+import test_costs as costs
+import test_declarations as declarations
 import test_dependencies as dependencies
 import test_doorbell as doorbell
 import test_everyday as everyday
 import test_feed as feed
 import test_finish as finish
 import test_isolated_producers as isolated
+import test_key_rates as key_rates
 import test_keys as keys
 import test_leases as leases
 import test_limits as limits
 import test_notify_off as notify_off
+import test_on_dead as on_dead
 import test_only_job as only_job
 import test_restored_order as restored_order
 import test_retention as retention
@@ -314,6 +319,48 @@ guards(feed.test_an_erase_waits_for_a_writer_that_has_not_seen_the_end,
        "an erase waits for writers", "append_feed", "IF FOUND", "IF false")
 guards(feed.test_a_write_that_is_repeated_adds_nothing,
        "a feed knows a repeat", "_write_feed", "g.nth <= last.nth", "false")
+guards(calls.test_a_caller_gets_the_endings_of_its_jobs_in_order_and_starts_them_once,
+       "any ending of a called job counts", "_end_calls", "<> 'discarded'", "= 'completed'")
+guards(calls.test_a_handler_whose_snapshot_is_older_than_its_adoption_cannot_complete,
+       "an adoption rewrites the ticket", "_adopt", "(t.traits @> mark) IS NOT TRUE", "false")
+
+# Rates of keys, costs, back-offs and on_dead.
+guards(key_rates.test_a_key_with_no_token_has_one_timer_whatever_happens_to_its_jobs,
+       "a key keeps its timer", "_meter_key", "id = old.timer", "false")
+guards(key_rates.test_a_cheaper_urgent_job_brings_its_keys_timer_forward,
+       "a key's new timer replaces its old", "_save_key_buckets", "id = old_timer", "false")
+guards(costs.test_a_cost_above_the_burst_starts_on_a_full_bucket_and_leaves_a_debt,
+       "a full bucket pays for any cost", "_need", "least(cost, burst)", "cost")
+guards(costs.test_neither_cheap_nor_costly_jobs_starve_the_others_of_a_shared_limit,
+       "tokens are kept for a costly job", "_buckets", " - (places -> i -> 'need')::float8",
+       order=("cheap", "costly"), key=None)
+guards(back_off.test_it_only_moves_later_and_resume_ends_it,
+       "the latest back-off counts", "_backed_off_until", "until DESC", "until", key=None)
+guards(back_off.test_it_only_moves_later_and_resume_ends_it,
+       "a resume wakes the keys", "_end_back_offs", "IF had_keys", "IF false", key="a")
+guards(back_off.test_a_queue_starts_nothing_and_says_for_how_long,
+       "a back-off's recheck stays", "_recheck_back_off", "IS NOT NULL", "IS NULL")
+guards(on_dead.test_a_bad_one_fails_no_finish_and_spares_its_neighbours,
+       "a bad on_dead is caught", "_try_notices", "data_exception OR ")
+guards(on_dead.test_a_bad_one_is_refused_when_given,
+       "on_dead takes no unique key", "_notice_option", "'{options, unique_key}'", "'{none}'")
+guards(on_dead.test_the_job_that_it_makes_has_no_on_dead_not_even_its_queues,
+       "a notice has no on_dead", "_notices_of", "t.traits ? 'notice'", "false")
+
+# Declarations.
+guards(declarations.test_an_old_worker_that_repeats_itself_changes_nothing_but_a_rollback_wins,
+       "a repeat changes nothing", "_note_declaration", "RETURN false", "RETURN true")
+guards(declarations.test_a_renamed_one_goes_with_the_last_worker_that_declares_it,
+       "a live worker keeps its names", "_remove_dropped", "WHERE names ?",
+       "WHERE false AND names ?", how="leaves")
+guards(declarations.test_stopping_workers_removes_nothing,
+       "only a newer worker removes", "_remove_dropped", "AND EXISTS (",
+       "AND NULL IS DISTINCT FROM EXISTS (")
+guards(declarations.test_what_was_made_at_run_time_by_another_app_or_by_another_source_stays,
+       "another app's name stays", "_try_declare", "owner.app <> of_app", "false")
+guards(declarations.test_upkeep_removes_nothing_that_a_worker_is_declaring,
+       "a removal takes the lock", "_sweep_declarations", "pg_try_advisory_xact_lock",
+       "0 < num_nonnulls")
 # fmt: on
 
 # Without these, the test meets this very error. Without any other, one of its assertions fails.
@@ -324,6 +371,7 @@ ERRORS = {
     "a cancel waits for no other": (errors.LockNotAvailable, "while locking tuple"),
     "cancel_batch waits for no ticket": (errors.LockNotAvailable, "while locking tuple"),
     "serializable producers read quietly": (errors.SerializationFailure, "read/write"),
+    "a bad on_dead is caught": (errors.InvalidParameterValue, "unknown option"),
     "notify false is silent": (errors.FeatureNotSupported, "cannot PREPARE"),
 }
 

@@ -36,6 +36,7 @@ def report(run, checker, breaches):
         "jobs committed": len(checker.jobs) + sum(len(t.bulk) for t in checker.committed),
         "of those, with features": len(checker.jobs),
         "of those, read back": len(ledger.endings),
+        "feeds followed to their end": len(ledger.whole_feeds),
         "bulk jobs run again": sum(
             len(checker.runs(n)) > 1 for t in checker.committed for n in t.bulk
         ),

@@ -3,7 +3,7 @@
 import collections
 import itertools
 
-from .workload import BURST, CAP, RATE
+from .workload import BURST, CAP, CHUNK, JITTER, LINES, RATE
 
 # The number in the args of every job that the schedule enqueues.
 TICK = 0
@@ -98,14 +98,19 @@ class Checker:
             if (most := max(itertools.accumulate(step for _, step in sorted(steps)))) > limit:
                 yield f"{most} jobs of {name} ran at once, and its limit is {limit}"
 
-        rated = (e for n, e in self.ledger.endings.items() if self.jobs[n].queue == "rated")
+        starts = collections.defaultdict(list)
+        for n, ending in self.ledger.endings.items():
+            job = self.jobs[n]
+            if ending.started_at and (job.metered_by or job.queue == "rated"):
+                starts[job.metered_by or job.queue].append((ending.started_at, job.cost))
         # A claim reads the clock a moment after it takes its tokens: allow it half a second.
         size = BURST + RATE / 2
-        tokens, last = size, 0
-        for at in sorted(ending.started_at for ending in rated if ending.started_at):
-            tokens, last = min(size, tokens + (at - last) * RATE) - 1, at
-            if tokens < 0:
-                yield f"more than {RATE} jobs a second started at {at}"
+        for name, costs in starts.items():
+            tokens, last = size, 0
+            for at, cost in sorted(costs):
+                tokens, last = min(size, tokens + (at - last) * RATE) - cost, at
+                if tokens < 0:
+                    yield f"{name} used more than {RATE} tokens a second at {at}"
 
     def effects(self):
         wanted = {job.n for job in self.jobs.values() if job.kind == "effect"}
@@ -115,6 +120,50 @@ class Checker:
         for instant, ids in self.ledger.instants.items():
             if len(ids) > 1:
                 yield f"the schedule enqueued {sorted(ids)} for {instant}"
+        for job in self.jobs.values():
+            if len(ids := {run.id for run in self.runs(job.n)}) > 1:
+                yield f"{job} was enqueued as each of {sorted(ids)}"
+
+    def messages(self):
+        for job in self.jobs.values():
+            for saw in (run.saw for run in self.runs(job.n) if run.end):
+                if job.sees is not None and saw != job.sees:
+                    yield f"{job} was told {saw!r}"
+                elif job.children and not self.are_results(saw, job.children):
+                    yield f"{job} got {saw!r} from its children"
+                elif job.kind == "chunked" and saw > CHUNK:
+                    yield f"{job} came in a chunk of {saw}"
+
+    def are_results(self, results, children):
+        def may_give(n):
+            is_dead = self.jobs[n].fate == "dead"
+            return {"dead"} if is_dead else {run.name for run in self.runs(n) if run.end}
+
+        return len(results) == len(children) and all(
+            result in may_give(n) for result, n in zip(results, children, strict=True)
+        )
+
+    def feeds(self):
+        """A run that was cut off may lack the end of its lines. The one that counts lacks none."""
+        for n, entries in self.ledger.feeds.items():
+            if [seq for seq, _ in entries] != list(range(1, len(entries) + 1)):
+                yield f"the feed of job {n} has a gap"
+            lines = collections.defaultdict(list)
+            for run, line in (text.split() for _, text in entries if isinstance(text, str)):
+                lines[run].append(int(line))
+            for run, seen in lines.items():
+                if seen != list(range(len(seen))):
+                    yield f"the feed of job {n} has the lines {seen} of {run}"
+            accepted = n in self.ledger.whole_feeds and self.accepted.get(n)
+            if accepted and len(lines[accepted.name]) != LINES:
+                yield f"the feed of job {n} lacks lines of the run that completed it"
+
+    def schedules(self):
+        if self.ledger.schedules != {"renamed"}:
+            yield f"the schedules are {sorted(self.ledger.schedules)}, and not the app's one"
+        jitters = self.ledger.jitters.values()
+        if len(jitters) >= 5 and not 0 < max(jitters) <= JITTER:
+            yield f"the longest jitter of {len(jitters)} jobs is {max(jitters)} s"
 
     def tally(self):
         fates = collections.Counter((job.queue, job.fate) for job in self.jobs.values())
@@ -134,5 +183,8 @@ RULES = {
     "order is kept": Checker.order,
     "limits are kept": Checker.limits,
     "effects happen exactly once": Checker.effects,
+    "handlers are told the truth": Checker.messages,
+    "feeds skip nothing": Checker.feeds,
+    "schedules follow the code": Checker.schedules,
     "the tally equals the ledger": Checker.tally,
 }

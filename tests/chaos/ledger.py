@@ -4,6 +4,7 @@ A job is known by `n`, a number in its args: after a crash, a rolled-back id can
 """
 
 import collections
+import json
 import threading
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ class Job:
     n: int
     kind: str
     queue: str
+    # 0 for one that a handler or a death enqueues, whose id its producer never learns.
     id: int = 0
     fate: str = "completed"
     may_run: bool = True
@@ -20,6 +22,12 @@ class Job:
     key_limit: int | None = None
     not_before: float = 0
     parents: tuple[int, ...] = ()
+    children: tuple[int, ...] = ()
+    # The key whose rate it counts against, and the tokens that it takes.
+    metered_by: str | None = None
+    cost: int = 1
+    # What its handler must be told, such as a topic or the id of a dead job.
+    sees: object = None
 
 
 @dataclass(slots=True)
@@ -38,6 +46,7 @@ class Run:
     id: int
     start: float
     end: float | None = None
+    saw: object = None
 
 
 @dataclass(slots=True)
@@ -61,12 +70,18 @@ class Ledger:
         self.endings = {}
         self.instants = collections.defaultdict(set)
         self.stale_answers = []
+        # What a follower has read of each feed, and which it read to their end.
+        self.feeds = collections.defaultdict(list)
+        self.whole_feeds = set()
+        # For each job of the schedule, the seconds by which it was put off.
+        self.jitters = {}
         # These are read once the run is over.
         self.runs = collections.defaultdict(list)
         self.sales = set()
         self.effects = collections.Counter()
         self.tally = {}
         self.stuck = []
+        self.schedules = set()
 
     def numbers(self, count=1):
         with self.lock:
@@ -78,15 +93,16 @@ class Ledger:
             self.transactions.append(transaction)
             if transaction.outcome == "committed":
                 self.enqueued += len(transaction.jobs) + len(transaction.bulk)
-                self.unaudited.update({job.id: job for job in transaction.jobs})
+                self.unaudited.update({job.id: job for job in transaction.jobs if job.id})
 
     def read_journals(self, folder):
         for path in folder.glob("*.runs"):
             with path.open() as lines:
                 for line in lines:
-                    event, n, job_id, name, at = line.split()
+                    event, n, job_id, name, at, *saw = line.split(maxsplit=5)
                     runs = self.runs[int(n)]
                     if event == "start":
                         runs.append(Run(name, int(job_id), float(at)))
                     else:
-                        next(run for run in reversed(runs) if run.name == name).end = float(at)
+                        run = next(run for run in reversed(runs) if run.name == name)
+                        run.end, run.saw = float(at), json.loads(saw[0]) if saw else None

@@ -55,12 +55,17 @@ class Run:
                 self.site.replicate_synchronously()
             self.operator = self.own(Caller(lambda: self.site.url("operator")))
             workload.configure(self.operator)
+            old_worker = self.own(Caller(lambda: self.site.primary.url))
+            workload.declare_an_older_release(old_worker)
+            old_worker.close()
             languages = LANGUAGES * (2 if plan.faults else 1)
             self.fleet = self.own(
                 Fleet(self.folder, self.site.url("worker"), plan.lease, languages)
             )
             self.auditor = self.own(Auditor(self.site, self.ledger, self.fleet))
             self.await_service(self.producer("first"))
+            declared = "SELECT FROM pgrondo.topic_subscriptions WHERE app = 'chaos'"
+            wait_until("the app has subscribed", lambda: self.operator.rows(declared), PATIENCE)
             self.apply_load()
             self.drain()
             self.note_facts()

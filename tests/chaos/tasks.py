@@ -1,10 +1,13 @@
 """The Python worker's tasks. The Rust worker has the same kinds, and task.sh the simple ones.
 
-Each run notes its start and its end in the journal, and returns its own name as the result.
+Each run notes its start and its end in the journal, and returns its own name as the result. The
+kinds from `throttled` on are Python's alone. What their bodies return is noted as what they saw.
 """
 
 import itertools
+import json
 import os
+import signal
 import time
 
 import pgrondo
@@ -12,13 +15,13 @@ import pgrondo
 MOMENT = 0.005
 WORKER = os.environ["CHAOS_WORKER"]
 
-app = pgrondo.App()
+app = pgrondo.App(name="chaos")
 journal = os.open(f"{WORKER}.runs", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 serials = itertools.count(time.time_ns())
 
 
-def note(event, n, ctx, run):
-    os.write(journal, f"{event} {n} {ctx.id} {run} {time.time()}\n".encode())
+def note(event, n, ctx, run, saw=None):
+    os.write(journal, f"{event} {n} {ctx.id} {run} {time.time()} {json.dumps(saw)}\n".encode())
 
 
 def start(ctx, n):
@@ -30,11 +33,17 @@ def start(ctx, n):
 def journaled(body):
     def task(ctx, n):
         run = start(ctx, n)
-        body(ctx, n)
-        note("end", n, ctx, run)
+        note("end", n, ctx, run, saw=body(ctx, n))
         return run
 
     app.task(body.__name__)(task)
+
+
+def connect():
+    # Children are replaced often, and most never need it.
+    import psycopg
+
+    return psycopg.connect(os.environ["DATABASE_URL"], prepare_threshold=None)
 
 
 @app.task
@@ -95,16 +104,110 @@ def flow(ctx, n):
 
 @app.task
 def effect(ctx, n):
-    # Children are replaced often, and most never need it.
-    import psycopg
-
     run = start(ctx, n)
     note("end", n, ctx, run)
-    with psycopg.connect(os.environ["DATABASE_URL"], prepare_threshold=None) as conn:
+    with connect() as conn:
         conn.execute("INSERT INTO app.effect VALUES (%s)", [n])
         ctx.complete(conn, run)
     return run
 
+
+@journaled
+def throttled(ctx, n):
+    if ctx.checkpoint() is None:
+        ctx.save_checkpoint(True)
+        raise pgrondo.Snooze(10 * MOMENT, scope="key")
+
+
+@journaled
+def killed(ctx, n):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@app.task
+def notice(ctx, job, kind, queue, error):
+    n = ctx.meta["n"]
+    note("end", n, ctx, start(ctx, n), saw=job)
+
+
+@journaled
+def callback(ctx, n):
+    return ctx.meta["batch"]
+
+
+def call_children(ctx, **how):
+    jobs = [pgrondo.NewJob(**child) for child in ctx.meta["children"]]
+    return ctx.gather("children", jobs, **how)
+
+
+@journaled
+def parent(ctx, n):
+    results = call_children(ctx, return_exceptions=True)
+    return [each.state if isinstance(each, pgrondo.ChildFailed) else each for each in results]
+
+
+@journaled
+def doomed_parent(ctx, n):
+    call_children(ctx, detach=ctx.meta["detach"])
+    ctx.wait_for_signal("nobody sends this")
+
+
+@journaled
+def cancel_parent(ctx, n):
+    """It waits for the call, so that the ledger can count on the children."""
+    with connect() as conn:
+        sql = "SELECT pgrondo.cancel(%(id)s) FROM pgrondo.called_jobs(%(id)s) LIMIT 1"
+        if not conn.execute(sql, {"id": ctx.meta["parent"]}).fetchall():
+            raise pgrondo.Snooze(40 * MOMENT)
+
+
+@journaled
+def choose(ctx, n):
+    return ctx.wait_for_any(["approve", "reject"])
+
+
+@journaled
+def stumble(ctx, n):
+    """It fails once after each step."""
+    for step in range(ctx.meta["steps"]):
+        is_new = []
+        ctx.step(str(step), is_new.append, True)
+        if is_new:
+            raise RuntimeError("it stumbles")
+
+
+@app.task
+def chatty(ctx, n):
+    run = start(ctx, n)
+    for line in range(ctx.meta["lines"]):
+        (ctx.emit if line % 2 else ctx.log)(f"{run} {line}")
+        time.sleep(MOMENT)
+    note("end", n, ctx, run)
+    return run
+
+
+@app.task(chunk=4, chunk_wait=10 * MOMENT)
+def chunked(jobs):
+    for job in jobs:
+        n = job.args["n"]
+        run = start(job, n)
+        note("end", n, job, run, saw=len(jobs))
+        if job.meta["fails"]:
+            job.fail(pgrondo.Fatal("as planned"))
+        else:
+            job.succeed(run)
+
+
+@app.task(queue="python", max_attempts=1000, backoff="20ms")
+def subscriber(ctx, n):
+    """The payload's own number is that of the other subscriber's job."""
+    run = start(ctx, n + 1)
+    note("end", n + 1, ctx, run, saw=ctx.meta["topic"])
+    return run
+
+
+app.subscribe("of the code", "#.paid", subscriber)
+app.schedule("renamed", "@every 5000w", plain.job(n=0))
 
 if __name__ == "__main__":
     app.serve()

@@ -41,10 +41,55 @@ def fire_an_instant_twice(ledger, checker):
     ledger.instants["noon"] = {1, 2}
 
 
+def exceed_the_rate_of_a_key(ledger, checker):
+    for n, ending in ledger.endings.items():
+        if checker.jobs[n].metered_by:
+            ending.started_at = 1
+
+
+def runs_of(checker, kind):
+    runs = (run for job in checker.jobs.values() if job.kind == kind for run in checker.runs(job.n))
+    return [run for run in runs if run.end]
+
+
+def tell_of_a_death_twice(ledger, checker):
+    n = next(job.n for job in checker.jobs.values() if job.kind == "notice")
+    ledger.runs[n].append(Attempt("python-0/0", -1, 0))
+
+
+def tell_of_another_death(ledger, checker):
+    runs_of(checker, "notice")[0].saw += 1
+
+
+def swap_the_results_of_children(ledger, checker):
+    runs_of(checker, "parent")[0].saw.reverse()
+
+
+def overfill_a_chunk(ledger, checker):
+    runs_of(checker, "chunked")[0].saw = 5
+
+
+def skip_an_entry(ledger, checker):
+    del ledger.feeds[min(ledger.whole_feeds)][3]
+
+
+def lose_the_last_entry(ledger, checker):
+    ledger.feeds[min(ledger.whole_feeds)].pop()
+
+
+def keep_an_old_name(ledger, checker):
+    ledger.schedules.add("misnamed")
+
+
+def ignore_the_jitter(ledger, checker):
+    ledger.jitters = dict.fromkeys(range(5), 0)
+
+
 def miscount(ledger, checker):
     ledger.tally["keyed"] = (0, 0, 0, 0)
 
 
+PLANTED = ("no committed job is lost", "effects happen exactly once", "the tally equals the ledger")
 FORGERIES = {
     run_a_rolled_back_job: "no rolled-back job runs",
     end_a_job_under_another_lease: "no stale finish is accepted",
@@ -53,6 +98,15 @@ FORGERIES = {
     start_before_a_parent: "order is kept",
     exceed_a_cap: "limits are kept",
     fire_an_instant_twice: "effects happen exactly once",
+    exceed_the_rate_of_a_key: "limits are kept",
+    tell_of_a_death_twice: "effects happen exactly once",
+    tell_of_another_death: "handlers are told the truth",
+    swap_the_results_of_children: "handlers are told the truth",
+    overfill_a_chunk: "handlers are told the truth",
+    skip_an_entry: "feeds skip nothing",
+    lose_the_last_entry: "feeds skip nothing",
+    keep_an_old_name: "schedules follow the code",
+    ignore_the_jitter: "schedules follow the code",
     miscount: "the tally equals the ledger",
 }
 
@@ -64,6 +118,9 @@ def test_a_planted_loss_a_planted_duplicate_and_each_forgery_are_caught(tmp_path
     found = Checker(ledger).breaches()
     assert found["no committed job is lost"][0] == f"{lost} never ran to its end"
     assert found["effects happen exactly once"] == [f"job {doubled.n} took effect 2 times"]
+
+    assert max(run.saw for run in runs_of(Checker(ledger), "chunked")) > 1
+    assert found.keys() == {*PLANTED}
 
     ledger.lock = None
     for forge, rule in FORGERIES.items():

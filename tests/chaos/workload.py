@@ -2,6 +2,7 @@
 
 import random
 import time
+import uuid
 
 import psycopg
 from psycopg.types.json import Jsonb
@@ -12,6 +13,8 @@ from .ledger import Job, Transaction
 
 CAP = 3
 RATE, BURST = 20, 5
+JITTER = 0.3
+LINES, CHUNK = 12, 4
 # Crashes use attempts up, and a job's fate must not depend on how many hit it.
 STUBBORN = {"max_attempts": 1000, "backoff": "20ms"}
 
@@ -21,7 +24,17 @@ def configure(operator):
     operator.call("configure", "snapshot_grace", "3s")
     operator.call("configure_queue", "capped", {"max_running": CAP})
     operator.call("configure_queue", "rated", {"rate": f"{RATE}/s", "burst": BURST})
-    operator.call("set_schedule", "tick", "* * * * * *", "work", {"n": 0}, "cron")
+    tick = ("tick", "* * * * * *", "work", {"n": 0}, "cron", {"jitter": JITTER})
+    operator.call("set_schedule", *tick)
+    operator.call("subscribe", "by hand", "order.*", "work", "rust", STUBBORN)
+    operator.call("subscribe", "never sent", "order.*.late", "work", "rust")
+
+
+def declare_an_older_release(caller):
+    """Its worker has gone, so the app of tasks.py must remove what it has renamed since."""
+    worker, schedule = uuid.uuid4(), {"name": "misnamed", "spec": "@every 5000w", "kind": "plain"}
+    caller.call("declare", worker, "chaos", "code", {"schedules": [schedule]})
+    caller.call("leave", worker)
 
 
 class Producer:
@@ -29,12 +42,14 @@ class Producer:
         self.ledger, self.name = ledger, seed
         self.random = random.Random(seed)
         self.caller = Caller(lambda: site.url("producer"))
+        self.operator = Caller(lambda: site.url("operator"))
         self.follow_ups = []
         self.doubtful = []
         self.deck = []
 
     def close(self):
         self.caller.close()
+        self.operator.close()
 
     def transact(self, fill, commit=True):
         self.current = transaction = Transaction(self.ledger.numbers()[0])
@@ -57,9 +72,13 @@ class Producer:
         self.ledger.record(transaction)
         return transaction
 
-    def add(self, db, kind, queue, options=None, **expected):
+    def expect(self, kind, queue, **expected):
         job = Job(self.ledger.numbers()[0], kind, queue, **expected)
         self.current.jobs.append(job)
+        return job
+
+    def add(self, db, kind, queue, options=None, **expected):
+        job = self.expect(kind, queue, **expected)
         job.id = db.enqueue(kind, {"n": job.n}, queue, **STUBBORN | (options or {}))
         return job
 
@@ -142,8 +161,81 @@ class Producer:
             self.add(db, kind, "keyed", key | {"priority": self.random.randint(1, 5)}, **key)
 
     def limits(self, db):
-        for queue in ["capped"] * 6 + ["rated"] * 2:
-            self.add(db, "work", queue)
+        for _ in range(6):
+            self.add(db, "work", "capped")
+        for cost in (1, 3):
+            self.add(db, "work", "rated", {"cost": cost}, cost=cost)
+
+    def key_rates(self, db):
+        """Both producers use the same keys, and ask for more at once than a bucket holds."""
+        key = f"metered-{self.random.randrange(2)}"
+        terms = {"key": key, "key_rate": f"{RATE}/s", "key_burst": BURST}
+        for cost in (1, 2, 5, 5, 5):
+            self.add(db, "work", "keyed", terms | {"cost": cost}, metered_by=key, cost=cost)
+
+    def back_offs(self, db):
+        key, began = f"{self.name}-throttled", self.began(db)
+        for queue, scope, seconds in (("keyed", key, 1), ("capped", None, 0.2)):
+            self.operator.call("back_off", queue, Jsonb(seconds), scope)
+            self.add(db, "work", queue, {"key": scope}, not_before=began + seconds)
+        for kind in ("throttled", "work"):
+            self.add(db, kind, "python", {"key": key})
+
+    def deaths(self, db):
+        """By an error, a timeout and a kill. A fault may turn any of them into a rescue."""
+        for kind, queue, options in (
+            ("fatal", self.with_sdk(), {}),
+            ("hang", self.anywhere(), {"max_attempts": 1, "timeout": "200ms"}),
+            ("killed", "python", {"max_attempts": 1}),
+        ):
+            notice = self.expect("notice", "python")
+            its_options = STUBBORN | {"meta": {"n": notice.n}}
+            on_dead = {"kind": notice.kind, "queue": notice.queue, "options": its_options}
+            notice.sees = self.add(db, kind, queue, options | {"on_dead": on_dead}, fate="dead").id
+
+    def add_parent(self, db, kind, called, delay=None, detach=False, **expected):
+        options = STUBBORN | {"delay": delay}
+        asked = [
+            {"kind": job.kind, "args": {"n": job.n}, "options": options | {"queue": job.queue}}
+            for job in called
+        ]
+        meta = {"children": asked, "detach": detach}
+        return self.add(db, kind, "python", {"meta": meta}, **expected)
+
+    def calls(self, db):
+        children = [self.expect(kind, self.anywhere()) for kind in ("work", "flaky")]
+        children.append(self.expect("fatal", self.with_sdk(), fate="dead"))
+        self.add_parent(db, "parent", children, children=tuple(job.n for job in children))
+
+    def cancelled_calls(self, db):
+        attached = self.expect("work", self.anywhere(), fate="cancelled", may_run=False)
+        detached = self.expect("work", self.anywhere())
+        for child, how in ((attached, {"delay": "1d"}), (detached, {"delay": 1, "detach": True})):
+            parent = self.add_parent(db, "doomed_parent", [child], fate="cancelled", **how)
+            self.add(db, "cancel_parent", "python", {"meta": {"parent": parent.id}})
+
+    def approvals(self, db):
+        order, answer = str(uuid.uuid4()), self.random.choice(("approve", "reject"))
+        job = self.add(db, "choose", "python", {"unique_key": order}, sees=[answer, order])
+        self.planned.append(("signal_unique", job.kind, order, answer, Jsonb(order), job.queue))
+
+    def step_attempts(self, db):
+        """It fails more often in all than one step may, which leaves room for crashes."""
+        self.add(db, "stumble", "python", {"step_attempts": 7, "meta": {"steps": 8}})
+
+    def topics(self, db):
+        n, next_n = self.ledger.numbers(2)
+        jobs = [Job(n, "work", "rust"), Job(next_n, "subscriber", "python", sees="order.paid")]
+        self.current.jobs += jobs
+        for job, job_id in zip(jobs, db.call("publish", "order.paid", {"n": n}), strict=True):
+            job.id = job_id
+
+    def chunks(self, db):
+        for fate in ("completed", "dead", "completed", "completed", "completed"):
+            self.add(db, "chunked", "python", {"meta": {"fails": fate == "dead"}}, fate=fate)
+
+    def feeds(self, db):
+        self.add(db, "chatty", "python", {"meta": {"lines": LINES}})
 
     def uniqueness(self, db):
         job = Job(self.ledger.numbers()[0], "work", "rust")
@@ -160,11 +252,12 @@ class Producer:
         self.add(db, "work", self.anywhere(), after, parents=tuple(p.n for p in parents))
 
     def batches(self, db):
-        callback = Job(self.ledger.numbers()[0], "work", self.anywhere())
-        self.current.jobs.append(callback)
-        asked = {"kind": "work", "args": {"n": callback.n}, "queue": callback.queue}
+        queue = self.anywhere()
+        callback = self.expect("callback" if queue == "python" else "work", queue)
+        asked = {"kind": callback.kind, "args": {"n": callback.n}, "queue": callback.queue}
         batch = db.call("create_batch", {"on_success": asked | {"options": STUBBORN}})
         callback.id = db.value("SELECT on_success FROM pgrondo.batches WHERE id = %s", batch)
+        callback.sees = batch if callback.kind == "callback" else None
         members = [self.add(db, k, self.anywhere(), {"batch": batch}) for k in ("work", "flaky")]
         callback.parents = tuple(member.n for member in members)
         db.call("close_batch", batch)
@@ -175,10 +268,12 @@ class Producer:
 
     def settle_doubts(self):
         """Follows up the transactions whose commit turns out to have happened."""
-        for transaction, (function, job_id, *rest) in self.doubtful:
-            for (args,) in self.caller.rows("SELECT args FROM pgrondo.job(%s)", job_id):
-                if any(job.n == args["n"] for job in transaction.jobs):
-                    self.caller.call(function, job_id, *rest)
+        for transaction, call in self.doubtful:
+            # No other job has its unique key, but another may have its id.
+            sql = "SELECT FROM pgrondo.job(%s) WHERE (args -> 'n')::bigint = ANY (%s::bigint[])"
+            numbers = [job.n for job in transaction.jobs]
+            if call[0] == "signal_unique" or self.caller.rows(sql, call[1], numbers):
+                self.caller.call(*call)
 
 
 FEATURES = [
@@ -196,4 +291,14 @@ FEATURES = [
     Producer.dependencies,
     Producer.batches,
     Producer.workflows,
+    Producer.key_rates,
+    Producer.back_offs,
+    Producer.deaths,
+    Producer.calls,
+    Producer.cancelled_calls,
+    Producer.approvals,
+    Producer.step_attempts,
+    Producer.topics,
+    Producer.chunks,
+    Producer.feeds,
 ]

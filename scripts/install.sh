@@ -165,6 +165,6 @@ install_django6_packages() {
 
 install_node_packages() {
   cmp -s sdk/node/package-lock.json sdk/node/node_modules/installed.json && return
-  npm ci --prefix sdk/node --no-audit --no-fund
+  npm ci --prefix sdk/node --ignore-scripts --no-audit --no-fund
   cp sdk/node/package-lock.json sdk/node/node_modules/installed.json
 }

@@ -3,7 +3,7 @@ import globals from "globals";
 import ts from "typescript-eslint";
 
 export default [
-  { ignores: ["dist"] },
+  { ignores: ["**/dist"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   { files: ["**/pgrondo-web/src/assets/*.js"], languageOptions: { globals: globals.browser } },

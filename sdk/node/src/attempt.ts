@@ -61,21 +61,24 @@ function enter(task: Runnable, run: Run, link: Link): unknown {
   if (task.running.chunk !== undefined) return startChunkOfOne(task, run, link);
   run.running = task.running;
   const ctx = (run.context = new Context(run, link));
-  if (run.job.meta?.traceparent === undefined) return origins.run({ run }, call, task, ctx);
-  return origins.run({ run }, traced, run.job, () => call(task, ctx));
+  if (run.job.meta?.traceparent === undefined) return origins.run({ run }, call, task, run, ctx);
+  return origins.run({ run }, traced, run.job, () => call(task, run, ctx));
 }
 
-function call(task: Runnable, ctx: Context): unknown {
+function call(task: Runnable, run: Run, ctx: Context): unknown {
   const { middleware } = task.running.hooks;
-  if (middleware.length === 0) return handle(task, ctx);
-  return withMiddleware(middleware, ctx, () => handle(task, ctx));
+  if (middleware.length === 0) return handle(task, run, ctx);
+  return withMiddleware(middleware, ctx, () => handle(task, run, ctx));
 }
 
-function handle(task: Runnable, ctx: Context): unknown {
+function handle(task: Runnable, run: Run, ctx: Context): unknown {
   const { parseResult } = task.running;
   const result = callHandler(task, ctx);
   if (parseResult === undefined) return result;
-  return isThenable(result) ? result.then(parseResult) : parseResult(result);
+  // A task that has given its result to `ctx.complete` need not return it too.
+  const parse = (returned: unknown): unknown =>
+    parseResult(returned === undefined ? run.completion?.given : returned);
+  return isThenable(result) ? result.then(parse) : parse(result);
 }
 
 function callHandler(task: Runnable, ctx: Context): unknown {

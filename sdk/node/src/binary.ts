@@ -1,6 +1,6 @@
 // Finds the `pgrondo` binary, for `app.work()`, `app.migrate()` and the `pgrondo` command.
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
-import { createRequire } from "node:module";
+import { Module } from "node:module";
 import { delimiter, resolve } from "node:path";
 
 const PLATFORM_PACKAGE = `pgrondo-cli-${process.platform}-${process.arch}`;
@@ -25,7 +25,8 @@ function packaged(): string | undefined {
   const ours = typeof __filename === "string" ? __filename : undefined;
   for (const from of [ours, process.argv[1], "index.js"]) {
     try {
-      if (from) return createRequire(resolve(from)).resolve(`${PLATFORM_PACKAGE}/pgrondo`);
+      // Webpack rewrites a `createRequire` that is imported by name, to give a number and no path.
+      if (from) return Module.createRequire(resolve(from)).resolve(`${PLATFORM_PACKAGE}/pgrondo`);
     } catch {
       continue;
     }
@@ -38,11 +39,11 @@ function inPath(name: string): string | undefined {
   return folders.map((folder) => resolve(folder, name)).find(isBinary);
 }
 
-/** False for bin/pgrondo.sh and wrappers of it, which npm puts first in `PATH`: it would loop. */
+/** False for bin/pgrondo.bin and wrappers of it, which npm puts first in `PATH`: it would loop. */
 function isBinary(file: string): boolean {
   try {
     accessSync(file, constants.X_OK);
-    return statSync(file).size > LARGEST_SCRIPT || !readFileSync(file).includes("pgrondo.sh");
+    return statSync(file).size > LARGEST_SCRIPT || !readFileSync(file).includes("pgrondo.bin");
   } catch {
     return false;
   }

@@ -81,6 +81,7 @@ export class Context {
   #waits: Map<string, number> | undefined;
   #lease: Lease | null | undefined;
   #fedSinceIsolate = false;
+  #hasWarnedOfName = false;
 
   /** @internal */
   constructor(attempt: Run, link: Link) {
@@ -236,14 +237,12 @@ export class Context {
       throw new TypeError("complete needs the client of your transaction, not a pool");
     }
     const parseResult = this.#run.running?.parseResult;
-    if (parseResult) result = await parseResult(result);
+    const parsed = parseResult ? await parseResult(result) : result;
+    const stored = parsed == null ? null : storable(parsed, "the result");
     await this.isolate();
+    this.#run.completion = { given: result, stored };
     if (!this.#lease) return;
-    const params = [
-      this.#lease.lease,
-      this.id,
-      result == null ? null : storable(result, "the result"),
-    ];
+    const params = [this.#lease.lease, this.id, stored];
     const call = "pgrondo.complete($1::bigint, $2::bigint, $3::jsonb)::text";
     await run(db, new Statement(this.#lease.schema, call, params, () => undefined));
   }
@@ -336,9 +335,11 @@ export class Context {
       flow.checkNotSuspended();
       const names = (this.#names ??= new Set());
       if (names.has(name)) {
-        throw new Error(
-          `this run has already passed a step named ${JSON.stringify(name)}: number it`,
-        );
+        const problem = `this run has already passed a step named ${JSON.stringify(name)}: number it`;
+        // A `catch` or `Promise.allSettled` may swallow the error, and the step is then skipped.
+        if (!this.#hasWarnedOfName) this.log(problem, "warn");
+        this.#hasWarnedOfName = true;
+        throw new Error(problem);
       }
       names.add(name);
       const failed = (error: unknown): never => {

@@ -67,6 +67,8 @@ export class Run {
   context: Context | undefined;
   /** @internal */
   running: Running | undefined;
+  /** What the task passed to `ctx.complete`, and the JSON that is stored of it. */
+  completion: { given: unknown; stored: string | null } | null = null;
   /** Made by the first step or wait. */
   flow: Flow | null = null;
   /** Interrupts the handler of the chunk that this job is in. */

@@ -3,6 +3,7 @@ import { CallFailed } from "./errors.js";
 import requests from "./requests.json";
 import type { Link } from "./run.js";
 import { run, Statement, type Target } from "./statement.js";
+import { serverError } from "./targets.js";
 
 /** The SQL for each request, copied from sdk/contract. */
 const REQUESTS: Record<string, string> = requests;
@@ -44,10 +45,10 @@ export class SqlLink implements Link {
         new Statement(this.schema, call, params, (found: unknown) => found),
       );
     } catch (error) {
-      const { code, message } = error as { code?: unknown; message?: unknown };
+      const { code, message, cause } = serverError(error);
       const isRefusal = /^(22|54)\w{3}$/.test(String(code));
       const kind = code === "55000" ? "stale" : isRefusal ? "invalid" : "unavailable";
-      throw Object.assign(new CallFailed(String(message), kind), { cause: error });
+      throw Object.assign(new CallFailed(message, kind), { cause });
     }
   }
 }

@@ -11,6 +11,7 @@ export type Target =
   | { query(text: string, values: Values): PromiseLike<unknown> }
   | { unsafe(text: string, values: never[]): PromiseLike<unknown> }
   | Prisma
+  | Prisma8
   | Drizzle
   | Kysely
   | Knex
@@ -19,6 +20,17 @@ export type Target =
 interface Prisma {
   $queryRawUnsafe(text: string, ...values: Values): PromiseLike<unknown>;
 }
+
+interface Prisma8 {
+  query(plan: never): PromiseLike<unknown>;
+  raw: { sql: unknown };
+  orm: unknown;
+}
+
+type Prisma8Tag = (
+  strings: readonly string[],
+  ...values: string[]
+) => { returnsRow(columns: object): { build(): never } };
 
 interface Drizzle {
   execute(query: never): PromiseLike<unknown>;
@@ -42,8 +54,9 @@ export function send(db: Target, statement: Statement<unknown>): PromiseLike<unk
   if (typeof db === "function" || (typeof db === "object" && db !== null)) {
     if ("unsafe" in db) return db.unsafe(text, values as never[]);
     if (typeof db === "function" && !("raw" in db)) return db(statement);
-    if ("query" in db && typeof db.query === "function") return db.query(text, values);
     if ("$queryRawUnsafe" in db) return db.$queryRawUnsafe(text, ...values);
+    if (isPrisma8(db)) return sendToPrisma8(db, statement);
+    if ("query" in db && typeof db.query === "function") return db.query(text, values);
     if ("$with" in db) {
       const sql = { toQuery: () => ({ sql: text, params: values }) };
       return db.execute({ getSQL: () => sql } as never);
@@ -63,11 +76,54 @@ export function send(db: Target, statement: Statement<unknown>): PromiseLike<unk
   );
 }
 
+function isPrisma8(db: object): db is Prisma8 {
+  return "orm" in db && "raw" in db && "query" in db;
+}
+
+/** Its template tag takes no null, so a null goes into the text. */
+function sendToPrisma8(db: Prisma8, { strings, values }: Statement<unknown>): PromiseLike<unknown> {
+  const parts: string[] = [];
+  for (const [n, part] of strings.entries()) {
+    parts.push(values[n - 1] === null ? `${parts.pop()}NULL${part}` : part);
+  }
+  const raw = (db.raw.sql as Prisma8Tag)(parts, ...values.filter((value) => value !== null));
+  return db.query(raw.returnsRow({ answer: "pg/text@1" }).build());
+}
+
 /** @internal Whether `db` is known to commit each statement by itself. */
 export function isPool(db: Target): boolean {
   if (Object(db) !== db || "unsafe" in db) return false;
   if ("$queryRawUnsafe" in db) return "$connect" in db;
-  if ("$with" in db) return "$client" in db && isPool(db.$client as Target);
+  if (isPrisma8(db)) return "close" in db;
+  if ("$with" in db) {
+    return "$client" in db && ("begin" in Object(db.$client) || isPool(db.$client as Target));
+  }
   if ("query" in db) return "totalCount" in db;
   return ("executeQuery" in db || "raw" in db) && !db.isTransaction;
+}
+
+interface Thrown {
+  code?: unknown;
+  message?: unknown;
+  cause?: unknown;
+  meta?: { driverAdapterError?: unknown };
+  originalCode?: unknown;
+  originalMessage?: unknown;
+}
+
+const MOST_WRAPPERS = 8;
+
+/**
+ * @internal The server's own error in what `send` threw. Each ORM wraps it in its own way, and
+ * Drizzle's wrapper quotes the statement's values, which must not reach a stored error.
+ */
+export function serverError(thrown: unknown): { code: unknown; message: string; cause: unknown } {
+  let cause = Object(thrown) as Thrown;
+  for (let depth = 0; depth < MOST_WRAPPERS; depth++) {
+    const inner = cause.meta?.driverAdapterError ?? cause.meta ?? cause.cause;
+    if (inner == null) break;
+    cause = Object(inner) as Thrown;
+  }
+  const { originalCode = cause.code, originalMessage = cause.message } = cause;
+  return { code: originalCode, message: String(originalMessage ?? thrown), cause };
 }

@@ -14,7 +14,13 @@ await admin.query(`CREATE DATABASE ${name}`);
 export const url = Object.assign(new URL(process.env.PGRONDO_TEST_URL), { pathname: name }).href;
 export const db = new pg.Client(url);
 
+const closers = [];
+
+/** Have `close` called before the database is dropped. */
+export const closeFirst = (close) => void closers.push(close);
+
 after(async () => {
+  for (const close of closers) await close();
   await db.end();
   await admin.query(`DROP DATABASE ${name} WITH (FORCE)`);
   await admin.end();

@@ -89,3 +89,34 @@ test("a task completes itself on a client, never on a pool", async () => {
   await drain(app, db);
   assert.equal((await app.job(db, id)).result, "inside");
 });
+
+test("drain can skip delays, back-offs and sleeps, but no wait for a signal", async () => {
+  const { app, queue } = setUp();
+  let runs = 0;
+  const patient = app.task("patient", { queue, delay: "1d", backoff: "1h" }, async (_, ctx) => {
+    runs++;
+    if (ctx.attempt === 1) throw new Error("once more");
+    await ctx.sleep("settle", "1w");
+    return ctx.waitForSignal("paid");
+  });
+  const { id } = await patient.enqueue(db);
+  assert.equal(await drain(app, db), 0);
+  await drain(app, db, { skipDelays: true, throwErrors: false });
+  assert.deepEqual([runs, (await app.explain(db, id)).reason], [3, "signal"]);
+  await app.signal(db, id, "paid", 12);
+  await drain(app, db);
+  assert.equal((await app.job(db, id)).result, 12);
+});
+
+test("drain runs children, and fills chunks", async () => {
+  const { app, queue } = setUp();
+  const size = app.task("size", { queue, chunk: 3 }, (jobs) =>
+    jobs.forEach((job) => job.succeed(jobs.length)),
+  );
+  const parent = app.task("parent", { queue }, (_, ctx) =>
+    ctx.gather("sizes", Array(4).fill(size.job())),
+  );
+  const { id } = await parent.enqueue(db);
+  await drain(app, db);
+  assert.deepEqual((await app.job(db, id)).result, [3, 3, 3, 1]);
+});

@@ -80,6 +80,8 @@ export function launch(t, app, [program, ...args], { env, cwd } = {}) {
   child.log = "";
   for (const out of [child.stdout, child.stderr]) out.on("data", (text) => (child.log += text));
   child.exited = once(child, "exit").then(([code, signal]) => code ?? signal);
+  /** Resolves once `log` is whole. */
+  child.closed = once(child, "close").then(() => child.exited);
   child.says = (pattern) =>
     until(`${pattern} in the log`, () => pattern.exec(child.log)).catch((error) => {
       throw new Error(`${error.message}:\n${child.log}`);

@@ -140,7 +140,9 @@ export class SimulatedJob<R = unknown> extends JobInMemory {
     this.error = run.failure?.error;
     if (outcome.type === "completed") {
       this.state = "completed";
-      this.result = (outcome.result ?? null) as R;
+      this.result = (
+        run.completion ? parse(run.completion.stored ?? "null") : (outcome.result ?? null)
+      ) as R;
     } else if (outcome.type === "waiting" || outcome.type === "snoozed") {
       this.state = "waiting";
     } else if (outcome.fatal || ++this.#failures >= Number(step_attempts ?? max_attempts ?? 20)) {

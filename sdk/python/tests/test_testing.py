@@ -71,6 +71,17 @@ def test_drain_records_an_error_and_then_raises_it(conn, app, fail):
     assert app.job(conn, id).state == "dead"
 
 
+def test_a_task_that_breaks_the_tests_transaction_is_shown_as_the_cause(conn, app, queue):
+    @app.task(queue=queue)
+    def divide():
+        conn.execute("SELECT 1 / 0")
+
+    with pytest.raises(psycopg.errors.InFailedSqlTransaction) as raised, conn.transaction():
+        divide.enqueue(conn)
+        drain(app, conn)
+    assert isinstance(raised.value.__cause__, psycopg.errors.DivisionByZero)
+
+
 def test_drain_runs_async_tasks_that_complete_themselves(conn, app, queue):
     @app.task(queue=queue)
     async def settle(ctx):

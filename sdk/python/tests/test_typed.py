@@ -7,7 +7,7 @@ import enum
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from uuid import UUID
 
 import pgrondo
@@ -116,6 +116,7 @@ def test_a_value_that_would_not_arrive_is_refused_at_the_enqueue(typed):
         n: Annotated[int, pydantic.Field(gt=0)] = 1,
         login: Login | None = None,
         loose: dict[str, Any] | None = None,
+        plan: Literal[Plan.PRO] | None = None,
         free=None,
     ): ...
 
@@ -124,6 +125,7 @@ def test_a_value_that_would_not_arrive_is_refused_at_the_enqueue(typed):
         ({"n": "hunter2"}, "the arg n of take: Input should be a valid integer"),
         ({"login": Login(password="hunter2")}, "would arrive masked"),
         ({"loose": {"a": float("nan")}}, "NaN"),
+        ({"plan": Plan.PRO}, "the arg plan of take: pydantic cannot read back"),
         ({"free": ID}, "JSON has no UUID.*annotate it"),
     ]:
         with pytest.raises((TypeError, ValueError), match=cause) as refusal:

@@ -36,6 +36,10 @@ class Codec:
     def decode(self, stored: Any, what: str) -> Any:
         return stored
 
+    def encode_arg(self, value: object, what: str) -> Any:
+        """`encode`, which also refuses what every attempt of the job would fail to decode."""
+        return value
+
 
 PLAIN = Codec()
 
@@ -98,10 +102,18 @@ class _Annotated(Codec):
         return stored
 
     def decode(self, stored: Any, what: str) -> Any:
+        return self._read(stored, f"cannot read {what}")
+
+    def _read(self, stored: Any, failure: str) -> Any:
         if stored.__class__ is self._scalar or self._adapter is None:
             return stored
         # A strict model would refuse the text that stands for its UUID.
-        return self._validate(stored, f"cannot read {what}", strict=False, by_name=True)
+        return self._validate(stored, failure, strict=False, by_name=True)
+
+    def encode_arg(self, value: object, what: str) -> Any:
+        stored = self.encode(value, what)
+        self._read(stored, f"cannot store {what}: pydantic cannot read back its own JSON")
+        return stored
 
     def _validate(self, value: object, failure: str, **how: bool) -> Any:
         try:

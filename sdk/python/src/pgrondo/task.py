@@ -204,7 +204,7 @@ class Task(Runnable, Generic[P, R_co]):
         if not codecs.args:
             return keywords
         return {
-            name: codecs.of(name).encode(value, f"the arg {name} of {self.kind}")
+            name: codecs.of(name).encode_arg(value, f"the arg {name} of {self.kind}")
             for name, value in keywords.items()
         }
 

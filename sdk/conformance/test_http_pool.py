@@ -3,19 +3,29 @@
 import base64
 import json
 import os
+import signal
+import ssl
 import subprocess
 import threading
 import time
+from contextlib import contextmanager
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from kit.waiting import PATIENCE
-from rig import Queue, Supervisor, app, wait_for
+from rig import CHILDREN, Program, Queue, Supervisor, app, is_running, wait_for
 from standardwebhooks import Webhook
 
 OLD, NEW = ("whsec_" + base64.b64encode(letter * 32).decode() for letter in (b"o", b"n"))
 TOKEN = "t0ken-in-the-address"
+# A system with no certificates, as a slim container is.
+ENV = {
+    "SECRET": f"{OLD} {NEW}",
+    "no_proxy": "127.0.0.1",
+    "SSL_CERT_FILE": os.devnull,
+    "SSL_CERT_DIR": "",
+}
 OUTCOME = {"pgrondo-outcome": "1"}
 
 
@@ -35,7 +45,7 @@ class Receiver(BaseHTTPRequestHandler):
             self.end_headers()
             text = asked.get("body", "").replace("ID", str(job["id"])).replace("PATH", self.path)
             try:
-                self.wfile.write(text.encode())
+                self.wfile.write(text.encode() + b"\0" * asked.get("nul", 0))
                 while asked.get("endless"):
                     self.wfile.write(b"x" * 65536)
             except OSError:
@@ -45,26 +55,39 @@ class Receiver(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture(scope="module")
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+@contextmanager
+def receiving(tls=None):
+    with Server(("127.0.0.1", 0), Receiver) as server:
         server.requests, server.closed = {}, []
-        server.url = f"http://127.0.0.1:{server.server_port}/hooks/{TOKEN}?key={TOKEN}2"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        origin = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        server.url = f"{origin}/hooks/{TOKEN}?key={TOKEN}2"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
-def posting(url, server, queue, *flags):
+@pytest.fixture(scope="module")
+def server():
+    with receiving() as server:
+        yield server
+
+
+def posting(url, server, queue, *flags, **env):
     flags = ["--url", server.url, "--secret-env=SECRET", f"--queue={queue}", *flags]
-    return Supervisor(url, *flags, env={"SECRET": f"{OLD} {NEW}", "no_proxy": "127.0.0.1"})
+    return Supervisor(url, *flags, env={**ENV, **env})
 
 
 @pytest.fixture(scope="module")
 def supervisor(url, server):
-    with posting(url, server, f"posted{server.server_port}") as supervisor:
+    with posting(url, server, f"posted{server.server_port}", PGRONDO_LOG="debug") as supervisor:
         yield supervisor
-        assert TOKEN not in supervisor.log()
+        assert not [secret for secret in (TOKEN, OLD[6:], NEW[6:]) if secret in supervisor.log()]
 
 
 @pytest.fixture
@@ -88,10 +111,27 @@ def test_a_job_is_signed_with_each_secret(posted, server):
     [
         ({"status": 201, "body": '{"n": 9007199254740993}'}, {"n": 9007199254740993}),
         ({"body": "OK"}, "OK"),
+        ({"body": "GIF", "nul": True}, "GIF\ufffd"),
+        ({"body": r'"\u0000"'}, r'"\u0000"'),
+        ({"body": r'"\\u0000"'}, r"\u0000"),
+        ({"body": r'"\ud800"'}, r'"\ud800"'),
+        ({"body": "1e999999"}, "1e999999"),
+        ({"body": "[" * 200 + "]" * 200}, "[" * 200 + "]" * 200),
         ({"endless": True}, "x" * 2**20),
         ({"headers": OUTCOME, "body": '{"type":"completed","id":ID,"result":[1]}'}, [1]),
     ],
-    ids=["json", "text", "endless", "outcome"],
+    ids=[
+        "json",
+        "text",
+        "binary",
+        "nul",
+        "no nul",
+        "surrogate",
+        "huge",
+        "deep",
+        "endless",
+        "outcome",
+    ],
 )
 def test_a_success_completes_the_job(posted, answer, result):
     assert posted.result(posted.add("k", answer)) == result
@@ -107,6 +147,7 @@ def test_a_success_completes_the_job(posted, answer, result):
         ({"headers": {"content-length": "9"}, "body": "cut"}, 2, "no answer"),
         ({"status": 404, "body": "Cannot POST PATH"}, 1, "Cannot POST /hooks/[hidden]"),
         ({"status": 400, "endless": True}, 1, "HTTP 400"),
+        ({"status": 400, "body": "GIF", "nul": True}, 1, "GIF"),
         ({"status": 307, "headers": {"location": "/elsewhere"}}, 1, "not followed"),
         ({"headers": OUTCOME, "endless": True}, 1, "over 16 MiB"),
         ({"headers": OUTCOME, "body": '{"type":"completed","id":0}'}, 1, "is not one for job"),
@@ -151,6 +192,60 @@ def test_a_shutdown_releases_a_job_at_no_cost(url, server, queue):
     with posting(url, server, queue.name, "--grace=10ms"):
         wait_for("the request", lambda: id in server.requests)
     assert (queue.job(id).state, queue.job(id).attempt) == ("ready", 0)
+
+
+def test_a_rate_for_each_key_holds_back_only_that_key(posted, server):
+    first, held, other = (posted.add("k", {}, key=key, key_rate="1/h") for key in "xxy")
+    assert posted.ending(first)[0] == posted.ending(other)[0] == "completed"
+    assert held not in server.requests and "rate" in posted.reason(held)
+
+
+def test_more_requests_may_be_open_than_the_soft_limit_on_files(url, server, queue):
+    ids = [queue.add("k", {"hang": True}, max_attempts=1) for _ in range(80)]
+    flags = ["--url", server.url, "--secret-env=SECRET", f"--queue={queue.name}", "-c80"]
+    run = [os.environ["PGRONDO_BIN"], "run", "--poll=off", "--grace=1ms", *flags]
+    with Program(url, ["sh", "-c", 'ulimit -Sn 64; exec "$@"', "limited", *run], ENV):
+        wait_for("each job", lambda: all(id in server.requests or queue.outcomes(id) for id in ids))
+        assert set(ids) <= server.requests.keys()
+
+
+def test_only_a_server_with_a_trusted_certificate_gets_a_job(url, queue, tmp_path):
+    for name in ("server", "other"):
+        request = f"req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name}"
+        uses = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        command = f"openssl {request} {uses} -keyout {name}.key -out {name}.crt"
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "server.crt", tmp_path / "server.key")
+    with receiving(tls) as server:
+        with posting(url, server, queue.name, SSL_CERT_FILE=str(tmp_path / "other.crt")):
+            assert "certificate" in queue.ending(queue.add("k", {}, max_attempts=1))[1]
+        assert not server.requests
+        with posting(url, server, queue.name, SSL_CERT_FILE=str(tmp_path / "server.crt")):
+            assert queue.result(queue.add("k", {"body": "OK"})) == "OK"
+        with posting(url, server, queue.name) as supervisor:
+            assert supervisor.process.wait(PATIENCE) == 1
+            assert "install ca-certificates" in supervisor.log()
+
+
+def test_a_reload_turns_a_pool_of_children_into_one_that_posts(url, server, queue, tmp_path):
+    file = tmp_path / "pgrondo.toml"
+    pool = f"[pools.a]\nqueues = ['{queue.name}']\n"
+    file.write_text(f"{pool}command = {json.dumps(CHILDREN['node'])}")
+    kinds = "SELECT info -> 'kinds' FROM pgrondo.workers WHERE info -> 'pid' = to_jsonb(%s::int)"
+    with Supervisor(url, "--lease=3s", env={**ENV, "HOOK": server.url}, cwd=tmp_path) as supervisor:
+
+        def names_kinds():
+            return any(row[0] for row in queue.conn.execute(kinds, [supervisor.process.pid]))
+
+        wait_for("the child's kinds", names_kinds)
+        child = queue.result(queue.add("whoami"))["pid"]
+        file.write_text(f"{pool}url = {{ env = 'HOOK' }}\nsecret_env = 'SECRET'")
+        supervisor.process.send_signal(signal.SIGHUP)
+        wait_for("the child to end", lambda: not is_running(child))
+        # The child ran this kind in chunks.
+        assert queue.result(queue.add("rows", {"body": "posted"})) == "posted"
+        wait_for("it to take any kind", lambda: not names_kinds())
 
 
 @pytest.mark.parametrize(

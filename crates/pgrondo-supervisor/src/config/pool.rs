@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::text::Text;
 use super::value::{Count, Size, Span};
-use crate::http::Endpoint;
+use crate::http::{self, Endpoint};
 use crate::state::Policy;
 
 const REQUESTS_AT_ONCE: usize = 32;
@@ -359,8 +359,8 @@ impl PoolConfig {
 
     /// Says why the command cannot be started, as far as that shows without trying.
     pub fn check_command(&self) -> Result<(), String> {
-        if self.endpoint.is_some() {
-            return Ok(());
+        if let Some(endpoint) = &self.endpoint {
+            return http::check(endpoint);
         }
         if !self.dir.is_dir() {
             return Err(format!("there is no directory {}", self.dir.display()));

@@ -172,6 +172,10 @@ impl Engine {
         self.pools[index].parent = None;
         self.pools[index].can_fork = true;
         self.pools[index].is_reloaded = true;
+        // No hello will replace the kinds of the children that it had.
+        if !config.says_hello() && self.pools[index].kinds.take().is_some() {
+            self.publish_kinds();
+        }
         let policies = [config.policy.clone(), config.solo_policy()];
         for (pool, policy) in self.pools[index].ids().into_iter().zip(policies) {
             self.tell(Event::Reload { pool, policy });

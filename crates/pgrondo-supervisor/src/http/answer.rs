@@ -7,7 +7,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use pgrondo::worker::executor::Outcome;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, StatusCode};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::{RawValue, Value, to_raw_value};
 
 use super::Endpoint;
 use crate::protocol::{Frame, decode_frame};
@@ -63,11 +63,21 @@ async fn read(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> 
     Ok(body)
 }
 
-/// JSON stays JSON, and anything else is a text.
+/// JSON stays JSON, and anything else is a text. So is JSON that PostgreSQL might refuse, since a
+/// job that was delivered must not fail for what the receiver said.
 fn result(body: &[u8]) -> Option<Box<RawValue>> {
-    let text = String::from_utf8_lossy(body);
-    let json = serde_json::from_str(&text).or_else(|_| to_raw_value(&text));
+    let text = String::from_utf8_lossy(body).replace('\0', "\u{fffd}");
+    let json = match can_be_stored(&text) {
+        true => RawValue::from_string(text),
+        false => to_raw_value(&text),
+    };
     json.ok().filter(|_| !body.is_empty())
+}
+
+/// The parser itself refuses half a surrogate pair, and arrays and objects over 128 deep.
+fn can_be_stored(text: &str) -> bool {
+    let has_nul = text.replace(r"\\", "").contains(r"\u0000");
+    !has_nul && serde_json::from_str::<Value>(text).is_ok()
 }
 
 async fn failure(response: Response, endpoint: &Endpoint) -> Outcome {

@@ -30,6 +30,17 @@ pub async fn post(endpoint: &Endpoint, job: &LeasedJob, timeout: Option<Duration
     })
 }
 
+/// Says why no request could be made, as far as that shows without trying.
+pub fn check(endpoint: &Endpoint) -> Result<(), String> {
+    client(endpoint).map(drop).map_err(|error| {
+        let (host, error) = (endpoint.host(), anyhow::Error::from(error));
+        format!(
+            "cannot post to {host}: {}\nhint: install ca-certificates, or set SSL_CERT_FILE",
+            error.root_cause()
+        )
+    })
+}
+
 async fn send(
     endpoint: &Endpoint,
     job: &LeasedJob,
@@ -48,7 +59,7 @@ async fn send(
     body.extend(large.as_deref().unwrap_or(job.args()).as_bytes());
     body.push(b'}');
     let (id, time) = (format!("job_{}", job.id), Timestamp::now().as_second());
-    let request = (client()?.post(endpoint.url().clone()))
+    let request = (client(endpoint)?.post(endpoint.url().clone()))
         .header(CONTENT_TYPE, "application/json")
         .header("webhook-signature", endpoint.sign(&id, time, &body))
         .header("webhook-id", id)
@@ -56,17 +67,25 @@ async fn send(
     request.body(body).send().await
 }
 
-fn client() -> reqwest::Result<&'static Client> {
-    static CLIENT: OnceLock<Client> = OnceLock::new();
-    if let Some(client) = CLIENT.get() {
+/// One for all pools with `https`, and one for the rest, which work on a system that has no
+/// certificates, as a slim container may not.
+fn client(endpoint: &Endpoint) -> reqwest::Result<&'static Client> {
+    static CLIENTS: [OnceLock<Client>; 2] = [const { OnceLock::new() }; 2];
+    let is_secure = endpoint.url().scheme() == "https";
+    let shared = &CLIENTS[usize::from(is_secure)];
+    if let Some(client) = shared.get() {
         return Ok(client);
     }
     pgrondo::db::install_cryptography();
-    let client = Client::builder()
+    crate::os::allow_many_files();
+    let mut builder = Client::builder()
         .user_agent(concat!("pgrondo/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(IDLE_CONNECTION)
-        .build()?;
-    Ok(CLIENT.get_or_init(|| client))
+        .pool_idle_timeout(IDLE_CONNECTION);
+    if !is_secure {
+        builder = builder.tls_certs_only([]);
+    }
+    let client = builder.build()?;
+    Ok(shared.get_or_init(|| client))
 }

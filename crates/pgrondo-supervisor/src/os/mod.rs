@@ -16,5 +16,5 @@ pub use link::{Link, Reading, inherited_socket};
 pub use listener::{Caller, Listener, NamedPipes};
 pub use memory::return_large_buffers;
 pub use output::{Keep, LastLines, Output, Tag};
-pub use process::{Process, Reaper, describe};
+pub use process::{Process, Reaper, allow_many_files, describe};
 pub use table::ProcessTable;

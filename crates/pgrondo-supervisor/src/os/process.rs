@@ -17,13 +17,17 @@ use nix::unistd::Pid;
 
 use super::table::{Identity, ProcessTable};
 
-/// Each child costs five descriptors, so the supervisor takes all that it may. Its children get
-/// the limit that it found, since `select` breaks above 1,024.
+/// Each child costs five descriptors and each request one, so the supervisor takes all that it may.
+/// Its children get the limit that it found, since `select` breaks above 1,024.
 static OPEN_FILES: LazyLock<Option<(rlim_t, rlim_t)>> = LazyLock::new(|| {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok()?;
     Some((soft, hard))
 });
+
+pub fn allow_many_files() {
+    LazyLock::force(&OPEN_FILES);
+}
 
 /// The leader of a process group. On Linux, dropping this kills the group.
 pub struct Process {

@@ -4,7 +4,14 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 from kit.database import migrated_database
-from rig import CHILDREN, SDKS, Queue, Supervisor
+from rig import SDKS, Queue
+from ways import start
+
+# A launcher changes only how a child starts and ends, which test_ways.py covers. Node cannot fork.
+IN_CHILDREN = [*((language, "direct") for language in SDKS), ("python", "preload")]
+IN_PROCESS = [("python", "in-process"), ("node", "in-process")]
+OVER_HTTP = [(language, "http") for language in SDKS]
+SHELL = ("shell", "direct")
 
 
 @pytest.fixture(scope="session")
@@ -20,40 +27,39 @@ def conn(url):
 
 
 @pytest.fixture(scope="session")
-def supervisors(url):
-    """One lasting supervisor per language, on a queue of that name, started at first use."""
+def workers(url):
+    """One lasting worker for each language and way, on a queue of its own, started at first use."""
     started = {}
     with ExitStack() as stack:
 
-        def supervisor(language):
-            if language not in started:
-                flags = [f"--queue={language}", "--concurrency=1", "--grace=1s", "--kill-after=30s"]
-                running = Supervisor(url, *flags, "--lease=9s", "--", *CHILDREN[language])
-                started[language] = stack.enter_context(running)
-            return started[language]
+        def worker(queue, language, way):
+            if queue not in started:
+                flags = ["--grace=1s", "--lease=9s", *["--kill-after=30s"] * (way != "http")]
+                started[queue] = stack.enter_context(start(url, queue, language, way, *flags))
+            return started[queue]
 
-        yield supervisor
-
-
-def served(language, supervisors, conn):
-    supervisor = supervisors(language)
-    seen = len(supervisor.log())
-    queue = Queue(conn, language)
-    queue.log = lambda: supervisor.log()[seen:]
-    yield queue
-    print(queue.log()[-5000:])
+        yield worker
 
 
-@pytest.fixture(params=CHILDREN)
-def child(request, supervisors, conn):
-    """A queue that is served by each child in turn."""
-    yield from served(request.param, supervisors, conn)
+def served_by(*each):
+    """A fixture: a queue that is served by each of these in turn."""
+
+    @pytest.fixture(params=each, ids="-".join)
+    def served(request, workers, conn):
+        queue = Queue(conn, "-".join(request.param))
+        worker = workers(queue.name, *request.param)
+        seen = len(worker.log())
+        queue.way, queue.log = request.param[1], lambda: worker.log()[seen:]
+        yield queue
+        print(queue.log()[-5000:])
+
+    return served
 
 
-@pytest.fixture(params=SDKS)
-def sdk(request, supervisors, conn):
-    """The same, without the shell child."""
-    yield from served(request.param, supervisors, conn)
+child = served_by(*IN_CHILDREN, *IN_PROCESS, *OVER_HTTP, SHELL)
+sdk = served_by(*IN_CHILDREN, *IN_PROCESS, *OVER_HTTP)
+# Those whose process the supervisor started, and so can replace and read the output of.
+supervised = served_by(*IN_CHILDREN, SHELL)
 
 
 @pytest.fixture

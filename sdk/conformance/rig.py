@@ -33,13 +33,10 @@ def is_running(pid):
     return state.stdout.strip()[:1] not in ("", "Z")
 
 
-class Supervisor:
-    """`pgrondo run` with the safety poll off."""
+class Program:
+    """A process with a log, which is stopped as a service is."""
 
-    def __init__(self, url, *arguments, env=None, cwd=None):
-        self.start([os.environ["PGRONDO_BIN"], "run", "--poll=off", *arguments], url, env, cwd)
-
-    def start(self, command, url, env, cwd):
+    def __init__(self, url, command, env=None, cwd=None, pass_fds=()):
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name, "log")
         with self.log_path.open("wb") as log:
@@ -50,6 +47,7 @@ class Supervisor:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                pass_fds=pass_fds,
             )
 
     def log(self):
@@ -68,12 +66,12 @@ class Supervisor:
             self.folder.cleanup()
 
 
-class Application(Supervisor):
-    """A child that is started by itself, and so starts the binary."""
+class Supervisor(Program):
+    """`pgrondo run` with the safety poll off."""
 
-    def __init__(self, url, language, queue, *flags):
-        options = {"queues": [queue], "flags": ["--poll=off", *flags]}
-        self.start(CHILDREN[language], url, {"SERVE": json.dumps(options)}, None)
+    def __init__(self, url, *arguments, env=None, cwd=None):
+        command = [os.environ["PGRONDO_BIN"], "run", "--poll=off", *arguments]
+        super().__init__(url, command, env, cwd)
 
 
 class Queue:

@@ -58,8 +58,8 @@ def test_a_snooze_costs_no_attempt_and_keeps_the_checkpoint(child):
     assert child.outcomes(id) == ["snoozed", "completed"]
 
 
-def test_a_crash_costs_an_attempt(child):
-    assert child.result(child.add("crash_once", backoff="1ms")) == 2
+def test_a_crash_costs_an_attempt(supervised):
+    assert supervised.result(supervised.add("crash_once", backoff="1ms")) == 2
 
 
 def test_an_unknown_kind_waits_at_no_cost(child):
@@ -69,9 +69,9 @@ def test_an_unknown_kind_waits_at_no_cost(child):
     app.cancel(child.conn, id)
 
 
-def test_output_reaches_the_log_and_is_never_taken_for_a_frame(child):
-    assert child.result(child.add("chatter", max_attempts=1)) is None
-    wait_for("the line in the log", lambda: "completed" in child.log())
+def test_output_reaches_the_log_and_is_never_taken_for_a_frame(supervised):
+    assert supervised.result(supervised.add("chatter", max_attempts=1)) is None
+    wait_for("the line in the log", lambda: "completed" in supervised.log())
 
 
 def test_a_result_that_cannot_be_stored_fails_only_its_job(sdk):

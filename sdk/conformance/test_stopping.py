@@ -12,7 +12,8 @@ def test_a_cancel_reaches_a_busy_task(child):
     assert app.cancel(child.conn, id)
     state, error = child.ending(id)
     # Only the child can say where the job was: it answered, and was not killed.
-    assert state == "cancelled" and "spin" in error
+    assert state == "cancelled" and ("was closed" if child.way == "http" else "spin") in error
+    assert child.result(child.add("noop")) is None
 
 
 def test_a_timeout_uses_an_attempt(child):

@@ -1,4 +1,4 @@
-"""The same tasks in each way that an SDK can be run, and what is particular to each way."""
+"""How a worker starts, stops and dies in each way that an SDK can be run."""
 
 import os
 import signal
@@ -6,25 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from rig import CHILDREN, Application, Supervisor, app, is_running, wait_for
+from rig import CHILDREN, PATIENCE, Supervisor, app, is_running, wait_for
+from ways import start
 
-# Like npm and tsx, it closes descriptor 3 and stays the child's parent.
-LAUNCHER = ["sh", "-c", 'exec 3<&-; "$@"; exit $?', "launcher"]
-WAYS = [
-    ("python", "launcher"),
-    ("node", "launcher"),
-    ("python", "preload"),
-    ("python", "in-process"),
-    ("node", "in-process"),
-]
-
-
-def start(url, queue, language, way, *flags, env=None):
-    if way == "in-process":
-        return Application(url, language, queue.name, *flags)
-    flags = [f"--queue={queue.name}", "--concurrency=1", *flags]
-    before = {"launcher": ["--", *LAUNCHER], "preload": ["--preload", "--"]}[way]
-    return Supervisor(url, *flags, *before, *CHILDREN[language], env=env)
+UNDER_A_SUPERVISOR = [("python", "uv"), ("node", "launcher"), ("python", "preload")]
+IN_PROCESS = [("python", "in-process"), ("node", "in-process")]
 
 
 def whoami(queue):
@@ -35,9 +21,9 @@ def started(queue, id):
     return wait_for("the job to start", lambda: queue.job(id).checkpoint)
 
 
-@pytest.mark.parametrize(("language", "way"), WAYS)
+@pytest.mark.parametrize(("language", "way"), [*UNDER_A_SUPERVISOR, *IN_PROCESS])
 def test_jobs_run_stop_and_survive_a_shutdown(url, queue, tmp_path, language, way):
-    with start(url, queue, language, way, "--kill-after=30s") as worker:
+    with start(url, queue.name, language, way, "--kill-after=30s") as worker:
         assert queue.result(queue.add("flow")) == [1, 2]
         state, error = queue.ending(
             queue.add("gated", {"gate": "/nowhere"}, timeout=0.1, max_attempts=1)
@@ -53,21 +39,25 @@ def test_jobs_run_stop_and_survive_a_shutdown(url, queue, tmp_path, language, wa
             os.kill(pid, signal.SIGTERM)
         wait_for("the shutdown", lambda: "waiting for 1 running" in worker.log())
         (tmp_path / "gate").touch()
-        assert worker.process.wait(60) == 0
+        assert worker.process.wait(PATIENCE) == 0
     assert queue.outcomes(last) == ["completed"]
     assert not is_running(child["pid"])
 
 
-@pytest.mark.parametrize(("language", "way"), [way for way in WAYS if way[1] != "in-process"])
+@pytest.mark.parametrize(("language", "way"), UNDER_A_SUPERVISOR)
 def test_a_kill_reaches_the_child_and_a_crash_tells_its_status(url, queue, language, way):
-    with start(url, queue, language, way, "--kill-after=100ms", "--retry-interval=1ms") as worker:
+    with start(
+        url, queue.name, language, way, "--kill-after=100ms", "--retry-interval=1ms"
+    ) as worker:
         first = whoami(queue)
         id = queue.add("hang")
         subprocess = started(queue, id)
         app.cancel(queue.conn, id)
         assert queue.ending(id)[0] == "cancelled"
         assert not is_running(subprocess) and not is_running(first["pid"])
-        assert "exited with status 3" in queue.ending(queue.add("crash_once", max_attempts=1))[1]
+        _, error = queue.ending(queue.add("crash_once", max_attempts=1))
+        # A launcher that is slow to pass the status on is taken for one that stays.
+        assert "exited with status 3" in error or (way != "preload" and "its launcher" in error)
 
         later = whoami(queue)
         assert (later["parent"] == first["parent"]) == (way == "preload")
@@ -80,7 +70,7 @@ def test_a_kill_reaches_the_child_and_a_crash_tells_its_status(url, queue, langu
 
 
 def test_a_parent_is_replaced_by_a_reload_and_its_children_outlive_it(url, queue):
-    with start(url, queue, "python", "preload", "--retry-interval=1ms") as worker:
+    with start(url, queue.name, "python", "preload", "--retry-interval=1ms") as worker:
         first = whoami(queue)
         queue.result(id := queue.add("chatter"))
         assert f"pid={first['pid']} job={id}" in wait_for(
@@ -99,6 +89,31 @@ def test_a_parent_is_replaced_by_a_reload_and_its_children_outlive_it(url, queue
         assert worker.log().count("the parent is ready") == 3
 
 
+def test_node_cannot_fork_and_serves_a_pool_with_preload_all_the_same(url, queue):
+    with start(url, queue.name, "node", "preload") as worker:
+        assert whoami(queue)["parent"] == worker.process.pid
+        assert "`preload` has no effect" in worker.log()
+
+
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_a_closed_request_stops_its_task_and_a_shutdown_waits_for_an_open_one(
+    url, queue, tmp_path, language
+):
+    with start(url, queue.name, language, "http") as worker:
+        id = queue.add("until_stopped", {"note": str(tmp_path / "stopped")})
+        started(queue, id)
+        app.cancel(queue.conn, id)
+        wait_for("the task to stop", (tmp_path / "stopped").exists)
+
+        last = queue.add("gated", {"gate": str(tmp_path / "gate")}, max_attempts=1)
+        wait_for("its first entry", lambda: app.feed(queue.conn, last))
+        worker.process.terminate()
+        wait_for("the shutdown", lambda: "waiting for 1 running" in worker.log())
+        (tmp_path / "gate").touch()
+        assert worker.process.wait(PATIENCE) == 0
+    assert queue.outcomes(last) == ["completed"]
+
+
 def test_a_parent_that_cannot_import_is_a_failed_start(url, queue):
     command = [
         "--preload",
@@ -110,7 +125,7 @@ def test_a_parent_that_cannot_import_is_a_failed_start(url, queue):
     ]
     queue.add("noop")
     with Supervisor(url, f"--queue={queue.name}", "--until-empty", *command) as worker:
-        assert worker.process.wait(60) == 1
+        assert worker.process.wait(PATIENCE) == 1
         assert "nothing_such" in worker.log().partition("cannot start")[2]
 
 
@@ -127,9 +142,9 @@ def test_only_its_user_can_reach_the_socket_and_a_slot_takes_one_hello(url, queu
 
 @pytest.mark.parametrize("language", ["python", "node"])
 def test_the_binary_ends_with_its_application_whose_job_is_charged(url, queue, language):
-    with Application(url, language, queue.name) as application:
+    with start(url, queue.name, language, "in-process") as application:
         id = queue.add("crash_once", max_attempts=1)
-        assert application.process.wait(60) == 3
+        assert application.process.wait(PATIENCE) == 3
         state, error = queue.ending(id)
         assert state == "dead" and "application" in error
         wait_for("the binary to end", lambda: "the worker has stopped" in application.log())

@@ -52,3 +52,22 @@ def test_a_batch_runs_its_callback_after_its_jobs(child):
         app.close_batch(child.conn, batch)
     assert child.result(app.batch(child.conn, batch).on_success) == {"all": "done"}
     assert app.batch(child.conn, batch).completed == 3
+
+
+def test_a_parent_waits_for_its_children_on_one_slot_and_its_feed_keeps_its_order(sdk):
+    id = sdk.add("family", max_attempts=1)
+    wait_for("the job to wait", lambda: sdk.reason(id) == "signal")
+    app.signal(sdk.conn, id, "reject", "too dear")
+    assert sdk.result(id) == [[{"n": 0}, {"n": 1}], "reject", "too dear"]
+    assert [entry.value for entry in app.feed(sdk.conn, id)] == list(range(20))
+
+
+def test_each_job_of_a_chunk_has_its_own_outcome(sdk):
+    # Only once a child has said hello does the worker know which kinds to gather.
+    sdk.result(sdk.add("noop"))
+    with sdk.conn.transaction():
+        first, bad, last = (sdk.add("rows", {"ok": ok}, max_attempts=1) for ok in (1, 0, 1))
+    size = 1 if sdk.way == "http" else 3
+    assert (sdk.result(first), sdk.result(last)) == (size, size)
+    state, error = sdk.ending(bad)
+    assert state == "dead" and "a bad row" in error

@@ -103,6 +103,20 @@ async def spawn(ctx: AsyncContext) -> int:
 
 
 @app.task
+async def family(ctx: AsyncContext) -> Any:
+    results = await ctx.gather("both", [echo.options(queue=ctx.queue).job(n=n) for n in range(2)])
+    name, payload = await ctx.wait_for_any(["approve", "reject"])
+    for n in range(20):
+        ctx.emit(n)
+    return [results, name, payload]
+
+
+@app.task(chunk=3, chunk_wait="1m")
+async def rows(jobs: list[Any]) -> None:
+    tasks.rows(jobs)
+
+
+@app.task
 async def unstorable(what: str) -> Any:
     return tasks.unstorable(what)
 

@@ -94,6 +94,16 @@ def gated(ctx: Context, gate: str) -> None:
 
 
 @app.task
+def until_stopped(ctx: Context, note: str) -> None:
+    try:
+        ctx.save_checkpoint("started")
+        while True:
+            time.sleep(0.005)
+    finally:
+        Path(note).touch()
+
+
+@app.task
 def whoami() -> Any:
     return {"pid": os.getpid(), "parent": os.getppid()}
 
@@ -130,6 +140,24 @@ def gather(ctx: Context) -> Any:
 @app.task
 def spawn(ctx: Context) -> int:
     return ctx.enqueue(echo.options(queue=ctx.queue).job(parent=ctx.id))[0]
+
+
+@app.task
+def family(ctx: Context) -> Any:
+    results = ctx.gather("both", [echo.options(queue=ctx.queue).job(n=n) for n in range(2)])
+    name, payload = ctx.wait_for_any(["approve", "reject"])
+    for n in range(20):
+        ctx.emit(n)
+    return [results, name, payload]
+
+
+@app.task(chunk=3, chunk_wait="1m")
+def rows(jobs: list[pgrondo.ChunkJob]) -> None:
+    for job in jobs:
+        if job.args["ok"]:
+            job.succeed(len(jobs))
+        else:
+            job.fail("a bad row")
 
 
 @app.task

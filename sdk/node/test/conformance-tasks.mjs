@@ -44,6 +44,8 @@ app.task("crash_once", (_, ctx) => (ctx.attempt === 1 ? process.exit(3) : ctx.at
 app.task("spin", async function spin(_, ctx) {
   ctx.progress(0.5, "spinning");
   await ctx.saveCheckpoint("started");
+  // A closed connection is only heard by an event loop that turns.
+  if (process.env.LISTENER) await setTimeout(600_000, null, { signal: ctx.signal });
   for (;;) ctx.throwIfCancelled();
 });
 
@@ -55,6 +57,15 @@ app.task("hang", async (_, ctx) => {
 app.task("gated", async ({ gate }, ctx) => {
   ctx.log("at the gate");
   while (!existsSync(gate)) await setTimeout(5, null, { signal: ctx.signal });
+});
+
+app.task("until_stopped", async ({ note }, ctx) => {
+  try {
+    await ctx.saveCheckpoint("started");
+    await setTimeout(600_000, null, { signal: ctx.signal });
+  } finally {
+    writeFileSync(note, "");
+  }
 });
 
 app.task("blocking", ({ gate }) => {
@@ -87,6 +98,21 @@ app.task(
   "spawn",
   async (_, ctx) => (await ctx.enqueue(echo.job({ parent: ctx.id }, { queue: ctx.queue })))[0].id,
 );
+
+app.task("family", async (_, ctx) => {
+  const jobs = [0, 1].map((n) => echo.job({ n }, { queue: ctx.queue }));
+  const results = await ctx.gather("both", jobs);
+  const { name, payload } = await ctx.waitForAny(["approve", "reject"]);
+  for (let n = 0; n < 20; n++) ctx.emit(n);
+  return [results, name, payload];
+});
+
+app.task("rows", { chunk: 3, chunkWait: "1m" }, (jobs) => {
+  for (const job of jobs) {
+    if (job.args.ok) job.succeed(jobs.length);
+    else job.fail(new Error("a bad row"));
+  }
+});
 
 if (process.env.LEDGER) {
   const { default: postgres } = await import("postgres");
@@ -127,4 +153,12 @@ if (process.env.TRACING) {
   });
 }
 
-app.serve(JSON.parse(process.env.SERVE ?? "{}"));
+if (process.env.LISTENER) {
+  const { createServer } = await import("node:http");
+  const { default: pg } = await import("pg");
+  const db = new pg.Pool({ connectionString: process.env.DATABASE_URL });
+  const handler = app.handler({ secret: process.env.JOBS_SECRET, db });
+  createServer(handler).listen({ fd: Number(process.env.LISTENER) });
+} else {
+  app.serve(JSON.parse(process.env.SERVE ?? "{}"));
+}

@@ -10,7 +10,7 @@ import time
 
 import psycopg
 from engine import wait_until
-from kit.processes import children_of, send
+from kit.processes import send
 from kit.server import answers
 
 from .deployment import PATIENCE, Caller
@@ -53,12 +53,12 @@ class Processes(Lane):
         """One that has set up its signal handlers."""
         worker = self.worker(*languages)
         sql = "SELECT FROM pgrondo.workers WHERE info -> 'pid' = to_jsonb(%s::int)"
-        wait_until("it beats", lambda: self.admin.rows(sql, worker.process.pid), PATIENCE)
+        wait_until("it beats", lambda: self.admin.rows(sql, worker.beating_pid()), PATIENCE)
         return worker
 
     def child(self):
         def any_child():
-            children = children_of(self.worker("python", "exec").process.pid)
+            children = self.worker("python", "exec").children()
             return children and self.random.choice(children)
 
         return wait_until("a supervisor has a child", any_child, PATIENCE)
@@ -76,7 +76,8 @@ class Processes(Lane):
         yield
 
     def reload_worker(self):
-        self.serving_worker("python", "exec").signal(signal.SIGHUP)
+        if pid := self.serving_worker("python", "exec").beating_pid():
+            send(pid, signal.SIGHUP)
         yield
 
     def freeze_worker(self):

@@ -13,7 +13,7 @@ from . import workload
 from .audit import Auditor
 from .deployment import PATIENCE, Caller, Site
 from .faults import LANES
-from .fleet import LANGUAGES, Fleet
+from .fleet import EVERY_WAY, LANGUAGES, ONE_OF_EACH_LANGUAGE, Fleet
 from .ledger import Ledger
 from .workload import Producer
 
@@ -58,10 +58,8 @@ class Run:
             old_worker = self.own(Caller(lambda: self.site.primary.url))
             workload.declare_an_older_release(old_worker)
             old_worker.close()
-            languages = LANGUAGES * (2 if plan.faults else 1)
-            self.fleet = self.own(
-                Fleet(self.folder, self.site.url("worker"), plan.lease, languages)
-            )
+            ways = EVERY_WAY if plan.faults else ONE_OF_EACH_LANGUAGE
+            self.fleet = self.own(Fleet(self.folder, self.site.url("worker"), plan.lease, ways))
             self.auditor = self.own(Auditor(self.site, self.ledger, self.fleet))
             self.await_service(self.producer("first"))
             declared = "SELECT FROM pgrondo.topic_subscriptions WHERE app = 'chaos'"
@@ -70,6 +68,7 @@ class Run:
             self.drain()
             self.note_facts()
             self.auditor.close_the_books()
+            self.facts |= self.fleet.count_completions(self.ledger.endings.values())
         return self
 
     def keep_server_logs(self):

@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import signal
+import socket
 import time
 
 import pgrondo
@@ -28,6 +29,12 @@ def start(ctx, n):
     run = f"{WORKER}/{os.getpid()}.{next(serials)}"
     note("start", n, ctx, run)
     return run
+
+
+def sleep_until_stopped():
+    """In naps, since a thread is interrupted only between them, and some ways kill nothing."""
+    while True:
+        time.sleep(10 * MOMENT)
 
 
 def journaled(body):
@@ -78,13 +85,13 @@ def snooze(ctx, n):
 def slow(ctx, n):
     """Its first attempt runs into its timeout."""
     if ctx.attempt == 1:
-        time.sleep(3600)
+        sleep_until_stopped()
 
 
 @journaled
 def hang(ctx, n):
     """Only a cancel ends it."""
-    time.sleep(3600)
+    sleep_until_stopped()
 
 
 @journaled
@@ -121,6 +128,8 @@ def throttled(ctx, n):
 
 @journaled
 def killed(ctx, n):
+    if "PGRONDO_POOL" not in os.environ:
+        raise RuntimeError("this process is no supervisor's child, so none would replace it")
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -209,5 +218,18 @@ def subscriber(ctx, n):
 app.subscribe("of the code", "#.paid", subscriber)
 app.schedule("renamed", "@every 5000w", plain.job(n=0))
 
-if __name__ == "__main__":
-    app.serve()
+
+def serve_over_http(listener):
+    import uvicorn
+    from psycopg_pool import ConnectionPool
+
+    settings = {"min_size": 1, "max_size": 4, "timeout": 2, "kwargs": {"prepare_threshold": None}}
+    with ConnectionPool(os.environ["DATABASE_URL"], reconnect_timeout=2, **settings) as pool:
+        handler = app.handler(os.environ["CHAOS_SECRET"], database=pool)
+        uvicorn.Server(uvicorn.Config(handler.asgi, log_level="warning")).run([listener])
+
+
+if "CHAOS_LISTENER" in os.environ:
+    serve_over_http(socket.socket(fileno=int(os.environ["CHAOS_LISTENER"])))
+else:
+    app.serve(**json.loads(os.environ.get("CHAOS_SERVE", "{}")))

@@ -59,6 +59,8 @@ def versions() -> dict[str, str]:
         "pgrondo": crate["pgrondo"],
         "awa": crate["awa"],
         "BullMQ": modules["bullmq"],
+        "Celery": importlib.metadata.version("celery"),
+        "Django": importlib.metadata.version("django"),
         "DBOS": importlib.metadata.version("dbos"),
         "graphile-worker": modules["graphile-worker"],
         "pgmq": (PGMQ_SQL / "VERSION").read_text().strip(),

@@ -7,7 +7,19 @@ from ..cell import Bench, Outcome, Run, Side, in_turns
 from ..driver import Setup
 from ..supervisor import children
 from ..systems import BINARY, EVERYDAY_PEERS, QUEUES, SUPERVISED
-from . import dashboard, drain, drop_in, enqueue, features, flow, idle, idle_workers, supervised, timed
+from . import (
+    dashboard,
+    django_project,
+    drain,
+    drop_in,
+    enqueue,
+    features,
+    flow,
+    idle,
+    idle_workers,
+    supervised,
+    timed,
+)
 
 WITH_FLOOR = ("floor", *QUEUES)
 SINGLE_JOBS = 60_000
@@ -95,6 +107,17 @@ CELLS: dict[str, list[Side]] = {
     "idle-workers": [Side("workers", BINARY, idle_workers.measure, once=True)],
     "many-queues": [Side("queues", "pgrondo", partial(timed.many_queues, None), once=True)],
     "large-jobs": [Side("large", "pgrondo-python", supervised.memory_with_large_jobs, once=True)],
+    "preload": [
+        Side(name, system, partial(django_project.start_children, name), once=name == "no-preload")
+        for name, system in (
+            *((name, "pgrondo-python") for name in ("preload", "manage.py", "no-preload")),
+            ("celery", "celery"),
+        )
+    ],
+    "django": [
+        Side(name, "pgrondo-python", partial(django_project.drain, name))
+        for name in ("django", "bare")
+    ],
     "waiting-keys": [
         Side(name, BINARY, partial(features.waiting_keys, keys), once=True)
         for name, keys in (("one-key", 1), ("many-keys", 10_000))

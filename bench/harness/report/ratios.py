@@ -29,6 +29,9 @@ UNITS = {
     "connections": "in use",
     "peak_mb": "MB",
     "later_mb": "MB",
+    "pss_mb": "MB",
+    "cpu_s": "s of processor time",
+    "new_imports": "imports",
 }
 BEST = "the best peer"
 # Runs differ by about this much, so a smaller difference is a tie.
@@ -96,6 +99,8 @@ def features() -> Iterator[Line]:
         ("backlog", "deep", "a backlog of 5 million", 0.8),
     ):
         yield Line(f"{words}, against the plain drain", ratio(cell, side, "plain"), least)
+    title = "no-op tasks with Django and one middleware, against bare Python"
+    yield Line(title, ratio("django", "django", "bare"), 0.5)
     title = "5 ms jobs with the database 20 ms away, against beside it"
     yield Line(title, ratio("distant", "far", "near"), 0.7)
     title = "a publish to ten subscribers in ten queues, against one plain enqueue"
@@ -134,6 +139,16 @@ def costs() -> Iterator[Line]:
     yield Line(title, alone("large-jobs", "large", "peak_mb"), most=300)
     title = "its memory 5 s after those jobs"
     yield Line(title, alone("large-jobs", "large", "later_mb"), most=40)
+    for side, words, most in (
+        ("preload", "with `--preload`", 1 + TIE),
+        ("manage.py", "from `manage.py pgrondo run`", 1 + TIE),
+        ("no-preload", "without preload", math.inf),
+    ):
+        for name, what in (("pss_mb", "memory"), ("cpu_s", "start")):
+            title = f"eight children of a 280 MB Django project {words}: {what}, against Celery"
+            yield Line(title, ratio("preload", side, "celery", name), most=most)
+    title = "replacing one of the preloaded children after a kill"
+    yield Line(title, alone("preload", "preload", "new_imports"), most=0)
 
 
 def plain() -> Iterator[Line]:

@@ -1,0 +1,1 @@
+"""A Django project whose tasks run under pgrondo, or under Celery."""

@@ -114,6 +114,14 @@ def test_a_closed_request_stops_its_task_and_a_shutdown_waits_for_an_open_one(
     assert queue.outcomes(last) == ["completed"]
 
 
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_a_posted_job_whose_feed_cannot_be_stored_does_not_complete(url, queue, language):
+    env = {"PGOPTIONS": "-c default_transaction_read_only=on"}
+    with start(url, queue.name, language, "http", env=env):
+        state, error = queue.ending(queue.add("gated", {"gate": "/"}, max_attempts=1))
+    assert state == "dead" and "could not store the job's feed" in error and "read-only" in error
+
+
 def test_a_parent_that_cannot_import_is_a_failed_start(url, queue):
     command = [
         "--preload",

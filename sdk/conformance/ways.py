@@ -41,10 +41,11 @@ def posting(url, language, flags, env):
     # It listens already, so a request waits for the receiver to start.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port, descriptor = listener.getsockname()[1], listener.fileno()
-        env = {"JOBS_SECRET": SECRET, "LISTENER": str(descriptor), "no_proxy": "127.0.0.1", **env}
+        shared = {"JOBS_SECRET": SECRET, "no_proxy": "127.0.0.1"}
+        env = {**shared, "LISTENER": str(descriptor), **env}
         flags = [*flags, f"--url=http://127.0.0.1:{port}/jobs", "--secret-env=JOBS_SECRET"]
         with (
             Program(url, RECEIVERS[language], env, pass_fds=[descriptor]),
-            Supervisor(url, *flags, env=env) as supervisor,
+            Supervisor(url, *flags, env=shared) as supervisor,
         ):
             yield supervisor

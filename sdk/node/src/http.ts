@@ -156,8 +156,7 @@ async function outcome(
   clearTimeout(timer);
   closed.removeEventListener("abort", stop);
   // The outcome ends the lease, and a serverless host may freeze the process once it has answered.
-  await link?.told;
-  return line;
+  return link ? link.confirm(job.id, line) : line;
 }
 
 function needsDatabase(): Fatal {

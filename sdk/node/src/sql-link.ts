@@ -12,6 +12,7 @@ const REQUESTS: Record<string, string> = requests;
 export class SqlLink implements Link {
   /** Resolves once all that was told or asked so far has been written. */
   told: Promise<unknown> = Promise.resolve();
+  #feedError: string | undefined;
 
   constructor(
     protected readonly schema: string,
@@ -25,8 +26,22 @@ export class SqlLink implements Link {
   }
 
   tell(type: string, id: number, fields: string): void {
-    // It is best effort: the job may have completed in its own transaction meanwhile.
-    void this.#inTurn(type, id, fields);
+    const isEntry = type === "emit" || type === "log";
+    this.told = this.told.then(async () => {
+      if (isEntry && this.#feedError !== undefined) return;
+      await this.#call(type, id, fields).catch(({ code, message }: CallFailed) => {
+        // A stale lease is no loss: the job may have completed in its own transaction meanwhile.
+        if (isEntry && code === "unavailable") this.#feedError = message;
+      });
+    });
+  }
+
+  /** Waits for all to be written. A feed skips nothing, so an attempt that lost an entry has failed. */
+  async confirm(id: number, outcome: string): Promise<string> {
+    await this.told;
+    if (this.#feedError === undefined || outcome.startsWith('{"type":"failed"')) return outcome;
+    const error = `could not store the job's feed: ${this.#feedError}`;
+    return JSON.stringify({ type: "failed", id, error });
   }
 
   /** One by one, so that the feed stays in order, and a single connection is enough. */

@@ -11,7 +11,7 @@ from importlib.resources import files
 from typing import Any
 
 from . import _drivers, _frameworks
-from ._attempt import Deliver
+from ._attempt import Deliver, line
 from ._statement import Statement, as_is
 from ._values import loads
 from .errors import Refused
@@ -49,6 +49,7 @@ class SqlLink:
     ) -> None:
         self._database, self._schema, self._lease, self._loop = database, schema, lease, loop
         self._thread, self._is_used = ThreadPoolExecutor(1, "pgrondo-requests"), False
+        self._feed_error: str | None = None
 
     def ask(self, type: str, id: int, fields: str, deliver: Deliver | None) -> None:
         if type == "log":
@@ -69,7 +70,17 @@ class SqlLink:
         self._thread.shutdown(wait=False)
         return closed
 
+    def confirm(self, id: int, outcome: bytes) -> bytes:
+        """After `close`. A feed skips nothing, so an attempt that lost an entry has failed."""
+        if self._feed_error is None or outcome.startswith(b'{"type":"failed"'):
+            return outcome
+        error = f"could not store the job's feed: {self._feed_error}"
+        return line({"type": "failed", "id": id, "error": error})
+
     def _answer(self, type: str, id: int, fields: str, deliver: Deliver | None) -> None:
+        is_entry = type in ("emit", "log")
+        if is_entry and self._feed_error is not None:
+            return
         try:
             statement = request(self._schema, self._lease, type, id, fields)
             if inspect.iscoroutine(value := _drivers.run(self._database, statement)):
@@ -77,6 +88,8 @@ class SqlLink:
             reply = {"value": value}
         except Exception as error:
             reply = _refusal(error)
+            if is_entry and reply["code"] == "unavailable":
+                self._feed_error = reply["error"]
         if deliver is not None:
             # A task may have asked from an event loop of its own, and closed it since.
             with suppress(RuntimeError):

@@ -92,7 +92,7 @@ class Handler:
                 timer.cancel()
             if (closed := link.close()) is not None:
                 closed.result()
-        return _answer(outcome)
+        return _answer(link.confirm(run.frame["id"], outcome))
 
     async def handle(self, body: bytes | str, headers: Mapping[str, str]) -> Response:
         """The same for async code. An async task runs on this loop. A cancel stops the job."""
@@ -119,7 +119,7 @@ class Handler:
         finally:
             if (closed := link.close()) is not None:
                 await asyncio.wrap_future(closed)
-        return _answer(work.result())
+        return _answer(link.confirm(run.frame["id"], work.result()))
 
     def wsgi(self, environ: dict[str, Any], start_response: Callable[..., object]) -> list[bytes]:
         """A WSGI application, to serve or to mount."""

@@ -67,7 +67,8 @@ def running(db: Installation, command: list[str], queue: str, products: int) -> 
         "PYTHONPATH": f"{db.env['PYTHONPATH']}:{BENCH / 'python'}",
     }
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("a+b") as log:
-        Path(folder, "broker").mkdir()
+        for box in ("inbox", "outbox"):
+            Path(folder, box).mkdir()
         process = subprocess.Popen(
             command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
         )
@@ -107,6 +108,8 @@ def start_children(side: str, bench: Bench) -> Run:
         if queue == "celery":
             sender = [sys.executable, "-c", SEND_TO_CELERY]
             subprocess.run(sender, cwd=service.folder, env=service.env, check=True)
+            for message in [*service.folder.glob("outbox/*")]:
+                message.rename(service.folder / "inbox" / message.name)
         else:
             job = "pgrondo.enqueue('look_up', jsonb_build_object('n', n))"
             db.value(f"SELECT count({job}) FROM generate_series(0, {LOOK_UPS - 1}) n")

@@ -5,7 +5,9 @@ from celery import Celery, signals
 from .notes import note
 
 app = Celery("shop", broker="filesystem://")
-app.conf.broker_transport_options = {"data_folder_in": "broker", "data_folder_out": "broker"}
+# The harness moves the messages over, since a worker would read one that is half written.
+app.conf.broker_transport_options = {"data_folder_in": "inbox", "data_folder_out": "outbox"}
+app.conf.worker_enable_remote_control = False
 # With a limit, this broker pauses for seconds whenever the limit is reached.
 app.conf.worker_prefetch_multiplier = 0
 

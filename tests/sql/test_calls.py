@@ -56,6 +56,23 @@ def test_jobs_of_every_sort_can_be_called(db):
     assert caller.runs() and caller.answer(jobs) == ["completed"] * 6
 
 
+@pytest.mark.parametrize("whose", ["its own", "another's"])
+def test_a_called_job_that_wakes_in_the_same_claim_has_not_ended(db, whose):
+    jobs = [child("default", unique_key="once")]
+    caller = Caller(db)
+    if whose == "another's":
+        db.enqueue("child", unique_key="once")
+    caller.call(jobs)
+    (called,) = caller.called()
+    db.finish(start(db), outcome="waiting", signal="go")
+    db.call("signal", called, "go")
+    caller.park()
+    claim = start(db)
+    assert claim.ids == [called]
+    db.finish(claim)
+    assert caller.runs() and caller.answer(jobs) == ["completed"]
+
+
 def test_a_job_runs_again_when_any_of_its_waits_is_over(db):
     caller = Caller(db)
     caller.call([child("slow")], name="slow"), caller.call([child("quick")], name="quick")

@@ -321,6 +321,10 @@ guards(feed.test_a_write_that_is_repeated_adds_nothing,
        "a feed knows a repeat", "_write_feed", "g.nth <= last.nth", "false")
 guards(calls.test_a_caller_gets_the_endings_of_its_jobs_in_order_and_starts_them_once,
        "any ending of a called job counts", "_end_calls", "<> 'discarded'", "= 'completed'")
+guards(calls.test_a_called_job_that_wakes_in_the_same_claim_has_not_ended,
+       "a woken job keeps its ticket", "_recheck_parked", "due := due || job",
+       "t.ready_at := now(); due := due || job; woken := woken || pgrondo._remove(t, t.mask)",
+       whose="its own")
 guards(calls.test_a_handler_whose_snapshot_is_older_than_its_adoption_cannot_complete,
        "an adoption rewrites the ticket", "_adopt", "(t.traits @> mark) IS NOT TRUE", "false")
 

@@ -63,6 +63,7 @@ DECLARE
     signals text[];
     verdict text;
     t pgrondo.ticket;
+    due bigint[] := '{}';
     woken pgrondo.ticket[] := '{}';
 BEGIN
     FOREACH job IN ARRAY pgrondo._named_ids(notes, 'signal') LOOP
@@ -85,11 +86,19 @@ BEGIN
             FROM pgrondo._review_calls(job, t.traits -> 'calls', budget);
         END IF;
         IF verdict = 'ended' THEN
-            t.ready_at := clock_timestamp();
-            woken := woken || pgrondo._remove(t, t.mask);
+            due := due || job;
         ELSIF verdict <> 'waits' THEN
             PERFORM pgrondo._recheck_id(q, 'signal', job, again => verdict = 'locked');
         END IF;
+    END LOOP;
+    IF due = '{}' THEN
+        RETURN;
+    END IF;
+    -- They keep their tickets until here, or a caller of one would take it to have ended. And they
+    -- are read again, since such a caller may have adopted one.
+    FOREACH t IN ARRAY pgrondo._try_lock_tickets(due, '{timer}') LOOP
+        t.ready_at := clock_timestamp();
+        woken := woken || pgrondo._remove(t, t.mask);
     END LOOP;
     PERFORM pgrondo._route(woken);
 END $$;

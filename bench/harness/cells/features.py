@@ -1,5 +1,6 @@
 """What waiting keys, a publish, a gather and followers of feeds cost. They need only the binary."""
 
+import itertools
 import json
 import resource
 import socket
@@ -78,17 +79,25 @@ def waiting_keys(keys: int, bench: Bench) -> Run:
         job = "jsonb_build_object('kind', 'k', 'options', jsonb_build_object('key', n / 2))"
         jobs = f"(SELECT jsonb_agg({job}) FROM generate_series(0, {2 * keys - 1}) n)"
         db.value(f"SELECT count(*) FROM pgrondo.enqueue_jobs({jobs})")
-        worker = db.start("run", "--exec", "--", "true")
-        completed = "SELECT completed FROM pgrondo.tally"
-        wait_for(keys, lambda: db.value(completed), shortest_pause=0.1)
+        leases = itertools.count(1)
+
+        def keys_that_wait() -> int:
+            ids = db.claim(lease := next(leases), 500)
+            db.finish(lease, ids, [{"outcome": "completed"}] * len(ids))
+            return int(db.value("SELECT count(*) FROM pgrondo.timer"))
+
+        wait_for(keys, keys_that_wait)
+        db.connection.execute("CALL pgrondo.maintain()")
         db.connection.execute("VACUUM ANALYZE")
-        # Upkeep comes back every second until the tally has been still for five.
-        time.sleep(bench.seconds(8))
+        worker = db.start("run", "--exec", "--", "true")
+        wait_for(1, lambda: db.value("SELECT count(*) FROM pgrondo.workers"), shortest_pause=0.1)
+        # At any scale: upkeep comes back every second until the tally has been still for five.
+        time.sleep(8)
         pids = [worker.pid, *db.value(f"SELECT array_agg(pid) {OTHER_SESSIONS}")]
         before, seconds = processor_seconds(pids), bench.seconds(20)
         time.sleep(seconds)
         used = processor_seconds(pids) - before
-        if worker.poll() is not None or db.value(completed) != keys:
+        if worker.poll() is not None or db.value("SELECT completed FROM pgrondo.tally") != keys:
             raise RunFailed("the worker ended, or a key started a job without a token")
     return Run({"cpu_ms": 1000 * used / seconds})
 

@@ -94,7 +94,8 @@ def test_workflows_failures_and_timeouts_work_over_http(app, jobs, tmp_path, ser
             assert jobs.result(id) == ["yes", 42]
             assert [entry.value for entry in app.feed(jobs.conn, id)] == ["working"]
 
-            assert "no such user" in jobs.error(id := jobs.add(fatal, max_attempts=5, backoff="1h"))
+            id = jobs.add(fatal, max_attempts=5, backoff="1h")
+            assert "no such user" in jobs.error(id)
             assert len(jobs.outcomes(id)) == 2
             assert "timed out" in jobs.error(jobs.add(endless, timeout=0.5))
             wait_until("the task is interrupted", lambda: interrupted)

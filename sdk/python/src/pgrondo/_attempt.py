@@ -37,33 +37,32 @@ class Link(Protocol):
 
 
 class Run:
-    """Most jobs use none of what has a default here, and then do not pay to set it."""
-
     link: Link
-    stop_reason: str | None = None
-    interrupt: Callable[[], object] | None = None
-    """Set only while the application's code runs, the one place where it may be interrupted."""
-    is_over = False
-    is_request = False
-    """Whether framework connections are the job's to clean. In a test they are the test's."""
-    loop: Callable[[], asyncio.AbstractEventLoop] | None = None
-    """Gives the loop on which code that began on a thread may go on."""
-    home: SimpleQueue[Any] | None = None
-    """Takes work for the job's own thread, while that waits for the loop."""
-    root: asyncio.Task[Any] | None = None
-    """The asyncio task in which an async task's function runs, while it does."""
-    context: "Context | AsyncContext | None" = None
-    flow: "Flow | None" = None
-    keywords: dict[str, Any] | None = None
-    members: "list[Run] | None" = None
-    """The jobs of a chunk, if this run is the one call that stands for them all."""
-    ending: Ending | None = None
-    """What a chunk's task said of this job."""
 
+    # Python reads an attribute faster if the class has no default for it, and each job reads many.
     def __init__(self, frame: dict[str, Any], task: Any) -> None:
         self.frame = frame
         self.id: int = frame["id"]
         self.task = task
+        self.stop_reason: str | None = None
+        self.interrupt: Callable[[], object] | None = None
+        """Set only while the application's code runs, the one place where it may be interrupted."""
+        self.is_over = False
+        self.is_request = False
+        """Whether framework connections are the job's to clean. In a test they are the test's."""
+        self.loop: Callable[[], asyncio.AbstractEventLoop] | None = None
+        """Gives the loop on which code that began on a thread may go on."""
+        self.home: SimpleQueue[Any] | None = None
+        """Takes work for the job's own thread, while that waits for the loop."""
+        self.root: asyncio.Task[Any] | None = None
+        """The asyncio task in which an async task's function runs, while it does."""
+        self.context: Context | AsyncContext | None = None
+        self.flow: Flow | None = None
+        self.keywords: dict[str, Any] | None = None
+        self.members: list[Run] | None = None
+        """The jobs of a chunk, if this run is the one call that stands for them all."""
+        self.ending: Ending | None = None
+        """What a chunk's task said of this job."""
 
     def stop(self, reason: str) -> None:
         """Interrupt the job's code, once, from any thread."""

@@ -89,7 +89,7 @@ class Child:
             "kinds": list(self.app._tasks),
             "concurrency": slots,
             "ahead": True,
-            "clock": int(_clock()),
+            "clock": int(clock_gettime(CLOCK_MONOTONIC) * 1000),
             "steps": True,
             **more,
             **self.app._declaration(),
@@ -149,8 +149,9 @@ class Child:
     def _forget(self, run: Run) -> None:
         if run.members is None:
             del self.held[run.id]
-        for member in run.members or ():
-            del self.held[member.id]
+        else:
+            for member in run.members:
+                del self.held[member.id]
 
     def _control(self, frame: dict[str, Any]) -> None:
         if frame["type"] == "reply":
@@ -242,7 +243,7 @@ class Child:
                 is_oldest = next(iter(self.unanswered), run) is run
             if not is_oldest:
                 self.channel.send(b'{"type":"started","id":%d}\n' % run.id)
-        return None if _clock() < start_by else _released(run)
+        return None if clock_gettime(CLOCK_MONOTONIC) * 1000 < start_by else _released(run)
 
     def _work(self, inbox: Inbox, here: Interrupter) -> None:
         while (run := inbox.get()) is not None:
@@ -264,11 +265,6 @@ class Child:
                 self._start_async(following)
         except Exception as error:
             die(error)
-
-
-def _clock() -> float:
-    """The protocol's clock, in milliseconds."""
-    return clock_gettime(CLOCK_MONOTONIC) * 1000
 
 
 def _released(run: Run) -> bytes:

@@ -12,7 +12,8 @@ from ._threads import Interrupter
 
 def perform(run: Run, here: Interrupter) -> bytes:
     CURRENT.set(run)
-    work = run.task._run_sync
+    task = run.task
+    work = task._run_sync if task._client._middleware else task._call_sync
     try:
         observers = _tracing.observers(run)
         if observers is None and not _frameworks.in_use():
@@ -30,7 +31,8 @@ def perform(run: Run, here: Interrupter) -> bytes:
 
 async def perform_async(run: Run) -> bytes:
     CURRENT.set(run)
-    work = run.task._run_async
+    task = run.task
+    work = task._run_async if task._client._middleware else task._call_async
     try:
         observers = _tracing.observers(run)
         if observers is None and not _frameworks.in_use():

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from types import CoroutineType
 from typing import Any
@@ -33,6 +33,9 @@ class Runnable:
     function: Callable[..., Any]
     _client: Any
     _policy: Policy
+
+    def _keywords(self, frame: Mapping[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
 
     def _read_function(self, parameters: list[inspect.Parameter]) -> list[inspect.Parameter]:
         """Learn how to call the function. Returns the parameters that a job's args fill."""
@@ -128,7 +131,7 @@ class Runnable:
     def _call(self, run: Run) -> Any:
         if self._policy.chunk is not None:
             return self._call_chunk(run)
-        keywords = run.task._keywords(run.frame) if run.keywords is None else run.keywords
+        keywords = self._keywords(run.frame) if run.keywords is None else run.keywords
         if self._takes_context:
             return self.function(context_of(run), **keywords)
         return self.function(**keywords)
@@ -137,7 +140,7 @@ class Runnable:
         jobs = []
         for member in run.members or [run]:
             try:
-                member.keywords = run.task._keywords(member.frame)
+                member.keywords = self._keywords(member.frame)
             except Exception as error:
                 member.ending = None, error
             else:

@@ -83,7 +83,7 @@ def load_frame(text: str) -> dict[str, Any]:
     """A frame. If a number in it ends with a zero, each of its jobs also gets `exact_args`, in
     which that number is a `Decimal`, for the parameters that are annotated so."""
     frame: dict[str, Any] = load_prefix(text)[0]
-    if _PADDED.search(text) and ("args" in frame or frame.get("type") == "chunk"):
+    if "." in text and _PADDED.search(text) and ("args" in frame or frame.get("type") == "chunk"):
         exact = _load_padded(text)[0]
         for job, twin in zip(frame.get("jobs", [frame]), exact.get("jobs", [exact]), strict=True):
             job["exact_args"] = twin.get("args")

@@ -164,7 +164,10 @@ install_django6_packages() {
 }
 
 install_node_packages() {
-  cmp -s sdk/node/package-lock.json sdk/node/node_modules/installed.json && return
-  npm ci --prefix sdk/node --ignore-scripts --no-audit --no-fund
-  cp sdk/node/package-lock.json sdk/node/node_modules/installed.json
+  local folder
+  for folder in sdk/node sdk/node/test/heavy; do
+    cmp -s $folder/package-lock.json $folder/node_modules/installed.json && continue
+    npm ci --prefix $folder --ignore-scripts --no-audit --no-fund
+    cp $folder/package-lock.json $folder/node_modules/installed.json
+  done
 }

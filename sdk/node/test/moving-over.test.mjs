@@ -2,10 +2,10 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { PgBoss } from "pg-boss";
 import { App } from "pgrondo";
 import { enqueued } from "pgrondo/testing";
 import { closeFirst, db, url } from "./database.mjs";
+import { PgBoss } from "./heavy/pg-boss.mjs";
 
 test("waiting jobs move with their tries and times, and a flow stays whole in pg-boss", async () => {
   const app = new App({ schema: "pgrondo" });

@@ -2,9 +2,6 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { test } from "node:test";
-import { PrismaPg } from "@prisma/adapter-pg";
-import { defineContract, postgres15, postgresDriver } from "@prisma/orm-postgres/contract-builder";
-import prisma8 from "@prisma/orm-postgres/runtime";
 import { drizzle as drizzleOnPg } from "drizzle-orm/node-postgres";
 import { pgTable, text } from "drizzle-orm/pg-core";
 import { drizzle as drizzleOnPostgres } from "drizzle-orm/postgres-js";
@@ -17,7 +14,14 @@ import postgres from "postgres";
 import { describe } from "../dist/describe.js";
 import { SqlLink } from "../dist/sql-link.js";
 import { closeFirst, db, setUp, url } from "./database.mjs";
-import { PrismaClient } from "./orms/dist/index.js";
+import {
+  defineContract,
+  postgres15,
+  postgresDriver,
+  prisma8,
+  PrismaClient,
+  PrismaPg,
+} from "./heavy/prisma.mjs";
 
 await db.query("CREATE TABLE notes (text text PRIMARY KEY)");
 const notes = pgTable("notes", { text: text() });

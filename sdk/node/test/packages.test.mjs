@@ -8,8 +8,8 @@ import { after, test } from "node:test";
 import { promisify } from "node:util";
 import { build } from "esbuild";
 import { App } from "pgrondo";
-import webpack from "webpack";
 import { setUp, url } from "./database.mjs";
+import { webpack } from "./heavy/webpack.mjs";
 import { db, ending, folder, here, isAlive, launch, supervise, until } from "./workers.mjs";
 
 const PLATFORM = `pgrondo-cli-${process.platform}-${process.arch}`;

@@ -4,7 +4,7 @@ import type { NodePgDatabase } from "drizzle-orm/node-postgres";
 import type { PostgresJsDatabase } from "drizzle-orm/postgres-js";
 import type { Knex } from "knex";
 import type { Kysely } from "kysely";
-import { App } from "pgrondo";
+import { App } from "../../dist/index.js";
 import type { PrismaClient } from "./dist/index.js";
 
 const tidy = new App().contract("tidy");

@@ -120,7 +120,9 @@ def test_a_planted_loss_a_planted_duplicate_and_each_forgery_are_caught(tmp_path
     assert found["effects happen exactly once"] == [f"job {doubled.n} took effect 2 times"]
 
     assert max(run.saw for run in runs_of(Checker(ledger), "chunked")) > 1
-    assert found.keys() == {*PLANTED}
+    # The auditor may have read the doubled job after its second completion.
+    others = [line for rule in found.keys() - {*PLANTED} for line in found[rule]]
+    assert others in ([], [f"job {doubled.n} completed 2 times"])
 
     ledger.lock = None
     for forge, rule in FORGERIES.items():

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .context import AsyncContext, Context
 
 _ERROR_HALF = 32_000
+_LARGEST_FRAME = 64 << 20
 # Clients repeat an address or a header in their messages. The bounds keep the search linear.
 _SECRET = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)|(\bBearer )[\w.~+/=-]{16,}")
 _PACKAGE = __file__.rpartition("/")[0] + "/"
@@ -88,7 +89,11 @@ def completion(run: Run, result: object) -> bytes:
     if result is None:
         return b'{"type":"completed","id":%d}\n' % run.id
     text = result_text(run.task, result)
-    return b'{"type":"completed","id":%d,"result":%b}\n' % (run.id, text.encode())
+    frame = b'{"type":"completed","id":%d,"result":%b}\n' % (run.id, text.encode())
+    # The supervisor would fail only this attempt, and the next would repeat the work.
+    if len(frame) > _LARGEST_FRAME:
+        raise Unstorable(f"cannot store the result: its {len(frame):,} bytes are over 64 MiB")
+    return frame
 
 
 def completed(run: Run, result: object) -> bytes:

@@ -47,6 +47,8 @@ def _encode_other(value: object) -> object:
     if isinstance(value, Decimal):
         if not value.is_finite():
             raise ValueError(f"JSON has no {value}")
+        if value.adjusted() >= 131_072 or int(value.as_tuple().exponent) < -16_383:
+            raise ValueError("a Decimal overflows PostgreSQL's numbers")
         return f"{_MARK}{value}"
     if isinstance(value, Mapping):
         return dict(value)

@@ -154,7 +154,8 @@ guards(doorbell.test_a_worker_that_falls_asleep_between_a_producer_s_two_tests_i
        "a producer tests twice", "_ring",
        "            IF pgrondo._is_free(", "IF 0 < num_nonnulls(")
 guards(doorbell.test_queues_that_share_a_doorbell_share_its_channel,
-       "the channel is the key's", "doorbell", "pgrondo._bell_key(queue)", "hashtext(queue) & 65535")
+       "the channel is the key's", "doorbell", "pgrondo._bell_key(queue)",
+       "hashtext(queue) & 65535")
 guards(notify_off.test_a_producer_does_not_take_another_s_probe_for_a_sleeper,
        "a failed probe is made again, exactly", "_ring", " OR NOT pgrondo._has_sleeper(key)", "",
        probe=notify_off.PROBES[0])

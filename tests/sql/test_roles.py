@@ -12,12 +12,13 @@ from every_state import EveryState
 from kit.database import scratch_database
 
 ANYONE = """check_version version job results explain attempts parents children steps batches
-    called_jobs feed feeds"""
+    called_jobs feed feeds job_details"""
 PRODUCE = """enqueue enqueue_many enqueue_jobs wake cancel cancel_unique signal create_batch
     signal_unique close_batch cancel_batch publish"""
 READ = """jobs queues tally history rate_limits workers config segments schedules list_jobs
     dead_causes next_instants cron_warning _uncounted _segment_extents _all_attempts_of
-    topic_subscriptions demand"""
+    topic_subscriptions kind_figures unknown_kinds worker_jobs lost_workers held_keys
+    _backlog_changes demand"""
 UPKEEP = """rescue upkeep_step maintain fire_schedules set_schedule _hurry_upkeep back_off subscribe
     unsubscribe"""
 WORK = """claim has_work finish release heartbeat leave doorbell control_channel fall_asleep
@@ -25,7 +26,7 @@ WORK = """claim has_work finish release heartbeat leave doorbell control_channel
     await_signals call_jobs append_feed look save_steps declare"""
 OPERATE = """configure_queue pause resume set_rate_limit drop_rate_limit retry erase change_jobs
     configure hold_upkeep release_upkeep repair_sequences remove_schedule pause_schedule
-    resume_schedule run_schedule"""
+    resume_schedule run_schedule run_schedule_once"""
 # The underscored ones are called by a view or by maintain, which run as the caller.
 PARTS = {
     "stranger": "",

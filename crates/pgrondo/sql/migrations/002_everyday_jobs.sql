@@ -166,7 +166,7 @@ CREATE TABLE pgrondo.feed_sweep (id bigint PRIMARY KEY) WITH (vacuum_truncate = 
 CREATE TYPE pgrondo.job_search AS (
     queue text, kind text, key text, unique_key text, state text, batch bigint, since timestamptz,
     until timestamptz, error text, search text, cause text, ids bigint[], before bigint,
-    page_size int
+    page_size int, phrase text, failed boolean
 );
 
 -- Rates for keys, costs and back-offs -------------------------------------------------------------
@@ -260,3 +260,44 @@ CREATE TABLE pgrondo.worker_declaration (
     PRIMARY KEY (worker, app, source)
 );
 CREATE INDEX worker_declaration_age ON pgrondo.worker_declaration (declared_at);
+
+-- What operators see ------------------------------------------------------------------------------
+
+-- Workers that rescue found silent. jobs are the first of those that each held.
+CREATE TABLE pgrondo.lost_worker (
+    id uuid PRIMARY KEY,
+    started_at timestamptz NOT NULL,
+    beat_at timestamptz NOT NULL,
+    lost_at timestamptz NOT NULL,
+    rescued bigint NOT NULL,
+    jobs bigint[] NOT NULL,
+    info jsonb NOT NULL
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX ON pgrondo.lost_worker (lost_at);
+
+-- Counts of attempts by kind: counts[i] belongs to counters[i]. See 4_features/17_kind_counts.sql.
+CREATE TABLE pgrondo.kind_delta (
+    at timestamptz NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    counters smallint[] NOT NULL,
+    counts bigint[] NOT NULL
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX ON pgrondo.kind_delta (at);
+ALTER TABLE pgrondo.kind_delta REPLICA IDENTITY FULL;
+
+CREATE TABLE pgrondo.kind_total (
+    period timestamptz NOT NULL,
+    kind text COLLATE "C" PRIMARY KEY,
+    counters smallint[] NOT NULL,
+    counts bigint[] NOT NULL
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off, fillfactor = 50);
+
+CREATE TABLE pgrondo.kind_snapshot (
+    period timestamptz NOT NULL,
+    expires_at timestamptz NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    counters smallint[] NOT NULL,
+    counts bigint[] NOT NULL,
+    PRIMARY KEY (kind, period)
+) WITH (vacuum_truncate = off, toast.vacuum_truncate = off);
+CREATE INDEX ON pgrondo.kind_snapshot (expires_at);

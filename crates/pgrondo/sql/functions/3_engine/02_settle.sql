@@ -8,7 +8,20 @@ LANGUAGE sql IMMUTABLE AS $$
                 ELSE error END
 $$;
 
--- An error's telling line, without what differs from job to job.
+-- The line that says what went wrong. In a Python traceback it follows the last frame, and may
+-- itself be followed by more of its message.
+CREATE OR REPLACE FUNCTION pgrondo._telling_line(error text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN strpos(error, 'Traceback (most recent call last)') = 0
+                THEN split_part(btrim(error, E' \t\r\n'), E'\n', 1)
+                ELSE coalesce(
+                    substring(nullif(split_part(error, E'\n  File ', -1), error)
+                              FROM E'\n([^[:space:]][^\r\n]*)'),
+                    split_part(btrim(error, E' \t\r\n'), E'\n', -1)) END
+$$;
+
+-- An error's telling line, without what differs from job to job. A status stays, since a 503 and a
+-- 410 call for different cures.
 CREATE OR REPLACE FUNCTION pgrondo._cause(error text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     uuid_or_address CONSTANT text :=
@@ -16,14 +29,18 @@ DECLARE
     word_with_digits CONSTANT text := E'(?=[[:alnum:]]*[0-9])\\m[[:alnum:]]{8,}\\M'
         || E'|(?<=_)(?=[[:alnum:]]*[0-9])[[:alnum:]]{6,}\\M';
     number CONSTANT text := '[0-9]+([.:,-][0-9]+)*';
-    -- A Python traceback ends with its telling line.
-    nth CONSTANT int :=
-        CASE WHEN strpos(error, 'Traceback (most recent call last)') > 0 THEN -1 ELSE 1 END;
-    line text := left(split_part(btrim(error, E' \t\r\n'), E'\n', nth), 300);
+    status CONSTANT text := E'(?i)(\\m(?:http(?:/[0-9.]+| ?error)?|status(?:_?code)?|code|errno)'
+        || E'["'':= (]+)([0-9]{1,3})\\M(?![.:,-][0-9])'
+        || E'|\\m([45][0-9][0-9])(?= (?:client|server|bad|unauthorized|forbidden|not|conflict|gone'
+        || E'|too|unprocessable|internal|service|gateway)\\M)';
+    line text := replace(left(pgrondo._telling_line(error), 300), chr(1), '');
+    found_status CONSTANT text[] := regexp_match(line, status);
 BEGIN
+    line := regexp_replace(line, status, E'\\1' || chr(1));
     line := regexp_replace(line, uuid_or_address, '#', 'g');
     line := regexp_replace(line, word_with_digits, '#', 'g');
     line := regexp_replace(line, number, '#', 'g');
+    line := replace(line, chr(1), coalesce(found_status[2], found_status[3], ''));
     RETURN coalesce(nullif(btrim(line, E' \t\r'), ''), 'no message');
 END $$;
 

@@ -38,7 +38,7 @@ BEGIN
         array_remove(coalesce(leases, '{}'), NULL),
         coalesce(pgrondo._text_list(nullif(info -> 'queues', 'null'), 'queues'), '{}'),
         pgrondo._text_list(nullif(info -> 'kinds', 'null'), 'kinds'),
-        info - '{lease, grace, upkeep, queues, same_queues, kinds, progress}'::text[])
+        info - '{lease, grace, upkeep, queues, same_queues, kinds, progress, kind_counts}'::text[])
     ON CONFLICT (id) DO UPDATE SET
         reconnected_at = CASE WHEN at > pgrondo._overdue_at(w.beat_at, w.lease) THEN at
                               ELSE w.reconnected_at END,
@@ -72,6 +72,7 @@ BEGIN
               FOR UPDATE SKIP LOCKED),
         '{"outcome": "released"}');
     DELETE FROM pgrondo.worker w WHERE w.id = leave.worker;
+    DELETE FROM pgrondo.lost_worker l WHERE l.id = leave.worker;
     PERFORM pgrondo._after_leaving(worker);
 END $$;
 
@@ -102,6 +103,24 @@ BEGIN
                            'error', format('worker %s stopped reporting', name)));
 END $$;
 
+-- Keeps for a day that a worker was lost, and what it held. Its rescue may take several calls, of
+-- which only the first sees all its jobs.
+CREATE OR REPLACE FUNCTION pgrondo._note_lost(gone pgrondo.worker, held bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM pgrondo.lost_worker WHERE id = ANY (ARRAY(
+        SELECT id FROM pgrondo.lost_worker WHERE lost_at < now() - interval '1 day'
+        ORDER BY lost_at LIMIT 100 FOR UPDATE SKIP LOCKED));
+    INSERT INTO pgrondo.lost_worker AS l (id, started_at, beat_at, lost_at, rescued, jobs, info)
+    VALUES (gone.id, gone.started_at, gone.beat_at, clock_timestamp(), held, ARRAY(
+        SELECT x.id FROM pgrondo.running r, pgrondo._ids(r.block, r.mask) x
+        WHERE r.worker = gone.id ORDER BY x.id LIMIT 100), gone.info - 'pools')
+    ON CONFLICT (id) DO UPDATE SET
+        beat_at = excluded.beat_at, lost_at = excluded.lost_at, rescued = excluded.rescued,
+        jobs = excluded.jobs
+    WHERE l.beat_at <> excluded.beat_at;
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo._rescue_from_dead_workers(since timestamptz) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -117,6 +136,7 @@ BEGIN
     LOOP
         SELECT coalesce(sum(pgrondo._count(mask)), 0) INTO held
         FROM pgrondo.running WHERE worker = gone.id;
+        PERFORM pgrondo._note_lost(w, held) FROM pgrondo.worker w WHERE w.id = gone.id;
         IF held = 0 THEN
             DELETE FROM pgrondo.worker WHERE id = gone.id;
             CONTINUE;

@@ -241,6 +241,9 @@ BEGIN
         skipped := array_remove(ARRAY(SELECT pgrondo._offer_progress(report)
                                       FROM jsonb_array_elements(info -> 'progress') report), NULL);
     END IF;
+    IF info ? 'kind_counts' THEN
+        PERFORM pgrondo._take_kind_counts(info -> 'kind_counts');
+    END IF;
     RETURN jsonb_strip_nulls(jsonb_build_object('skipped_progress', nullif(skipped, '{}')));
 END $$;
 

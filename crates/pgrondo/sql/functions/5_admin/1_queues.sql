@@ -212,7 +212,12 @@ SELECT w.id, w.beat_at + w.lease > clock_timestamp() AS alive, w.started_at, w.b
        w.id IS NOT DISTINCT FROM (
            SELECT id FROM pgrondo.worker WHERE upkeep AND beat_at + lease > now()
            ORDER BY started_at, id LIMIT 1) AS upkeep,
-       w.info
+       w.info,
+       -- It has missed a beat, by the pace that it names or else by that which its lease implies.
+       date_part('epoch', clock_timestamp() - w.beat_at) > least(
+           date_part('epoch', w.lease) * 0.6,
+           CASE WHEN jsonb_typeof(w.info -> 'beats_every') = 'number'
+                THEN (w.info -> 'beats_every')::numeric * 2 END) AS late
 FROM pgrondo.worker w;
 
 CREATE OR REPLACE VIEW pgrondo.queues AS

@@ -19,6 +19,29 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT chunk * 1024 + 1023
 $$;
 
+-- Nobody knows how JSON is spaced and quoted, so between the words of a search any run of spaces,
+-- quotes, colons and commas stands for any other. phrase is the pattern for that, or null for a
+-- single word. word is the longest, which rules most jobs out more cheaply.
+CREATE OR REPLACE FUNCTION pgrondo._read_search(search text, OUT word text, OUT phrase text)
+LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    gap CONSTANT text := '[[:space:]":,]+';
+    in_word CONSTANT text := '[^[:space:]":,]';
+    words text[];
+BEGIN
+    word := lower(coalesce(nullif(btrim(search, E' \t\r\n'), ''), search));
+    IF length(word) > 1000 THEN
+        RETURN;
+    END IF;
+    words := regexp_split_to_array(word, format('(?<=%s)%s(?=%1$s)', in_word, gap));
+    IF cardinality(words) > 1 THEN
+        SELECT string_agg(regexp_replace(w, E'[][\\\\^$.|?*+(){}]', E'\\\\\\&', 'g'), gap
+                          ORDER BY nth),
+               (array_agg(w ORDER BY length(w) DESC, nth DESC))[1]
+        INTO phrase, word FROM unnest(words) WITH ORDINALITY given (w, nth);
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo._read_filter(filter jsonb) RETURNS pgrondo.job_search
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -27,7 +50,7 @@ DECLARE
     f pgrondo.job_search;
 BEGIN
     filter := pgrondo._given(filter, '{queue, kind, key, unique_key, state, batch, since, until,
-                                       error, search, cause, ids, before, limit}', 'filter');
+        error, search, cause, failed, ids, before, limit}', 'filter');
     f.queue := pgrondo._text(filter -> 'queue', 'queue');
     f.kind := pgrondo._text(filter -> 'kind', 'kind');
     f.key := filter ->> 'key';
@@ -37,7 +60,8 @@ BEGIN
     f.since := pgrondo._timestamp(filter -> 'since', 'since');
     f.until := pgrondo._timestamp(filter -> 'until', 'until');
     f.error := lower(filter ->> 'error');
-    f.search := lower(filter ->> 'search');
+    SELECT word, phrase INTO f.search, f.phrase FROM pgrondo._read_search(filter ->> 'search');
+    f.failed := pgrondo._boolean(filter -> 'failed', 'failed');
     f.cause := pgrondo._text(filter -> 'cause', 'cause');
     f.ids := pgrondo._id_list(filter -> 'ids', 'ids');
     f.before := pgrondo._integer(filter -> 'before', 'before', 1);
@@ -48,12 +72,21 @@ BEGIN
             f.state, '{scheduled, blocked, ready, running, retrying, completed, cancelled, dead}',
             'state');
     END IF;
+    -- Only a dead job has a cause.
+    IF f.cause IS NOT NULL AND f.state <> 'dead' THEN
+        f.ids := '{}';
+    END IF;
     RETURN f;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._contains(haystack text, lowered_needle text) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT strpos(lower(haystack COLLATE "default"), lowered_needle COLLATE "default") > 0
+$$;
+
+CREATE OR REPLACE FUNCTION pgrondo._has_phrase(haystack text, phrase text) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT phrase IS NULL OR lower(haystack COLLATE "default") ~ (phrase COLLATE "default")
 $$;
 
 -- No job of this segment above the id returned, and up to high, has ended with this outcome. Only
@@ -98,13 +131,20 @@ BEGIN
               SELECT x.id FROM pgrondo.attempt_N a, pgrondo._ids(a.block, a.mask) x
               WHERE a.block BETWEEN low_block AND high_block
                 AND pgrondo._contains(a.error, f.error)))
+          AND (f.failed IS NULL OR f.failed = (j.id IN (
+              SELECT x.id FROM pgrondo.attempt_N a, pgrondo._ids(a.block, a.mask) x
+              WHERE a.block BETWEEN low_block AND high_block
+                AND a.outcome IN ('failed', 'crashed', 'dead'))))
           AND (f.search IS NULL
-              OR pgrondo._contains(concat(j.kind, E'\n', j.options ->> 'key', E'\n', j.args),
-                                   f.search)
+              OR CASE WHEN pgrondo._contains(
+                          concat(j.kind, E'\n', j.options ->> 'key', E'\n', j.args), f.search)
+                      THEN pgrondo._has_phrase(
+                          concat(j.kind, E'\n', j.options ->> 'key', E'\n', j.args), f.phrase) END
               OR j.id IN (
                   SELECT x.id FROM pgrondo.attempt_N a, pgrondo._ids(a.block, a.mask) x
                   WHERE a.block BETWEEN low_block AND high_block
-                    AND pgrondo._contains(a.error, f.search)));
+                    AND pgrondo._contains(a.error, f.search)
+                    AND pgrondo._has_phrase(a.error, f.phrase)));
     END IN SEGMENT;
 END $$
 $define$);
@@ -250,6 +290,13 @@ EXCEPTION WHEN SQLSTATE 'PR000' THEN
     RETURN;
 END $$;
 
+-- A discarded job's state is still dead.
+CREATE OR REPLACE FUNCTION pgrondo._is_discarded(j pgrondo.jobs) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT j.state IS NOT DISTINCT FROM 'dead'
+       AND NOT EXISTS (SELECT FROM pgrondo.dead d WHERE d.id = j.id)
+$$;
+
 CREATE OR REPLACE FUNCTION pgrondo._abridged(j pgrondo.jobs) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -265,7 +312,9 @@ BEGIN
     j.args := CASE WHEN 'args' <> ALL (large) THEN j.args END;
     j.result := CASE WHEN 'result' <> ALL (large) THEN j.result END;
     j.checkpoint := CASE WHEN 'checkpoint' <> ALL (large) THEN j.checkpoint END;
-    RETURN to_jsonb(j) || CASE WHEN large = '{}' THEN '{}' ELSE '{"abridged": true}' END::jsonb;
+    RETURN to_jsonb(j) || jsonb_strip_nulls(jsonb_build_object(
+        'abridged', nullif(large <> '{}', false),
+        'discarded', nullif(pgrondo._is_discarded(j), false)));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.list_jobs(filter jsonb DEFAULT '{}') RETURNS jsonb
@@ -293,7 +342,9 @@ BEGIN
         SELECT d.cause, d.queue, d.kind, count(*), min(d.died_at), max(d.died_at),
                max(d.id) AS example
         FROM pgrondo.dead d
-        WHERE (f.queue IS NULL OR d.queue = f.queue)
+        WHERE coalesce(f.state, 'dead') = 'dead' AND f.failed IS NOT FALSE
+          AND (f.before IS NULL OR d.id < f.before)
+          AND (f.queue IS NULL OR d.queue = f.queue)
           AND (f.kind IS NULL OR d.kind = f.kind)
           AND (f.cause IS NULL OR d.cause = f.cause)
           AND (f.key IS NULL OR d.traits ->> 'key' = f.key)

@@ -1,5 +1,22 @@
 -- Moving jobs to another queue.
 
+-- A name with a space at its end looks like another, so its jobs would be stranded unseen. It is
+-- taken only if a worker or a setting has that very name. The bytes are those of UTF-8.
+CREATE OR REPLACE FUNCTION pgrondo._check_target(target text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    space CONSTANT text := '(20|09|0a|0d|c2a0|e2808[0-9a-f]|e38080|efbbbf)';
+BEGIN
+    PERFORM pgrondo._check_name(target, 'queue to move to');
+    IF encode(convert_to(target, 'UTF8'), 'hex') ~ format('^%s|%1$s$', space)
+       AND NOT EXISTS (SELECT FROM pgrondo.worker WHERE target = ANY (queues))
+       AND NOT EXISTS (SELECT FROM pgrondo.queue WHERE name = target) THEN
+        PERFORM pgrondo._refuse(
+            format('the queue to move to, %s, begins or ends with a space, and no worker serves it',
+                   to_jsonb(target)),
+            'Take the space out.');
+    END IF;
+END $$;
+
 -- Moves the rows and the counts of one ticket's jobs.
 CREATE OR REPLACE FUNCTION pgrondo._move_records(t pgrondo.ticket, target text) RETURNS void
 LANGUAGE plpgsql AS $$

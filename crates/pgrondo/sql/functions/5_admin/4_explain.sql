@@ -302,9 +302,10 @@ END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._describe_ending(j pgrondo.jobs) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT format('It ended %s at %s, after %s attempt%s', j.state, pgrondo._at(j.finished_at),
-                  j.attempt, CASE WHEN j.attempt <> 1 THEN 's' END)
-        || coalesce(': ' || left(j.error, 200), '.')
+    SELECT format(CASE WHEN pgrondo._is_discarded(j) THEN 'It died, and was discarded at %2$s'
+                       ELSE 'It ended %s at %s' END, j.state, pgrondo._at(j.finished_at))
+        || format(', after %s attempt%s', j.attempt, CASE WHEN j.attempt <> 1 THEN 's' END)
+        || coalesce(': ' || left(pgrondo._telling_line(j.error), 200), '.')
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._describe_run(j pgrondo.jobs) RETURNS text

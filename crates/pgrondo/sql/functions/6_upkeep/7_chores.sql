@@ -120,6 +120,8 @@ BEGIN
             more := pgrondo._sweep_declarations();
         WHEN 'minutes' THEN
             more := pgrondo._sweep_minutes(at - interval '1 day');
+        WHEN 'kinds' THEN
+            more := pgrondo._fold_kind_counts() OR pgrondo._sweep_kind_counts(at);
         WHEN 'dead' THEN
             more := pgrondo._sweep_dead(
                 pgrondo._expiry_clock() - pgrondo._period('dead_retention'));
@@ -158,7 +160,7 @@ CREATE OR REPLACE FUNCTION pgrondo._new_round(is_first boolean) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT jsonb_agg(jsonb_build_object('do', name))
     FROM unnest('{writers, unique, keys, key_buckets, back_offs, declarations, minutes, dead,
-                  overflow, feeds, batches, tour, timers}'::text[]) AS name
+                  overflow, feeds, kinds, batches, tour, timers}'::text[]) AS name
     WHERE name <> 'timers' OR is_first
 $$;
 

@@ -13,12 +13,14 @@ CREATE OR REPLACE FUNCTION pgrondo._accesses() RETURNS TABLE (access text, names
 LANGUAGE sql IMMUTABLE AS $$
     VALUES
         ('anyone', '{check_version, version, job, results, explain, attempts, parents, children,
-                     steps, batches, called_jobs, feed, feeds}'::text[]),
+                     steps, batches, called_jobs, job_details, feed, feeds}'::text[]),
         ('producer', '{enqueue, enqueue_many, enqueue_jobs, wake, cancel, cancel_unique, signal,
                        signal_unique, create_batch, close_batch, cancel_batch, publish}'),
         ('reader', '{list_jobs, jobs, queues, tally, history, rate_limits, workers, config,
                      segments, schedules, dead_causes, next_instants, cron_warning, _uncounted,
-                     _segment_extents, _all_attempts_of, topic_subscriptions, demand}'),
+                     _segment_extents, _all_attempts_of, topic_subscriptions, kind_figures,
+                     unknown_kinds, worker_jobs, lost_workers, held_keys, _backlog_changes,
+                     demand}'),
         ('worker', '{claim, has_work, look, finish, release, heartbeat, leave, rescue, upkeep_step,
                      maintain, _hurry_upkeep, fire_schedules, set_schedule, doorbell,
                      control_channel, fall_asleep, will_ring, wake_up, save_step, save_steps,
@@ -29,7 +31,8 @@ LANGUAGE sql IMMUTABLE AS $$
                        erase, change_jobs, configure, hold_upkeep, release_upkeep,
                        repair_sequences, rescue, upkeep_step, maintain, _hurry_upkeep,
                        fire_schedules, set_schedule, remove_schedule, pause_schedule,
-                       resume_schedule, run_schedule, back_off, subscribe, unsubscribe}')
+                       resume_schedule, run_schedule, run_schedule_once,
+                       back_off, subscribe, unsubscribe}')
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._surface() RETURNS TABLE (access text, name text)

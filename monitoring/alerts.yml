@@ -22,6 +22,14 @@ groups:
           summary: Queue {{ $labels.queue }} has due jobs and no worker
           description: Start a worker for it, or check how the producers spell its name.
 
+      - alert: PgrondoKindIsUnknown
+        expr: max without (instance) (pgrondo_queue_unknown_kind_jobs) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker of queue {{ $labels.queue }} knows the kind of {{ $value }} jobs
+          description: Run `pgrondo doctor` to learn the kind, then deploy its handler or move the jobs.
+
       - alert: PgrondoQueueIsBehind
         expr: |
           max without (instance) (pgrondo_queue_oldest_ready_seconds) > 600

@@ -54,6 +54,8 @@ tests:
       - {series: 'pgrondo_database_up', values: '0x730'}
       - {series: 'pgrondo_queue_paused{queue="mail"}', values: '1x730'}
       - {series: 'pgrondo_schedule_overdue_seconds', values: '300x730'}
+      - {series: 'pgrondo_queue_unknown_kind_jobs{queue="mail"}', values: '300x730'}
+      - {series: 'pgrondo_queue_unknown_kind_jobs{queue="fine"}', values: '0x730'}
       - {series: 'pgrondo_segments_blocked', values: '1x730'}
       - {series: 'pgrondo_upkeep_held', values: '1x730'}
       - {series: 'pgrondo_worker_ready', values: '0x730'}
@@ -64,6 +66,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="PgrondoDatabaseAway"}', value: 1}
           - {labels: '{alertname="PgrondoQueueLeftPaused",queue="mail"}', value: 1}
+          - {labels: '{alertname="PgrondoKindIsUnknown",queue="mail"}', value: 1}
           - {labels: '{alertname="PgrondoScheduleIsLate"}', value: 1}
           - {labels: '{alertname="PgrondoPruneIsBlocked"}', value: 1}
           - {labels: '{alertname="PgrondoPruningLeftHeld"}', value: 1}

@@ -49,6 +49,9 @@ pub struct Filters {
     /// Dead of this cause, as `pgrondo dead list` shows it
     #[arg(long, value_name = "TEXT")]
     cause: Option<String>,
+    /// With an attempt that failed, whatever has become of them since
+    #[arg(long)]
+    failed: bool,
 }
 
 impl Filters {
@@ -76,6 +79,7 @@ impl Filters {
             filter.search,
             filter.cause,
         ] = texts.map(Clone::clone);
+        filter.failed = self.failed.then_some(true);
         (filter.state, filter.batch) = (self.state, self.batch);
         (filter.since, filter.until) = (self.since, self.until);
         Ok(filter)
@@ -134,16 +138,19 @@ impl Selection {
             Action::Discard => ("discard", "Discarded"),
             _ => ("move", "Moved"),
         };
-        let run = async |dry_run: bool, progress: Progress| {
+        let run = async |dry_run: bool, only: Option<String>, progress: Progress| {
             let mut change = client.change_jobs(action.clone(), &filter).dry_run(dry_run);
             if let Some(rate) = rate {
                 change = change.rate(rate);
+            }
+            if let Some(counted) = only {
+                change = change.only(counted);
             }
             let mut total = Changed::default();
             loop {
                 match change.step().await {
                     Ok(Some(so_far)) => total = so_far,
-                    Ok(None) => return Ok(total),
+                    Ok(None) => return Ok((total, change.counted().to_owned())),
                     Err(error) if total.changed == 0 => return Err(error.into()),
                     Err(error) => {
                         let jobs = words::counted(total.changed, "job");
@@ -156,32 +163,35 @@ impl Selection {
         };
 
         let must_ask = self.ids.is_empty() && !self.confirm.yes;
-        let mut expected = None;
+        let (mut expected, mut confirmed) = (None, None);
         if self.dry_run || must_ask || io::stderr().is_terminal() {
-            let matched = run(true, Progress::spinner()).await?.matched;
-            let plan = format!("{verb} {}", words::counted(matched, "job"));
-            if self.dry_run {
-                let facts = json!({ "matched": matched, "changed": 0, "dry_run": true });
-                return output::outcome(globals.json, &facts, format_args!("This would {plan}."));
+            let (count, counted) = run(true, None, Progress::spinner()).await?;
+            let mut plan = format!("{verb} {}", words::counted(count.matched, "job"));
+            if count.dependents > 0 {
+                let others = words::counted(count.dependents, "dependent job");
+                plan += &format!(", and so cancel {others}");
             }
-            if must_ask && matched == 0 {
-                return output::outcome(
-                    globals.json,
-                    &Changed::default(),
-                    format_args!("There is no job to {verb}."),
-                );
+            let skipped = skipped(&count, &action);
+            if self.dry_run {
+                let mut facts = json!(count);
+                facts["dry_run"] = true.into();
+                let sentence = format_args!("This would {plan}.{skipped}");
+                return output::outcome(globals.json, &facts, sentence);
+            }
+            if must_ask && count.matched == 0 {
+                let sentence = format_args!("There is no job to {verb}.{skipped}");
+                return output::outcome(globals.json, &count, sentence);
             }
             if must_ask {
                 self.confirm.ask(&plan)?;
+                // The question may stay open for hours, and its answer is about these jobs.
+                confirmed = Some(counted);
             }
-            expected = Some(matched);
+            expected = Some(count.matched);
         }
 
-        let total = run(
-            false,
-            expected.map_or_else(Progress::spinner, Progress::bar),
-        )
-        .await?;
+        let progress = expected.map_or_else(Progress::spinner, Progress::bar);
+        let (total, _) = run(false, confirmed, progress).await?;
         let mut sentence = format!("{done} {}.", words::counted(total.changed, "job"));
         if total.matched > total.changed {
             sentence += &format!(
@@ -189,6 +199,7 @@ impl Selection {
                 total.matched - total.changed
             );
         }
+        sentence += &skipped(&total, &action);
         output::outcome(globals.json, &total, sentence)?;
         if total.changed == 0 && !self.ids.is_empty() {
             anyhow::bail!(
@@ -196,5 +207,15 @@ impl Selection {
             );
         }
         Ok(())
+    }
+}
+
+/// A sentence on the jobs that their unique keys keep back, if there are any.
+fn skipped(total: &Changed, action: &Action) -> String {
+    let jobs = words::counted(total.skipped_unique, "job");
+    match action {
+        _ if total.skipped_unique == 0 => String::new(),
+        Action::Move(_) => format!(" {jobs} cannot move: a unique key belongs to its queue."),
+        _ => format!(" {jobs} cannot run again while another holds the same unique key."),
     }
 }

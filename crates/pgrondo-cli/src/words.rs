@@ -74,15 +74,10 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
     format!("'{}'", text.replace('\'', r"'\''")).into()
 }
 
-/// The start of an error, for a table's cell.
-pub fn first_line(error: Option<&str>, length: usize) -> String {
-    cut(
-        error
-            .and_then(|error| error.trim().lines().next())
-            .unwrap_or_default(),
-        length,
-    )
-    .into()
+/// The start of an error's telling line, for a table's cell.
+pub fn headline(error: Option<&str>, length: usize) -> String {
+    let line = pgrondo::health::telling_line(error.unwrap_or_default());
+    cut(line, length).into()
 }
 
 /// What came of pausing or resuming something.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pgrondo::admin::{Action, Change, Changed};
 use tokio::task::JoinHandle;
 
-use super::notice::Notice;
+use super::notice::{Notice, skipped};
 use super::problem::{COUNT_LIMIT, Problem, within};
 use super::show::Count;
 
@@ -41,13 +41,14 @@ pub fn action(name: &str, to: Option<&str>) -> Result<Action, Problem> {
     })
 }
 
-/// A dry run. Each step has a time limit; the whole has none, since it grows with the queue.
-pub async fn count(change: Change) -> Result<Changed, Problem> {
+/// A dry run, with the text that names its jobs. Each step has a time limit; the whole has none,
+/// since it grows with the queue.
+pub async fn count(change: Change) -> Result<(Changed, String), Problem> {
     let (mut change, mut total) = (change.dry_run(true), Changed::default());
     while let Some(so_far) = within(COUNT_LIMIT, change.step()).await? {
         total = so_far;
     }
-    Ok(total)
+    Ok((total, change.counted().to_owned()))
 }
 
 impl Bulk {
@@ -132,7 +133,15 @@ impl Run {
                 "running",
                 format!("A bulk {name} is under way: {jobs} so far."),
             ),
-            Some((_, None)) => ("good", format!("A bulk {name} is done: {jobs}.")),
+            Some((_, None)) => {
+                let skipped = skipped(name, self.so_far.skipped_unique);
+                let tone = if self.so_far.changed > 0 {
+                    "good"
+                } else {
+                    "plain"
+                };
+                (tone, format!("A bulk {name} is done: {jobs}.{skipped}"))
+            }
             Some((_, Some(problem))) => (
                 "critical",
                 format!("A bulk {name} stopped after {jobs}: {}", problem.message),

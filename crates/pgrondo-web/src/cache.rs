@@ -2,7 +2,8 @@
 //!
 //! Nothing is refreshed unless someone asks for it. Whoever finds a reading due starts one query,
 //! and all who come meanwhile wait for that same query. A reading stays fresh for ten times as long
-//! as it took, so a slow query keeps a connection busy for a tenth of the time at most.
+//! as it took, so that a slow query rests; but never for long after it has ended, since a stall of the
+//! database makes any query slow.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ use jiff::Timestamp;
 use super::problem::Problem;
 
 const PACE: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(8);
 /// A failure is remembered this briefly, however long it took, so that recovery shows at once.
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// How long past its time a reading may stand in for its successor.
@@ -116,7 +118,7 @@ impl Cache {
 }
 
 fn lifetime(floor: Duration, took: Duration) -> Duration {
-    floor.max(took * PACE)
+    floor.max((took * PACE).min(took + LONGEST_REST))
 }
 
 fn make_room(slots: &mut HashMap<(TypeId, String), Slot>, now: Instant) {
@@ -159,10 +161,11 @@ mod tests {
     const NO_PATIENCE: Option<Duration> = Some(Duration::ZERO);
 
     #[test]
-    fn a_slow_query_is_repeated_less_often() {
+    fn a_slow_query_is_repeated_less_often_but_a_stall_freezes_nothing() {
         let seconds = Duration::from_secs;
         assert_eq!(lifetime(seconds(2), Duration::from_millis(5)), seconds(2));
-        assert_eq!(lifetime(seconds(2), seconds(3)), seconds(30));
+        assert_eq!(lifetime(seconds(2), seconds(1) / 2), seconds(5));
+        assert_eq!(lifetime(seconds(2), seconds(60)), seconds(68));
     }
 
     #[tokio::test]

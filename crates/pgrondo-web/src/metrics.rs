@@ -114,6 +114,16 @@ impl Sheet {
                     .add(&[name], queue.paused_at.is_some());
             }
         }
+        let series = self.gauge(
+            "queue_unknown_kind_jobs",
+            "Jobs of kinds that no worker of the queue knows.",
+        );
+        for queue in &counts.queues {
+            series.add(&[("queue", label(&queue.queue))], 0.0);
+        }
+        for unknown in &counts.unknown_kinds {
+            series.add(&[("queue", label(&unknown.queue))], unknown.jobs as f64);
+        }
         for tally in &counts.tally {
             let name = ("queue", label(&tally.queue));
             self.counter("queue_enqueued", "Jobs enqueued.")

@@ -27,7 +27,7 @@ impl Params {
 
     pub fn required(&self, name: &str) -> Result<&str, Problem> {
         self.get(name)
-            .ok_or_else(|| Problem::invalid(format!("\"{name}\" is missing")))
+            .ok_or_else(|| Problem::invalid(format!("\"{name}\" is missing")).at(name))
     }
 
     pub fn number<N: FromStr>(&self, name: &str) -> Result<Option<N>, Problem> {
@@ -75,5 +75,5 @@ impl Params {
 
 pub fn whole_number<N: FromStr>(name: &str, text: &str) -> Result<N, Problem> {
     let refuse = |_| Problem::invalid(format!("the {name} must be a whole number, not {text:?}"));
-    text.trim().parse().map_err(refuse)
+    (text.trim().parse().map_err(refuse)).map_err(|problem| problem.at(name))
 }

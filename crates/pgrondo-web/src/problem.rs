@@ -20,6 +20,8 @@ pub struct Problem {
     pub code: &'static str,
     pub message: String,
     pub hint: Option<String>,
+    /// The field of a form that it is about, where that is known.
+    pub field: Option<String>,
 }
 
 impl Problem {
@@ -29,6 +31,7 @@ impl Problem {
             code,
             message: message.into(),
             hint: None,
+            field: None,
         }
     }
 
@@ -56,6 +59,15 @@ impl Problem {
 
     pub fn is_pending(&self) -> bool {
         self.code == "pending"
+    }
+
+    pub fn is_invalid(&self) -> bool {
+        self.code == "invalid"
+    }
+
+    pub fn at(mut self, field: &str) -> Self {
+        self.field = Some(field.to_owned());
+        self
     }
 
     pub fn to_json(&self) -> serde_json::Value {

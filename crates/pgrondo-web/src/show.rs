@@ -92,8 +92,12 @@ impl Moment for Timestamp {
 
     fn relative(&self) -> Markup {
         let age = self.age();
-        let rough = span(age.abs().round());
-        let rough = rough.split(' ').next().unwrap_or_default();
+        // Two units, of which the smaller is dropped where it would only flicker.
+        let step = match age.abs() {
+            ..600.0 => 1.0,
+            _ => 60.0,
+        };
+        let rough = span((age.abs() / step).round() * step);
         let words = match age {
             1.0.. => format!("{rough} ago"),
             ..-1.0 => format!("in {rough}"),
@@ -146,7 +150,18 @@ impl Text for str {
     }
 }
 
+pub trait OrBlank {
+    fn or_blank(&self) -> String;
+}
+
+impl<T: Display> OrBlank for Option<T> {
+    fn or_blank(&self) -> String {
+        self.as_ref().map(T::to_string).unwrap_or_default()
+    }
+}
+
 /// HTML in which all text is already escaped.
+#[derive(Clone, Default)]
 pub struct Markup(pub String);
 
 impl HtmlSafe for Markup {}

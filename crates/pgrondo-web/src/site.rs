@@ -7,8 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pgrondo::Client;
 use pgrondo::admin::{
-    Change, Changed, DeadCause, Filter, JobState, Minute, QueueRecord, RateLimit, ScheduleRecord,
-    Segment, Setting, Tally, WorkerRecord,
+    BacklogChange, Change, Changed, DeadCause, Filter, HeldKey, JobState, KindFigures, LostWorker,
+    Minute, Period, QueueRecord, RateLimit, ScheduleRecord, Segment, Setting, SubscriptionRecord,
+    Tally, UnknownKind, WorkerJob, WorkerRecord,
 };
 use tokio::task::JoinHandle;
 use tokio::try_join;
@@ -46,6 +47,7 @@ pub struct Site {
 pub struct Counts {
     pub queues: Vec<QueueRecord>,
     pub tally: Vec<Tally>,
+    pub unknown_kinds: Vec<UnknownKind>,
     pub sampled_at: Timestamp,
 }
 
@@ -143,10 +145,14 @@ impl Site {
     pub async fn counts(&self, patience: Option<Duration>) -> Read<Counts> {
         let samples = self.samples.clone();
         self.count("", patience, |db| async move {
+            let sampled_at = Timestamp::now();
+            let tally = db.tally().await?;
+            let (queues, unknown_kinds) = try_join!(db.queues(), db.unknown_kinds())?;
             let counts = Counts {
-                sampled_at: Timestamp::now(),
-                tally: db.tally().await?,
-                queues: db.queues().await?,
+                sampled_at,
+                tally,
+                queues,
+                unknown_kinds,
             };
             samples.record(counts.sampled_at, counts.sample());
             Ok(counts)
@@ -182,6 +188,45 @@ impl Site {
 
     pub async fn workers(&self) -> Read<Vec<WorkerRecord>> {
         self.lookup("", |db| async move { db.workers().await })
+            .await
+    }
+
+    pub async fn lost_workers(&self) -> Read<Vec<LostWorker>> {
+        self.lookup("", |db| async move { db.lost_workers().await })
+            .await
+    }
+
+    pub async fn worker_jobs(&self) -> Read<Vec<WorkerJob>> {
+        self.lookup("", |db| async move { db.worker_jobs().await })
+            .await
+    }
+
+    pub async fn subscriptions(&self) -> Read<Vec<SubscriptionRecord>> {
+        self.lookup("", |db| async move { db.subscriptions().await })
+            .await
+    }
+
+    pub async fn kinds(
+        &self,
+        period: Period,
+        patience: Option<Duration>,
+    ) -> Read<Vec<KindFigures>> {
+        let load = |db: Client| async move { db.kind_figures(period).await };
+        self.count(period.as_str(), patience, load).await
+    }
+
+    pub async fn held_keys(
+        &self,
+        queue: Option<&str>,
+        patience: Option<Duration>,
+    ) -> Read<Vec<HeldKey>> {
+        let owned = queue.map(str::to_owned);
+        let load = |db: Client| async move { db.held_keys(owned.as_deref()).await };
+        self.count(queue.unwrap_or_default(), patience, load).await
+    }
+
+    pub async fn backlog_changes(&self, patience: Option<Duration>) -> Read<Vec<BacklogChange>> {
+        self.count("", patience, |db| async move { db.backlog_changes().await })
             .await
     }
 

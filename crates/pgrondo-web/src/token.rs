@@ -8,6 +8,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use ring::hmac;
 
+/// Earlier versions gave a cookie of just this name, and its session still holds.
 pub const COOKIE_NAME: &str = "pgrondo_session";
 pub const SESSION_SECONDS: i64 = 7 * 86_400;
 /// Attempts are not rate-limited, so the secret must be too long to guess.
@@ -37,6 +38,13 @@ impl Token {
         hmac::verify(&self.key, offered, self.fingerprint.as_ref()).is_ok()
     }
 
+    /// Browsers share cookies between the ports of a host, so each secret has a name of its own.
+    pub fn cookie_name(&self) -> String {
+        let tag = hmac::sign(&self.key, b"cookie name");
+        let tag = URL_SAFE_NO_PAD.encode(&tag.as_ref()[..6]);
+        format!("{COOKIE_NAME}_{tag}")
+    }
+
     /// A cookie's value.
     pub fn session(&self, now: Timestamp) -> String {
         let ends = now.as_second() + SESSION_SECONDS;
@@ -51,7 +59,7 @@ impl Token {
             || cookies
                 .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
                 .filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='))
-                .any(|(name, value)| name == COOKIE_NAME && self.signed(value, now))
+                .any(|(name, value)| name.starts_with(COOKIE_NAME) && self.signed(value, now))
     }
 
     fn signed(&self, session: &str, now: Timestamp) -> bool {

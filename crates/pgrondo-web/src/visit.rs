@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{FromRequestParts, OriginalUri};
-use axum::http::Uri;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 
+use super::form::{FAULT, Refusal};
 use super::guard::text;
 use super::notice::Notice;
 use super::params::Params;
@@ -19,13 +20,15 @@ use super::show::Moment;
 use super::site::Site;
 
 /// Name, path and shortcut.
-const SECTIONS: [(&str, &str, char); 8] = [
+const SECTIONS: [(&str, &str, char); 10] = [
     ("overview", "/", 'o'),
     ("queues", "/queues", 'q'),
+    ("kinds", "/kinds", 'k'),
     ("jobs", "/jobs", 'j'),
     ("dead", "/dead", 'd'),
     ("workers", "/workers", 'w'),
     ("schedules", "/schedules", 's'),
+    ("subscriptions", "/subscriptions", 'u'),
     ("batches", "/batches", 'b'),
     ("storage", "/storage", 'r'),
 ];
@@ -38,6 +41,8 @@ pub struct Visit {
     /// The path and query, with the prefix.
     pub address: String,
     referrer: Option<String>,
+    /// The form that this page draws again.
+    pub refusal: Option<Refusal>,
 }
 
 #[derive(Template)]
@@ -53,6 +58,10 @@ pub struct Page<'a> {
     notice: Option<Notice>,
     notes: Vec<Notice>,
     counted_at: Option<Timestamp>,
+    /// Where the script fetches the page's next version, if not at its own address.
+    next: Option<String>,
+    /// Whether it does so at once.
+    is_unfinished: bool,
 }
 
 impl FromRequestParts<Arc<Site>> for Visit {
@@ -71,6 +80,7 @@ impl FromRequestParts<Arc<Site>> for Visit {
                 .map_or("/", |both| both.as_str())
                 .to_owned(),
             referrer: text(&parts.headers, "referer").map(str::to_owned),
+            refusal: None,
         })
     }
 }
@@ -88,7 +98,7 @@ impl Visit {
     /// How long the page waits for a slow count. After an action there is no older one to show.
     pub fn patience(&self) -> Option<Duration> {
         Some(Duration::from_millis(
-            if self.params.get("done").is_some() {
+            if self.params.get("done").is_some() || self.refusal.is_some() {
                 3000
             } else {
                 200
@@ -102,22 +112,38 @@ impl Visit {
         title: &'a str,
         content: impl Template,
     ) -> Page<'a> {
+        let (content, mut notes) = (content.to_string(), self.site.bulk.notes());
+        // A message that found no field of its own goes above the form.
+        if let Some(refusal) = self.refusal.as_ref().filter(|_| !content.contains(FAULT)) {
+            let (tone, text) = ("critical", refusal.message.clone());
+            notes.push(Notice { tone, text });
+        }
+        let refresh = self.site.settings.refresh.as_millis();
         Page {
             visit: self,
             section,
             title,
-            content: content.to_string(),
+            content,
             status: "ready",
-            refresh: Some(self.site.settings.refresh.as_millis()),
+            refresh: self.refusal.is_none().then_some(refresh),
             notice: Notice::of_outcome(&self.params),
-            notes: self.site.bulk.notes(),
+            notes,
             counted_at: None,
+            next: None,
+            is_unfinished: false,
         }
     }
 
     /// The page that this request came from, else the overview.
     pub fn previous(&self) -> String {
         self.within_site(self.referrer.as_deref().unwrap_or_default())
+    }
+
+    /// The page that this request came from, if its path is one of these.
+    pub fn came_from(&self, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+        let address = self.referrer.as_ref().map(|_| self.previous())?;
+        let path = address[self.base().len()..].split('?').next()?;
+        is_wanted(path).then_some(address)
     }
 
     /// The path and query of `address` if they are one of our pages', else the overview's.
@@ -129,6 +155,10 @@ impl Visit {
         let path = uri.path();
         // A browser would read a path that begins with two slashes, of either kind, as a host.
         if !path.starts_with(&home) || path.starts_with("//") || path.contains('\\') {
+            return home;
+        }
+        // A refused form is drawn at its action's address, which is no page.
+        if path[home.len()..].starts_with("do/") {
             return home;
         }
         let params = Params::parse(uri.query().unwrap_or_default().as_bytes());
@@ -143,10 +173,19 @@ impl Visit {
 }
 
 impl<'a> Page<'a> {
-    /// Says how old the counts are, when that is more than a reader would assume.
+    /// When its figures were read. The page says so if that is longer ago than a reader assumes.
     pub fn counted(mut self, at: Timestamp) -> Self {
-        self.counted_at = (at.age() > 5.0).then_some(at);
+        self.counted_at = Some(at);
         self
+    }
+
+    pub fn continued(mut self, address: String, is_unfinished: bool) -> Self {
+        (self.next, self.is_unfinished) = (Some(address), is_unfinished);
+        self
+    }
+
+    fn age_ms(&self) -> u64 {
+        self.counted_at.map_or(0, |at| (at.age() * 1000.0) as u64)
     }
 
     pub fn status(mut self, status: &'a str) -> Self {
@@ -165,6 +204,10 @@ impl<'a> Page<'a> {
     }
 
     pub fn send(self) -> Answer {
-        Ok(Html(self.to_string()).into_response())
+        let status = match self.visit.refusal {
+            Some(_) => StatusCode::BAD_REQUEST,
+            None => StatusCode::OK,
+        };
+        Ok((status, Html(self.to_string())).into_response())
     }
 }

@@ -1,11 +1,17 @@
 """`pgrondo serve` on a real database. scripts/test sets PGRONDO_BIN and PGRONDO_TEST_URL."""
 
+import shutil
+
 import psycopg
 import pytest
 from kit.database import migrated_database, name_of, scratch_database, shared_server_url
 from kit.proxy import Proxy
+from kit.waiting import PATIENCE
+from playwright.sync_api import expect, sync_playwright
 from psycopg.conninfo import make_conninfo
 from served import Queue, Server
+
+expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture(scope="session")
@@ -47,3 +53,22 @@ def serve(db):
 @pytest.fixture
 def web(serve):
     return serve()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=next(found))
+
+
+@pytest.fixture
+def tab(browser):
+    """A page in Chromium. An error in its console, such as a breach of the policy, fails."""
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        tab, errors = context.new_page(), []
+        tab.on("pageerror", errors.append)
+        tab.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        yield tab
+    assert [error for error in errors if "Failed to load resource" not in str(error)] == []

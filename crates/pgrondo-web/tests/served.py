@@ -15,7 +15,8 @@ from kit.waiting import PATIENCE, wait_until
 
 BINARY = os.environ["PGRONDO_BIN"]
 TOKEN = "a token of some length"
-PAGES = ["/", "/queues", "/jobs", "/dead", "/workers", "/schedules", "/batches", "/storage"]
+PAGES = ["/", "/queues", "/jobs", "/dead", "/workers", "/schedules", "/batches"]
+PAGES += ["/kinds", "/subscriptions", "/storage"]
 
 
 def wait_for(probe):
@@ -91,6 +92,10 @@ class Server:
         """Posts a form as a browser without scripts does, and follows the redirect."""
         answer = self.post(path, urlencode(fields), Origin=f"http://{self.host}")
         return self.get(answer.headers["location"]) if answer.status == 303 else answer
+
+    def open(self, tab, path):
+        tab.goto(self.url + path[1:])
+        tab.wait_for_selector("main[data-status=ready]")
 
     def shows(self, path, words):
         return wait_for(lambda: words in (page := self.get(path)).text and page)

@@ -156,3 +156,30 @@ def test_an_operators_change_shows_in_the_very_next_read(db, serve):
         "dead-causes",
     ]:
         assert isinstance(web.get(f"/api/{view}").json, list), view
+
+
+def test_a_change_can_be_bound_to_what_its_caller_saw(db, web):
+    # So many that the count has several pieces.
+    db.one("SELECT pgrondo.enqueue_many('a', array_fill('{}'::jsonb, '{4100}'), 'big')")
+    asked = {"filter": {"queue": "big"}, "to": "other"}
+    counted = web.post("/api/bulk/move", asked | {"dry_run": True}).json["counted"]
+    late = db.enqueue(queue="big")
+    assert web.post("/api/bulk/move", asked | {"counted": counted}).json["changed"] == 4100
+    assert db.one("SELECT queue FROM pgrondo.job(%s)", late) == "big"
+
+    db.work(queue="big")
+    assert web.post(f"/api/jobs/{late}/retry", {"state": "scheduled"}).json == {"changed": False}
+    seen = {"as_of": web.get(f"/api/jobs/{late}").json["finished_at"]}
+    assert web.post(f"/api/jobs/{late}/retry", seen).json == {"changed": True}
+    db.work(queue="big")
+    assert web.post(f"/api/jobs/{late}/retry", seen).json == {"changed": False}
+
+    db.one("SELECT pgrondo.set_schedule('s', '@daily', 'report')")
+    runs = [web.post("/api/schedules/s/run", {"last_job": 0}).json for _ in range(2)]
+    assert [run["outcome"] for run in runs] == ["enqueued", "overtaken"]
+    batch = db.one("SELECT pgrondo.create_batch()")
+    for changed in (True, False):
+        assert web.post(f"/api/batches/{batch}/cancel").json == {"changed": changed}
+    for view in ("kinds?last=day", "unknown-kinds", "held-keys", "lost-workers", "worker-jobs"):
+        assert web.get(f"/api/{view}").json == [], view
+    assert web.get(f"/api/jobs/{late}/details").json["discarded"] is False

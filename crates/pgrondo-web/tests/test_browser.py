@@ -1,38 +1,11 @@
-"""The pages in Chromium. An error in its console, such as a breach of the policy, fails."""
+"""The pages in Chromium."""
 
 import json
-import shutil
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
-from served import PAGES, PATIENCE, TOKEN
+from playwright.sync_api import expect
+from served import PAGES, TOKEN
 
 MARKUP = """  <img src=x onerror="document.title='run'"></code>&amp; '  two  spaces"""
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=next(found))
-
-
-@pytest.fixture
-def tab(browser):
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        tab, errors = context.new_page(), []
-        tab.on("pageerror", errors.append)
-        tab.on("console", lambda said: said.type == "error" and errors.append(said.text))
-        yield tab
-    assert [error for error in errors if "Failed to load resource" not in str(error)] == []
-
-
-def open_page(tab, web, path):
-    tab.goto(web.url + path[1:])
-    tab.wait_for_selector("main[data-status=ready]")
 
 
 def test_job_data_is_text_exactly_as_stored_and_fits_a_phone(db, web, tab):
@@ -43,10 +16,13 @@ def test_job_data_is_text_exactly_as_stored_and_fits_a_phone(db, web, tab):
     db.one("SELECT pgrondo.pause(%s, %s, %s)", MARKUP, MARKUP, MARKUP)
     db.one("SELECT pgrondo.set_schedule(%s, '@daily', %s)", MARKUP, MARKUP)
     db.one("SELECT pgrondo.create_batch(%s::jsonb)", json.dumps({"name": MARKUP}))
+    db.one("SELECT pgrondo.subscribe(%s, 'a.b', %s)", MARKUP, MARKUP)
+    counts = [{"kind": MARKUP, "counters": [1, 300, 550], "counts": [1, 1, 1]}]
+    db.beat(kind_counts=counts)
     db.beat(host=MARKUP, queues=[MARKUP], kinds=[MARKUP], pools=[{"name": MARKUP}])
     tab.set_viewport_size({"width": 375, "height": 700})
-    for path in [*PAGES, f"/jobs/{job}"]:
-        open_page(tab, web, path)
+    for path in [*PAGES, "/jobs?search=img+src", f"/jobs/{job}"]:
+        web.open(tab, path)
         assert tab.locator("main img").count() == 0, path
         assert tab.evaluate("document.documentElement.scrollWidth") <= 375, path
     assert tab.locator("h1 bdi").inner_text() == MARKUP
@@ -60,7 +36,7 @@ def test_job_data_is_text_exactly_as_stored_and_fits_a_phone(db, web, tab):
 
 def test_updates_leave_the_focus_and_half_typed_text_alone(db, web, tab):
     db.enqueue("first")
-    open_page(tab, web, "/jobs")
+    web.open(tab, "/jobs")
     tab.get_by_label("Search jobs").fill("half")
     tab.get_by_role("link", name="first").focus()
     db.enqueue("second")
@@ -91,7 +67,7 @@ def test_the_keyboard_alone_signs_in_finds_a_job_and_replays_it(db, serve, tab):
     expect(tab.locator("html")).to_have_attribute("data-theme", "dark")
     keys.type("j\n")
     arrive("Jobs")
-    keys.type(f"/{job}\n")
+    keys.type(f"/#{job}\n")
     arrive(f"#{job}")
     for key in ["Tab", "Enter", *["Tab"] * 4]:
         keys.press(key)
@@ -103,7 +79,7 @@ def test_the_keyboard_alone_signs_in_finds_a_job_and_replays_it(db, serve, tab):
 
 def test_an_open_page_rides_out_the_databases_absence(db, proxy, serve, tab):
     db.enqueue()
-    open_page(tab, serve(url=proxy.url), "/")
+    serve(url=proxy.url).open(tab, "/")
     proxy.go_away()
     expect(tab.get_by_role("alert")).to_contain_text("The database is away")
     expect(tab.locator("[data-count=ready]")).to_have_text("1")

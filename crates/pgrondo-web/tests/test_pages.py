@@ -13,13 +13,15 @@ def link(page, label):
 
 
 def confirm(web, path, **fields):
-    until = re.search(r'name="until" value="([^"]*)"', web.get(path).body)[1]
-    return lambda: web.submit(path, until=until, **fields)
+    hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', web.get(path).body)
+    return lambda: web.submit(path, **{name: html.unescape(it) for name, it in hidden}, **fields)
 
 
 def test_every_page_of_an_empty_queue_says_what_would_fill_it(web):
     texts = ["No jobs yet"] * 3 + ["No dead jobs", "No worker is", "No schedules", "No batches"]
-    for path, words in zip(PAGES, [*texts, "retention"], strict=True):
+    for path, words in zip(
+        PAGES, [*texts, "No job has run", "No subscriptions", "retention"], strict=True
+    ):
         assert words in web.get(path).text
 
 
@@ -88,7 +90,7 @@ def test_jobs_are_filtered_searched_and_paged(db, web):
     needle = db.enqueue("mail", '{"to": "Ada%"}', "mail")
     jobs = db.one("SELECT pgrondo.enqueue_many('a', array_fill('{}'::jsonb, '{60}'))")
     first = web.get("/jobs?queue=default&state=&kind=")
-    second = web.get("/jobs" + link(first, "Older"))
+    second = web.get(link(first, "Older"))
     assert ids(first) + ids(second) == jobs[::-1]
     assert ids(web.get(web.get("/find?search=ada%25").headers["location"])) == [needle]
     assert web.get("/find?search=%2342").headers["location"] == "/jobs/42"

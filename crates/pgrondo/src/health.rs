@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::admin::{Minute, QueueRecord, ScheduleRecord, Segment, Setting, WorkerRecord};
+use crate::admin::{
+    LostWorker, Minute, QueueRecord, ScheduleRecord, Segment, Setting, UnknownKind, WorkerRecord,
+};
 
 /// How much history [`of_failures`] looks at.
 pub const RECENT: Duration = Duration::from_secs(300);
 const FEWEST_FAILURES: i64 = 10;
 const LONG_WAIT: Duration = Duration::from_secs(300);
+const LATELY_LOST: Duration = Duration::from_secs(900);
 const OVERDUE: Duration = Duration::from_secs(60);
 
 /// Worst first.
@@ -45,6 +48,14 @@ pub enum Trouble<'a> {
         workers: usize,
         jobs: u64,
     },
+    /// So many workers have missed a heartbeat, though their leases still hold.
+    LateWorkers(usize),
+    /// Workers were lost lately, and their jobs have been taken back.
+    Lost {
+        workers: usize,
+        rescued: u64,
+    },
+    UnknownKind(&'a UnknownKind),
     NoUpkeep,
     CannotFire(&'a ScheduleRecord, &'a str),
     Late(&'a ScheduleRecord, Duration),
@@ -60,7 +71,8 @@ impl Trouble<'_> {
             Self::Unserved(queue) if queue.oldest_ready_at.is_some() || queue.running > 0 => {
                 Level::Problem
             }
-            Self::Failing { .. } => Level::Problem,
+            Self::Failing { .. } | Self::UnknownKind(_) => Level::Problem,
+            Self::Lost { .. } => Level::Notice,
             Self::Paused(queue) if live_jobs(queue) == 0 => Level::Notice,
             _ => Level::Warning,
         }
@@ -118,6 +130,31 @@ pub fn of_silence(workers: &[WorkerRecord]) -> Option<Trouble<'static>> {
     let jobs = silent.clone().map(|worker| worker.running).sum();
     let workers = silent.count();
     (workers > 0).then_some(Trouble::Silent { workers, jobs })
+}
+
+pub fn of_lateness(workers: &[WorkerRecord]) -> Option<Trouble<'static>> {
+    let late = workers.iter().filter(|w| w.alive && w.late).count();
+    (late > 0).then_some(Trouble::LateWorkers(late))
+}
+
+pub fn of_losses(lost: &[LostWorker]) -> Option<Trouble<'static>> {
+    let lately = lost.iter().filter(|w| age(w.lost_at) < LATELY_LOST);
+    let rescued = lately.clone().map(|worker| worker.rescued).sum();
+    let workers = lately.count();
+    (workers > 0).then_some(Trouble::Lost { workers, rescued })
+}
+
+/// The line of an error that says what went wrong. Python puts it after a traceback's last frame.
+pub fn telling_line(error: &str) -> &str {
+    let mut lines = error.trim().lines();
+    if !error.contains("Traceback (most recent call last)") {
+        return lines.next().unwrap_or_default();
+    }
+    let is_flush = |line: &&str| line.starts_with(|c: char| !c.is_whitespace());
+    (error.rsplit_once("\n  File "))
+        .and_then(|(_, rest)| rest.lines().skip(1).find(is_flush))
+        .or_else(|| lines.next_back())
+        .unwrap_or_default()
 }
 
 /// Upkeep is needed as soon as a worker runs or a schedule is to fire.

@@ -42,7 +42,13 @@ enum Command {
     Next(Next),
     /// Enqueue a schedule's job now, and print its id
     #[command(after_help = "Examples:\n  pgrondo cron run nightly")]
-    Run(Named),
+    Run {
+        #[command(flatten)]
+        named: Named,
+        /// Only if this is still its latest job, or 0 if it has had none; so a repeat does nothing
+        #[arg(long, value_name = "ID")]
+        last_job: Option<i64>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -113,7 +119,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
             words::switched("schedule", name, paused, changed),
         )
     };
-    if let Command::Pause(named) | Command::Resume(named) | Command::Run(named) = &args.command {
+    if let Command::Pause(named) | Command::Resume(named) | Command::Run { named, .. } =
+        &args.command
+    {
         find(&client, &named.name).await?;
     }
     match args.command {
@@ -135,8 +143,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
                 words::removed("schedule", &name, removed.app.as_deref()),
             )
         }
-        Command::Run(Named { name }) => {
-            let id = client.run_schedule(&name).await?;
+        Command::Run { named, last_job } => {
+            let run = client.run_schedule_once(&named.name, last_job).await?;
+            let id = run.id.unwrap_or(0);
+            match run.outcome.as_str() {
+                "overtaken" => anyhow::bail!("nothing was enqueued: the latest job is now {id}"),
+                "duplicate" => output::remark("Nothing was enqueued: this job has the unique key."),
+                _ => {}
+            }
             output::outcome(as_json, &json!({ "id": id }), id)
         }
     }
@@ -225,7 +239,7 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
                 or_blank(schedule.last_at.map(words::from_now)),
                 or_blank(schedule.last_job),
                 or_blank(schedule.app.as_ref()),
-                words::first_line(schedule.error.as_deref(), 60),
+                words::headline(schedule.error.as_deref(), 60),
             ]
         },
     )

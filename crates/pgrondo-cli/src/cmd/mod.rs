@@ -12,6 +12,7 @@ mod explain;
 mod grant;
 mod import;
 mod jobs;
+mod kinds;
 mod migrate;
 mod publish;
 mod queues;
@@ -38,6 +39,7 @@ pub enum Command {
     Jobs(Box<jobs::Args>),
     Explain(explain::Args),
     Queues(queues::Args),
+    Kinds(kinds::Args),
     RateLimits(rate_limits::Args),
     Cron(cron::Args),
     Subscriptions(subscriptions::Args),
@@ -73,6 +75,7 @@ impl Command {
             Self::Jobs(args) => jobs::run(*args, globals).await,
             Self::Explain(args) => explain::run(args, globals).await,
             Self::Queues(args) => queues::run(args, globals).await,
+            Self::Kinds(args) => kinds::run(args, globals).await,
             Self::RateLimits(args) => rate_limits::run(args, globals).await,
             Self::Cron(args) => cron::run(args, globals).await,
             Self::Subscriptions(args) => subscriptions::run(args, globals).await,

@@ -34,6 +34,12 @@ enum Command {
         #[arg(long)]
         totals: bool,
     },
+    /// List the keys that back off, or are at their limit or rate
+    #[command(after_help = "Examples:\n  pgrondo queues keys\n  pgrondo queues keys sync")]
+    Keys {
+        /// Only those of this queue
+        queue: Option<String>,
+    },
     /// Stop a queue's jobs from starting; running ones finish
     #[command(
         after_help = "Examples:\n  pgrondo queues pause mail --reason 'the provider is down'"
@@ -177,6 +183,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let (queue, paused, changed) = match args.command {
         Command::List { totals: false } => return list(&client, globals.json).await,
         Command::List { totals: true } => return totals(&client, globals.json).await,
+        Command::Keys { queue } => return keys(&client, queue.as_deref(), globals.json).await,
         Command::Set { queue, limits } => return set(&client, &queue, *limits, globals.json).await,
         Command::BackOff {
             queue,
@@ -295,6 +302,24 @@ fn describe_limits(queue: &QueueRecord) -> String {
             .map(|job| format!("on-dead {}", or_blank(job["kind"].as_str()))),
     ];
     limits.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+async fn keys(client: &Client, queue: Option<&str>, as_json: bool) -> Result<()> {
+    let keys = client.held_keys(queue).await?;
+    let headings = [
+        "QUEUE", "KEY", "HELD BY", "WAITING", "LIMIT", "RATE", "FREE",
+    ];
+    output::list(as_json, &keys, "held keys", headings, |held| {
+        [
+            held.queue.clone(),
+            words::cut(&held.key, 60).into(),
+            held.reason.clone(),
+            count(held.waiting) + if held.waiting < 1000 { "" } else { "+" },
+            or_blank(held.key_limit),
+            or_blank(held.key_rate.as_ref()),
+            or_blank(held.until.map(words::from_now)),
+        ]
+    })
 }
 
 async fn list(client: &Client, as_json: bool) -> Result<()> {

@@ -1,5 +1,7 @@
 use anyhow::Result;
+use pgrondo::Client;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::globals::Globals;
 use crate::{output, words};
@@ -19,15 +21,64 @@ enum Command {
         after_help = "Examples:\n  pgrondo workers list\n  pgrondo workers list --json | jq '.[].info.pools'"
     )]
     List,
+    /// List the twenty jobs that each worker has held longest
+    #[command(after_help = "Examples:\n  pgrondo workers jobs")]
+    Jobs,
+    /// List the workers that were lost in the last day, and the jobs rescued from them
+    #[command(after_help = "Examples:\n  pgrondo workers lost")]
+    Lost,
 }
 
-pub async fn run(
-    Args {
-        command: Command::List,
-    }: Args,
-    globals: &Globals,
-) -> Result<()> {
-    let workers = globals.client().await?.workers().await?;
+pub async fn run(args: Args, globals: &Globals) -> Result<()> {
+    let client = globals.client().await?;
+    match args.command {
+        Command::List => list(&client, globals.json).await,
+        Command::Jobs => jobs(&client, globals.json).await,
+        Command::Lost => lost(&client, globals.json).await,
+    }
+}
+
+fn reported(info: &RawValue, key: &str) -> String {
+    let info: Value = serde_json::from_str(info.get()).unwrap_or_default();
+    match &info[key] {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+async fn jobs(client: &Client, as_json: bool) -> Result<()> {
+    let jobs = client.worker_jobs().await?;
+    let headings = ["WORKER", "JOB", "QUEUE", "KIND", "CLAIMED"];
+    output::list(as_json, &jobs, "running jobs", headings, |job| {
+        [
+            job.worker.clone(),
+            job.id.to_string(),
+            job.queue.clone(),
+            job.kind.clone(),
+            words::from_now(job.started_at),
+        ]
+    })
+}
+
+async fn lost(client: &Client, as_json: bool) -> Result<()> {
+    let lost = client.lost_workers().await?;
+    let headings = ["ID", "HOST", "PID", "LAST BEAT", "RESCUED", "JOBS"];
+    output::list(as_json, &lost, "lost workers", headings, |worker| {
+        let jobs: Vec<_> = worker.jobs.iter().map(i64::to_string).collect();
+        [
+            worker.id.clone(),
+            reported(&worker.info, "host"),
+            reported(&worker.info, "pid"),
+            words::from_now(worker.beat_at),
+            words::count(worker.rescued),
+            words::cut(&jobs.join(", "), 60).into(),
+        ]
+    })
+}
+
+async fn list(client: &Client, as_json: bool) -> Result<()> {
+    let workers = client.workers().await?;
     let headings = [
         "ID",
         "STATE",
@@ -39,15 +90,11 @@ pub async fn run(
         "LAST BEAT",
         "QUEUES",
     ];
-    output::list(globals.json, &workers, "workers", headings, |worker| {
-        let info: Value = serde_json::from_str(worker.info.get()).unwrap_or_default();
-        let reported = |key: &str| match &info[key] {
-            Value::Null => String::new(),
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        };
+    output::list(as_json, &workers, "workers", headings, |worker| {
+        let reported = |key| reported(&worker.info, key);
         let state = match (worker.alive, worker.upkeep) {
             (false, _) => "lapsed",
+            _ if worker.late => "late",
             (true, false) => "alive",
             (true, true) => "alive, upkeep",
         };

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use pgrondo::admin::Filter;
+use pgrondo::admin::{Action, Filter, JobState};
 use pgrondo::{NewJob, Options, Target};
 use serde::Deserialize;
 use serde_json::json;
@@ -127,6 +127,7 @@ pub async fn part(
         match part.as_str() {
             "explain" => send(explanation),
             "attempts" => send(db.attempts(id).await?),
+            "details" => send(db.job_details(id).await?),
             "steps" => send(db.steps(id).await?),
             "parents" => send(db.parents(id, limit).await?),
             "children" => send(db.children(id, limit).await?),
@@ -137,10 +138,32 @@ pub async fn part(
     .await
 }
 
-pub async fn change(State(site): Shared, Path((id, action)): Path<(String, String)>) -> Answer {
+/// What the caller saw of a job. It is changed only if that is still so.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Expected {
+    state: Option<JobState>,
+    as_of: Option<jiff::Timestamp>,
+}
+
+pub async fn change(
+    State(site): Shared,
+    Path((id, action)): Path<(String, String)>,
+    body: Body,
+) -> Answer {
     let (db, id) = (&site.db, whole_number("id", &id)?);
+    let Expected { state, as_of } = body.parse("{}")?;
+    let expects = state.is_some() || as_of.is_some();
+    let if_expected = |action| {
+        let mut filter = Filter::new().ids([id]);
+        filter.state = state;
+        (as_of.into_iter()).fold(db.change_jobs(action, &filter), |it, time| it.as_of(time))
+    };
     let changed = within(LOOKUP_LIMIT, async {
         let changed = match action.as_str() {
+            "cancel" if expects => if_expected(Action::Cancel).await?.changed > 0,
+            "retry" if expects => if_expected(Action::Retry).await?.changed > 0,
+            "erase" if expects => return Err(Problem::invalid("an erase takes no body")),
             "cancel" => db.cancel(id).await?,
             "retry" => db.retry(id).await?,
             "erase" => db.erase(id).await?,
@@ -199,6 +222,8 @@ struct ChangeMany {
     dry_run: bool,
     rate: Option<String>,
     to: Option<String>,
+    /// What a dry run returned.
+    counted: Option<String>,
 }
 
 pub async fn change_many(State(site): Shared, Path(name): Path<String>, body: Body) -> Answer {
@@ -209,8 +234,14 @@ pub async fn change_many(State(site): Shared, Path(name): Path<String>, body: Bo
     if let Some(rate) = &asked.rate {
         change = change.rate(rate);
     }
+    if let Some(counted) = asked.counted {
+        change = change.only(counted);
+    }
     if asked.dry_run {
-        return send(bulk::count(change).await?);
+        let (count, counted) = bulk::count(change).await?;
+        let mut answer = json!(count);
+        answer["counted"] = counted.into();
+        return send(answer);
     }
     send(
         site.start_bulk(&name, change)

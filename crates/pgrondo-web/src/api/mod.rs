@@ -25,7 +25,7 @@ use super::site::Site;
 use super::visit::Answer;
 
 /// The largest args, the largest meta, and room for the rest.
-const LARGEST_BODY_MIB: usize = 34;
+pub const LARGEST_BODY_MIB: usize = 34;
 
 type Shared = State<Arc<Site>>;
 
@@ -51,6 +51,7 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/queues/{name}/{action}", post(operate::change_queue))
         .route("/schedules/{name}/{action}", post(operate::change_schedule))
         .route("/batches/{id}", get(operate::batch))
+        .route("/batches/{id}/cancel", post(operate::cancel_batch))
         .route("/upkeep/{action}", post(operate::change_upkeep))
         .route("/{view}", get(operate::view))
         .fallback(async || no_such_address())

@@ -6,7 +6,6 @@ use axum::extract::{Path, State};
 use pgrondo::Target;
 use pgrondo::admin::QueueSettings;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
 use crate::params::whole_number;
@@ -28,9 +27,30 @@ pub async fn view(Visit { site, params, .. }: Visit, Path(view): Path<String>) -
         "schedules" => site.schedules().await.map(|rows| cached(rows.at, &*rows)),
         "rate-limits" => site.rate_limits().await.map(|rows| cached(rows.at, &*rows)),
         "subscriptions" => site
-            .lookup("", |db| async move { db.subscriptions().await })
+            .subscriptions()
             .await
             .map(|rows| cached(rows.at, &*rows)),
+        "lost-workers" => site
+            .lost_workers()
+            .await
+            .map(|rows| cached(rows.at, &*rows)),
+        "worker-jobs" => site.worker_jobs().await.map(|rows| cached(rows.at, &*rows)),
+        "unknown-kinds" => site
+            .counts(None)
+            .await
+            .map(|counts| cached(counts.at, &counts.unknown_kinds)),
+        "kinds" => {
+            refuse_unknown(&params, &["last"])?;
+            let rows = site
+                .kinds(params.get("last").unwrap_or("hour").parse()?, None)
+                .await?;
+            Ok(cached(rows.at, &*rows))
+        }
+        "held-keys" => {
+            refuse_unknown(&params, &["queue"])?;
+            let rows = site.held_keys(params.get("queue"), None).await?;
+            Ok(cached(rows.at, &*rows))
+        }
         "segments" => site
             .storage()
             .await
@@ -66,6 +86,17 @@ pub async fn view(Visit { site, params, .. }: Visit, Path(view): Path<String>) -
 pub async fn batch(State(site): Shared, Path(id): Path<String>) -> Answer {
     let batch = within(LOOKUP_LIMIT, site.db.batch(whole_number("id", &id)?)).await?;
     send(batch.ok_or_else(|| Problem::not_found(format!("there is no batch {id}")))?)
+}
+
+pub async fn cancel_batch(State(site): Shared, Path(id): Path<String>) -> Answer {
+    let id = whole_number("id", &id)?;
+    if within(LOOKUP_LIMIT, site.db.batch(id)).await?.is_none() {
+        return Err(Problem::not_found(format!("there is no batch {id}")));
+    }
+    send_changed(
+        site.change(crate::actions::cancel_batch(&site.db, id))
+            .await?,
+    )
 }
 
 pub async fn configure_queue(State(site): Shared, Path(queue): Path<String>, body: Body) -> Answer {
@@ -123,14 +154,27 @@ pub async fn change_queue(
     })
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Run {
+    last_job: Option<i64>,
+}
+
 pub async fn change_schedule(
     State(site): Shared,
     Path((name, action)): Path<(String, String)>,
+    body: Body,
 ) -> Answer {
     match action.as_str() {
         "pause" => send_changed(site.change(site.db.pause_schedule(&name)).await?),
         "resume" => send_changed(site.change(site.db.resume_schedule(&name)).await?),
-        "run" => send(json!({ "id": site.change(site.db.run_schedule(&name)).await? })),
+        "run" => {
+            let Run { last_job } = body.parse("{}")?;
+            send(
+                site.change(site.db.run_schedule_once(&name, last_job))
+                    .await?,
+            )
+        }
         _ => Err(no_such_address()),
     }
 }

@@ -22,10 +22,28 @@
   }
 
   function stepThroughRows(step) {
-    const links = [...document.querySelectorAll("main tbody th a")];
-    const at = links.findIndex((link) => link.closest("tr").contains(document.activeElement));
-    links[Math.max(0, Math.min(links.length - 1, at + step))]?.focus();
+    const rows = [...document.querySelectorAll("main tbody tr:has(th a)")];
+    const at = rows.findIndex((row) => row.contains(document.activeElement));
+    rows[Math.max(0, Math.min(rows.length - 1, at + step))]?.querySelector("th a").focus();
   }
+
+  // After an action a job's page has itself as its referrer, so the tab remembers the list too.
+  function leadBackToList(event) {
+    const crumb = event.target.closest("[data-list]");
+    if (one("[data-key=jobs] .filters")) {
+      storage(() => sessionStorage.setItem("pgrondo-list", location.href));
+    } else if (crumb) {
+      crumb.href = storage(() => sessionStorage.getItem("pgrondo-list")) ?? crumb.href;
+    }
+  }
+
+  // A form that is sent twice would tell only of the second time, when nothing was left to do.
+  let sentAt = -Infinity;
+  addEventListener("submit", (event) => {
+    if (event.target.method !== "post") return;
+    if (event.timeStamp - sentAt < 1000) event.preventDefault();
+    else sentAt = event.timeStamp;
+  });
 
   // A plot lists its points as `x|label`, with x from 0 to 1.
   const pointsOf = (plot) => plot.dataset.points.split(";").map((point) => point.split("|"));
@@ -64,6 +82,9 @@
   });
 
   addEventListener("click", (event) => {
+    // The second click of a double click may land on the next page, on whatever button is there.
+    if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+    leadBackToList(event);
     if (event.target.closest("[data-theme-switch]")) switchTheme();
     if (event.target.closest("[data-help]")) one("#help").showModal();
   });

@@ -1,11 +1,25 @@
 //! What needs a person, worst first, each with the click that deals with it.
 
+use askama::Template;
 use pgrondo::admin::QueueRecord;
 use pgrondo::health::{self, Level, Trouble};
 
 use crate::params::Params;
 use crate::show::{Count, Moment, Text, span};
 use crate::site::oldest_wait;
+use crate::visit::Visit;
+
+/// The others are folded away.
+const MOST_OPEN: usize = 6;
+const MOST_LISTED: usize = 300;
+
+#[derive(Template)]
+#[template(path = "concerns.html")]
+pub struct Concerns<'a> {
+    visit: &'a Visit,
+    list: Vec<Concern>,
+    pub total: usize,
+}
 
 pub struct Concern {
     pub tone: &'static str,
@@ -17,10 +31,16 @@ pub struct Concern {
     pub path: String,
 }
 
-pub fn worst_first<'a>(troubles: impl IntoIterator<Item = Trouble<'a>>) -> Vec<Concern> {
-    let mut troubles: Vec<_> = troubles.into_iter().collect();
-    troubles.sort_by_key(Trouble::level);
-    troubles.iter().map(concern).collect()
+impl<'a> Concerns<'a> {
+    pub fn new<'t>(visit: &'a Visit, troubles: impl IntoIterator<Item = Trouble<'t>>) -> Self {
+        let mut troubles: Vec<_> = troubles.into_iter().collect();
+        troubles.sort_by_key(Trouble::level);
+        Self {
+            visit,
+            list: troubles.iter().take(MOST_LISTED).map(concern).collect(),
+            total: troubles.len(),
+        }
+    }
 }
 
 fn concern(trouble: &Trouble) -> Concern {
@@ -77,7 +97,7 @@ fn concern(trouble: &Trouble) -> Concern {
                 attempts.of("attempt")
             ),
             "See errors",
-            format!("/jobs{}&state=retrying", about(queue)),
+            format!("/jobs{}&failed=true", about(queue)),
         ),
         Trouble::Silent { workers, jobs } => (
             "workers",
@@ -85,6 +105,34 @@ fn concern(trouble: &Trouble) -> Concern {
             format!("{} to be rescued.", jobs.of("job")),
             "See workers",
             "/workers".into(),
+        ),
+        Trouble::LateWorkers(workers) => (
+            "workers",
+            format!("{} missed a heartbeat.", workers.of("worker")),
+            "Jobs are rescued once a worker has been silent for its whole lease.".into(),
+            "See workers",
+            "/workers".into(),
+        ),
+        Trouble::Lost { workers, rescued } => (
+            "workers",
+            format!("{} lost lately.", workers.of("worker")),
+            format!("{} rescued.", rescued.of("job")),
+            "See workers",
+            "/workers".into(),
+        ),
+        Trouble::UnknownKind(unknown) => (
+            "kinds",
+            format!("No worker knows the kind {}.", unknown.kind.cut(60)),
+            format!(
+                "Queue {} keeps putting back {}.",
+                unknown.queue.cut(60),
+                unknown.jobs.of("job")
+            ),
+            "See jobs",
+            {
+                let scope = Params::default().with("queue", &unknown.queue);
+                format!("/jobs{}", scope.with("kind", &unknown.kind).query())
+            },
         ),
         Trouble::NoUpkeep => (
             "workers",

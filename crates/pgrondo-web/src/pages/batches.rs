@@ -1,8 +1,12 @@
 //! Batches, newest first.
 
 use askama::Template;
-use pgrondo::admin::BatchRecord;
+use axum::extract::Path;
+use pgrondo::admin::{BatchRecord, BatchState};
 
+use super::paging::Paging;
+use crate::params::{Params, whole_number};
+use crate::problem::Problem;
 use crate::show::{Count, Moment};
 use crate::visit::{Answer, Visit};
 
@@ -13,7 +17,31 @@ const PAGE: usize = 50;
 struct Batches<'a> {
     visit: &'a Visit,
     batches: &'a [BatchRecord],
-    next: Option<i64>,
+    paging: Paging,
+}
+
+#[derive(Template)]
+#[template(path = "cancel_batch.html")]
+struct Cancel<'a> {
+    visit: &'a Visit,
+    batch: &'a BatchRecord,
+}
+
+fn is_live(batch: &BatchRecord) -> bool {
+    matches!(batch.state, BatchState::Open | BatchState::Running)
+}
+
+pub async fn confirm(visit: Visit, Path(id): Path<String>) -> Answer {
+    let id: i64 = whole_number("batch's id", &id)?;
+    let load = |db: pgrondo::Client| async move { db.batch(id).await };
+    let found = visit.site.lookup(&id.to_string(), load).await?;
+    let batch =
+        (found.as_ref()).ok_or_else(|| Problem::not_found(format!("there is no batch {id}")))?;
+    let content = Cancel {
+        visit: &visit,
+        batch,
+    };
+    visit.page("batches", "Confirm", content).send()
 }
 
 pub async fn page(visit: Visit) -> Answer {
@@ -35,7 +63,7 @@ pub async fn page(visit: Visit) -> Answer {
             Batches {
                 visit: &visit,
                 batches,
-                next,
+                paging: Paging::new(&visit, "/batches", &Params::default(), next),
             },
         )
         .counted(found.at)

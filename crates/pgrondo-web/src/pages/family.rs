@@ -4,8 +4,8 @@ use askama::Template;
 
 use crate::show::Text;
 
-/// On each side. The drawing says so when there are more.
-pub const MOST_DRAWN: usize = 12;
+/// On each side.
+const MOST_DRAWN: usize = 12;
 const BOX_WIDTH: usize = 200;
 const COLUMN: usize = 290;
 const ROW: usize = 58;
@@ -24,7 +24,6 @@ pub struct Family<'a> {
     height: usize,
     nodes: Vec<Node<'a>>,
     edges: Vec<(String, &'a str)>,
-    pub is_cut: bool,
 }
 
 struct Node<'a> {
@@ -71,7 +70,6 @@ impl<'a> Family<'a> {
             height,
             nodes,
             edges,
-            is_cut: most > MOST_DRAWN,
         }
     }
 }

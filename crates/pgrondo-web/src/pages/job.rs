@@ -3,14 +3,17 @@
 use askama::Template;
 use axum::extract::Path;
 use pgrondo::Client;
-use pgrondo::admin::{Attempt, Explanation, JobRecord, JobState, RawJson, Relative};
+use pgrondo::admin::{Attempt, Explanation, JobDetails, JobRecord, JobState, RawJson, Sample};
 use tokio::try_join;
 
-use super::family::{Family, MOST_DRAWN, Member};
+use super::family::{Family, Member};
+use super::feed::{Line, MOST_LINES};
+use super::state_word;
 use crate::json::{Pretty, pretty};
-use crate::params::whole_number;
+use crate::marks::linked;
+use crate::params::{Params, whole_number};
 use crate::problem::Problem;
-use crate::show::{Count, Moment, Text, span};
+use crate::show::{Count, Markup, Moment, Text, span};
 use crate::visit::{Answer, Visit};
 
 /// Of attempts and of steps, the latest this many are shown.
@@ -23,8 +26,8 @@ struct Detail {
     explanation: Option<Explanation>,
     attempts: Latest<Attempt>,
     steps: Latest<(String, jiff::Timestamp, Pretty)>,
-    parents: Vec<Relative>,
-    children: Vec<Relative>,
+    ties: JobDetails,
+    feed: Vec<Line>,
 }
 
 struct Latest<T> {
@@ -39,6 +42,10 @@ struct Job<'a> {
     detail: &'a Detail,
     job: &'a JobRecord,
     family: Option<Family<'a>>,
+    called: Vec<Member<'a>>,
+    state: &'a str,
+    /// The list that the reader came from.
+    list: String,
     api: String,
 }
 
@@ -50,11 +57,15 @@ pub async fn page(visit: Visit, Path(id): Path<String>) -> Answer {
         .await?;
     let detail = reading.as_ref().ok_or_else(|| Problem::no_job(id))?;
     let job = &detail.job;
-    let (parents, children) = (members(&detail.parents), members(&detail.children));
+    let (parents, children) = (
+        members(&detail.ties.parents),
+        members(&detail.ties.children),
+    );
+    let state = state_word(job.state, detail.ties.discarded);
     let own = Member {
         id,
         kind: &job.kind,
-        state: job.state.as_str(),
+        state,
     };
     let has_family = !parents.is_empty() || !children.is_empty();
     let content = Job {
@@ -62,10 +73,15 @@ pub async fn page(visit: Visit, Path(id): Path<String>) -> Answer {
         detail,
         job,
         family: has_family.then(|| Family::new(visit.base(), &parents, &own, &children)),
+        called: members(&detail.ties.called),
+        state,
+        list: (visit.came_from(|path| path == "/jobs"))
+            .unwrap_or_else(|| format!("{}/jobs", visit.base())),
         api: format!("/api/jobs/{id}"),
     };
     visit
         .page("jobs", &format!("{} #{id}", job.kind.cut(60)), content)
+        .counted(reading.at)
         .send()
 }
 
@@ -73,14 +89,19 @@ async fn load(db: Client, id: i64) -> pgrondo::Result<Option<Detail>> {
     let Some(mut job) = db.job(id).await? else {
         return Ok(None);
     };
-    let drawn = MOST_DRAWN as u32 + 1;
-    let (explanation, attempts, steps, mut parents, mut children) = try_join!(
+    let (explanation, attempts, steps, ties) = try_join!(
         db.explain(id),
         db.attempts(id),
         db.steps(id),
-        db.parents(id, drawn),
-        db.children(id, drawn)
+        db.job_details(id)
     )?;
+    let Some(ties) = ties else {
+        return Ok(None);
+    };
+    let feed = match ties.feed_length {
+        0 => Vec::new(),
+        length => db.feed(id, (length - MOST_LINES).max(0)).await?,
+    };
     let show = |value: Option<RawJson>| pretty(value.as_ref().map_or("null", |value| value.get()));
     let mut values = vec![("Args", show(job.args.take()))];
     for (title, value) in [
@@ -96,9 +117,6 @@ async fn load(db: Client, id: i64) -> pgrondo::Result<Option<Detail>> {
             values.push((title, show(value)));
         }
     }
-    for relative in parents.iter_mut().chain(&mut children) {
-        (relative.result, relative.error) = (None, None);
-    }
     let attempts = Latest::of(attempts, |mut attempt| {
         attempt.result = None;
         attempt
@@ -110,18 +128,21 @@ async fn load(db: Client, id: i64) -> pgrondo::Result<Option<Detail>> {
         explanation,
         attempts,
         steps,
-        parents,
-        children,
+        ties,
+        feed: feed.iter().map(Line::new).collect(),
     }))
 }
 
-fn members(relatives: &[Relative]) -> Vec<Member<'_>> {
+fn members(relatives: &Sample) -> Vec<Member<'_>> {
     relatives
+        .jobs
         .iter()
         .map(|relative| Member {
             id: relative.id,
             kind: relative.kind.as_deref().unwrap_or("a pruned job"),
-            state: relative.state.map_or("gone", JobState::as_str),
+            state: relative
+                .state
+                .map_or("gone", |state| state_word(state, relative.discarded)),
         })
         .collect()
 }
@@ -140,10 +161,51 @@ impl Job<'_> {
     fn retry_label(&self) -> Option<&str> {
         match self.job.state {
             JobState::Scheduled | JobState::Retrying => Some("Run now"),
-            JobState::Dead => Some("Replay"),
-            JobState::Completed | JobState::Cancelled => Some("Run again"),
+            JobState::Dead if !self.detail.ties.discarded => Some("Replay"),
+            JobState::Dead | JobState::Completed | JobState::Cancelled => Some("Run again"),
             _ => None,
         }
+    }
+
+    /// It names what this page shows, so that it does nothing to a job that has moved on.
+    fn retry_path(&self) -> String {
+        let endings = self.detail.attempts.shown.iter().map(|it| it.ended_at);
+        let as_of = endings.chain(self.job.finished_at).max();
+        // The state dead leaves discarded jobs out.
+        let state = if self.detail.ties.discarded {
+            ""
+        } else {
+            self.state
+        };
+        let expected = Params::default()
+            .with("id", self.job.id)
+            .with("state", state)
+            .with("as_of", as_of.unwrap_or(self.job.enqueued_at));
+        format!("retry{}", expected.query())
+    }
+
+    /// Whether a cancel may reach other jobs, and so has to be counted first.
+    fn has_dependents(&self) -> bool {
+        let ties = &self.detail.ties;
+        self.job.batch.is_some() || ties.children.total + ties.called.total > 0
+    }
+
+    fn why(&self, explanation: &Explanation) -> Markup {
+        linked(self.visit.base(), &explanation.detail.sentence())
+    }
+
+    fn only_signal(&self) -> &str {
+        match &self.detail.ties.signals[..] {
+            [name] => name,
+            _ => "",
+        }
+    }
+
+    fn is_family_cut(&self) -> bool {
+        let ties = &self.detail.ties;
+        [&ties.parents, &ties.children]
+            .iter()
+            .any(|side| side.total > side.jobs.len() as u64)
     }
 
     fn title(&self, attempt: &Attempt) -> String {

@@ -2,56 +2,59 @@
 
 use askama::Template;
 use axum::response::Redirect;
-use jiff::Timestamp;
 use pgrondo::Client;
-use pgrondo::admin::{Filter, JobRecord, JobState};
+use pgrondo::admin::JobState;
 use tokio::join;
 
-use crate::filter::{self, CHOOSING};
+use super::paging::Paging;
+use super::search::{Results, search};
+use crate::filter::CHOOSING;
+use crate::form::Refusal;
 use crate::params::Params;
-use crate::show::{Count, Moment, Text};
-use crate::site::COUNTED;
+use crate::problem::Problem;
+use crate::show::{Count, Moment};
+use crate::site::{COUNTED, Site};
 use crate::visit::{Answer, Visit};
-
-const PREVIEW: usize = 200;
-
-/// Only what the table shows, so that the cache keeps no payloads.
-struct Row {
-    id: i64,
-    kind: String,
-    queue: String,
-    state: JobState,
-    attempts: String,
-    args: String,
-    error: Option<String>,
-    when: (&'static str, Timestamp),
-}
-
-struct Found {
-    rows: Vec<Row>,
-    next: Option<i64>,
-}
 
 #[derive(Template)]
 #[template(path = "jobs.html")]
 struct Jobs<'a> {
     visit: &'a Visit,
     chosen: Params,
-    found: &'a Found,
+    found: &'a Results,
+    /// The job whose id is the number that was searched for.
+    by_id: Option<Named>,
+    /// How much of the history has been searched, while that goes on.
+    percent: Option<i64>,
+    paging: Paging,
     /// Each state, with its count where that is known for this filter.
     tabs: Vec<(JobState, Option<u64>)>,
     queues: Vec<&'a str>,
 }
 
-pub async fn page(visit: Visit) -> Answer {
-    let (site, chosen) = (&visit.site, visit.params.only(CHOOSING));
+#[derive(Clone)]
+struct Named {
+    id: i64,
+    kind: String,
+    queue: String,
+}
+
+pub async fn page(mut visit: Visit) -> Answer {
+    let (site, chosen) = (visit.site.clone(), visit.params.only(CHOOSING));
     let paged = chosen.with("before", visit.params.text("before"));
-    let (filter, key) = (filter::read(&paged)?, paged.query());
-    let (found, counts) = join!(
-        site.lookup(&key, |db| search(db, filter)),
-        site.counts(visit.patience())
+    let (found, counts, by_id) = join!(
+        search(&site, &paged, &visit.params),
+        site.counts(visit.patience()),
+        named(&site, chosen.text("search"))
     );
-    let (found, counts) = (found?, counts.ok());
+    let found = match found {
+        Err(problem) if problem.is_invalid() => {
+            visit.refusal = Some(Refusal::new("filter", chosen.clone(), &problem));
+            Results::default()
+        }
+        found => found?,
+    };
+    let counts = counts.ok();
     let is_countable = chosen
         .pairs()
         .all(|(name, _)| matches!(name, "queue" | "state"));
@@ -62,9 +65,16 @@ pub async fn page(visit: Visit) -> Answer {
     let states = COUNTED
         .into_iter()
         .chain([JobState::Completed, JobState::Cancelled]);
+    let percent = match found.reached {
+        Some(id) => Some(percent(&site, paged.number("before")?, id).await?),
+        None => None,
+    };
     let content = Jobs {
         visit: &visit,
         found: &found,
+        by_id: by_id?,
+        percent,
+        paging: Paging::new(&visit, "/jobs", &chosen, found.older),
         tabs: states
             .enumerate()
             .map(|(index, state)| (state, totals.and_then(|all| Some(all.get(index)?.1))))
@@ -77,71 +87,60 @@ pub async fn page(visit: Visit) -> Answer {
             .collect(),
         chosen,
     };
-    visit.page("jobs", "Jobs", content).send()
+    let here = paged.with("trail", visit.params.text("trail"));
+    let next = (found.carried.pairs()).fold(here, |all, (name, value)| all.with(name, value));
+    let next = format!("{}/jobs{}", visit.base(), next.query());
+    (visit.page("jobs", "Jobs", content))
+        .continued(next, found.reached.is_some())
+        .counted(found.at.unwrap_or_else(jiff::Timestamp::now))
+        .send()
 }
 
-/// The search field in the frame: a number is a job's id.
+/// The search field in the frame. A bare number may as well be an order's, so it is searched for.
 pub async fn find(visit: Visit) -> Redirect {
-    let (base, text) = (visit.base(), visit.params.text("search"));
-    Redirect::to(&match text.trim().trim_start_matches('#').parse::<i64>() {
-        Ok(id) => format!("{base}/jobs/{id}"),
-        Err(_) => format!("{base}/jobs{}", visit.params.only(&["search"]).query()),
+    let (base, text) = (visit.base(), visit.params.text("search").trim());
+    Redirect::to(&match text.strip_prefix('#').map(str::parse::<i64>) {
+        Some(Ok(id)) => format!("{base}/jobs/{id}"),
+        _ => format!(
+            "{base}/jobs{}",
+            Params::default().with("search", text).query()
+        ),
     })
 }
 
-/// One bounded step. If that leaves the page short, it offers to look further.
-async fn search(db: Client, filter: Filter) -> pgrondo::Result<Found> {
-    let page = db.list_jobs(&filter).await?;
-    Ok(Found {
-        rows: page.jobs.into_iter().map(Row::new).collect(),
-        next: page.next,
-    })
-}
-
-impl Row {
-    fn new(job: JobRecord) -> Self {
-        let (verb, at) = match job.state {
-            JobState::Running => ("started", job.started_at),
-            JobState::Scheduled | JobState::Retrying | JobState::Ready => ("due", job.run_at),
-            _ => ("ended", job.finished_at),
-        };
-        let missing = if job.abridged {
-            "(large: see the job's page)"
-        } else {
-            "null"
-        };
-        Self {
-            id: job.id,
-            state: job.state,
-            attempts: format!("{}/{}", job.attempt, job.max_attempts),
-            args: job
-                .args
-                .as_ref()
-                .map_or(missing, |args| args.get())
-                .cut(PREVIEW),
-            error: job.error.map(|error| headline(&error).cut(PREVIEW)),
-            when: at.map_or(("enqueued", job.enqueued_at), |at| (verb, at)),
+async fn named(site: &Site, text: &str) -> Result<Option<Named>, Problem> {
+    let Ok(id) = text.trim().trim_start_matches('#').parse::<i64>() else {
+        return Ok(None);
+    };
+    let load = |db: Client| async move {
+        Ok(db.job(id).await?.map(|job| Named {
+            id,
             kind: job.kind,
             queue: job.queue,
-        }
-    }
+        }))
+    };
+    Ok((*site.lookup(&id.to_string(), load).await?).clone())
 }
 
-/// Python puts the exception last; others put it first.
-fn headline(error: &str) -> &str {
-    let mut lines = error.lines().filter(|line| !line.trim().is_empty());
-    if error.starts_with("Traceback") {
-        lines.next_back()
-    } else {
-        lines.next()
-    }
-    .unwrap_or_default()
+/// By ids, which is near enough. It is never all, since the search still goes on.
+async fn percent(site: &Site, before: Option<i64>, reached: i64) -> Result<i64, Problem> {
+    let storage = site.storage().await?;
+    let segments = storage.segments.iter();
+    let lowest = segments.clone().filter_map(|it| it.first_id).min();
+    let highest = segments
+        .filter_map(|it| it.last_id)
+        .max()
+        .unwrap_or(reached);
+    let top = before.map_or(highest, |before| before.min(highest)) as f64;
+    let share = (top - reached as f64) / (top - lowest.unwrap_or(0) as f64).max(1.0);
+    Ok(((share * 100.0) as i64).clamp(0, 99))
 }
 
 impl Jobs<'_> {
     /// The label and the name of each bulk action that suits the chosen state.
     fn actions(&self) -> &[(&str, &str)] {
-        match self.chosen.text("state") {
+        let implied = self.chosen.get("cause").map_or("", |_| "dead");
+        match self.chosen.get("state").unwrap_or(implied) {
             "dead" => &[
                 ("Replay", "replay"),
                 ("Move", "move"),
@@ -154,6 +153,10 @@ impl Jobs<'_> {
         }
     }
 
+    fn has_stray_cause(&self) -> bool {
+        self.chosen.get("cause").is_some() && !matches!(self.chosen.text("state"), "" | "dead")
+    }
+
     fn has_rare_filters(&self) -> bool {
         !self
             .chosen
@@ -163,6 +166,7 @@ impl Jobs<'_> {
                 "batch",
                 "error",
                 "cause",
+                "failed",
                 "since",
                 "until",
                 "ids",

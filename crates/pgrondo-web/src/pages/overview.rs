@@ -4,7 +4,7 @@ use askama::Template;
 use pgrondo::health;
 use tokio::try_join;
 
-use super::attention::worst_first;
+use super::attention::Concerns;
 use super::queues::QueueTable;
 use super::summary::Summary;
 use super::trends::{History, RANGES, Trends};
@@ -26,16 +26,25 @@ struct Overview<'a> {
 
 pub async fn page(visit: Visit) -> Answer {
     let site = &visit.site;
-    let (counts, history, workers, schedules, storage) = try_join!(
+    let (counts, history, workers, schedules, storage, lost) = try_join!(
         site.counts(visit.patience()),
         History::read(&visit),
         site.workers(),
         site.schedules(),
         site.storage(),
+        site.lost_workers(),
     )?;
     let troubles = (health::of_dead(&counts.queues).into_iter())
         .chain(health::of_failures(&history.hour))
+        .chain(
+            counts
+                .unknown_kinds
+                .iter()
+                .map(health::Trouble::UnknownKind),
+        )
         .chain(health::of_silence(&workers))
+        .chain(health::of_lateness(&workers))
+        .chain(health::of_losses(&lost))
         .chain(health::of_storage(&storage.config, &storage.segments))
         .chain(counts.queues.iter().filter_map(health::of_queue))
         .chain(schedules.iter().filter_map(health::of_schedule))
@@ -44,7 +53,7 @@ pub async fn page(visit: Visit) -> Answer {
         visit: &visit,
         summary: Summary {
             visit: &visit,
-            concerns: worst_first(troubles),
+            concerns: Concerns::new(&visit, troubles),
             totals: counts.totals(None),
             scope: Params::default(),
             trends: Trends::new(&visit, &history, &counts, None),

@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 
 use askama::Template;
-use pgrondo::admin::{QueueRecord, RateLimit, Tally};
+use pgrondo::admin::{HeldKey, QueueRecord, RateLimit, Tally};
+use pgrondo::health::{self, Trouble};
 use tokio::try_join;
 
 use super::MOST_ROWS;
-use super::attention::worst_first;
+use super::attention::Concerns;
 use super::summary::Summary;
 use super::trends::{History, RANGES, Trends};
 use crate::problem::Problem;
-use crate::show::{Count, Text, span};
+use crate::show::{Count, Moment, OrBlank, Text, span};
 use crate::site::{COUNTED, by_state, oldest_wait};
 use crate::visit::{Answer, Visit};
 
@@ -45,6 +46,10 @@ impl<'a> QueueTable<'a> {
             queue.rate.clone(),
             queue.max_running.map(|most| format!("{most} at once")),
             queue.key_limit.map(|most| format!("{most} per key")),
+            queue
+                .key_rate
+                .as_ref()
+                .map(|rate| format!("{rate} per key")),
         ];
         own.into_iter()
             .flatten()
@@ -58,19 +63,45 @@ impl<'a> QueueTable<'a> {
 }
 
 #[derive(Template)]
+#[template(path = "held_keys.html")]
+struct HeldKeys<'a> {
+    visit: &'a Visit,
+    keys: &'a [HeldKey],
+}
+
+impl HeldKeys<'_> {
+    /// The badge's class and words.
+    fn reason(&self, held: &HeldKey) -> (&str, String) {
+        match held.reason.as_str() {
+            "key_limit" => (
+                "running",
+                format!("at its limit of {}", held.key_limit.or_blank()),
+            ),
+            "key_rate" => (
+                "scheduled",
+                format!("at its rate {}", held.key_rate.or_blank()),
+            ),
+            _ => ("warning", "backs off".to_owned()),
+        }
+    }
+}
+
+#[derive(Template)]
 #[template(path = "queues.html")]
 struct List<'a> {
     visit: &'a Visit,
     table: QueueTable<'a>,
     shared: &'a [RateLimit],
+    held: HeldKeys<'a>,
 }
 
 pub async fn list(visit: Visit) -> Answer {
-    let (counts, shared) = try_join!(
+    let (counts, shared, keys) = try_join!(
         visit.site.counts(visit.patience()),
-        visit.site.rate_limits()
+        visit.site.rate_limits(),
+        visit.site.held_keys(None, visit.patience())
     )?;
-    let wanted = visit.params.text("name").to_lowercase();
+    let wanted = visit.params.text("name").trim().to_lowercase();
     let queues = counts
         .queues
         .iter()
@@ -79,6 +110,10 @@ pub async fn list(visit: Visit) -> Answer {
         visit: &visit,
         table: QueueTable::new(&visit, queues, MOST_ROWS),
         shared: &shared,
+        held: HeldKeys {
+            visit: &visit,
+            keys: &keys,
+        },
     };
     visit
         .page("queues", "Queues", content)
@@ -94,16 +129,18 @@ struct One<'a> {
     query: String,
     summary: Summary<'a>,
     tally: Option<&'a Tally>,
+    held: HeldKeys<'a>,
     /// Each shared limit, and whether this queue is under it.
     shared: Vec<(&'a RateLimit, bool)>,
 }
 
 pub async fn one(visit: Visit) -> Answer {
     let (site, name) = (&visit.site, visit.params.required("queue")?);
-    let (counts, history, shared) = try_join!(
+    let (counts, history, shared, keys) = try_join!(
         site.counts(visit.patience()),
         History::read(&visit),
-        site.rate_limits()
+        site.rate_limits(),
+        site.held_keys(Some(name), visit.patience())
     )?;
     let queue = counts
         .queues
@@ -113,13 +150,23 @@ pub async fn one(visit: Visit) -> Answer {
             Problem::not_found(format!("no job, worker or setting names a queue {name:?}"))
         })?;
     let scope = visit.params.only(&["queue"]);
+    let is_failing =
+        |trouble: &Trouble| matches!(trouble, Trouble::Failing { queue, .. } if *queue == name);
+    let unknown = counts.unknown_kinds.iter().filter(|it| it.queue == name);
+    let troubles = (health::of_queue(queue).into_iter())
+        .chain(health::of_failures(&history.hour).filter(is_failing))
+        .chain(unknown.map(Trouble::UnknownKind));
     let content = One {
+        held: HeldKeys {
+            visit: &visit,
+            keys: &keys,
+        },
         visit: &visit,
         queue,
         query: scope.query(),
         summary: Summary {
             visit: &visit,
-            concerns: worst_first(pgrondo::health::of_queue(queue)),
+            concerns: Concerns::new(&visit, troubles),
             totals: counts.totals(Some(name)),
             scope,
             trends: Trends::new(&visit, &history, &counts, Some(name)),

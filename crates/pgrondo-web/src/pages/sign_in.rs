@@ -4,12 +4,12 @@ use askama::Template;
 use axum::body::Bytes;
 use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::{AppendHeaders, Html, IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 
 use crate::guard::text;
 use crate::params::Params;
-use crate::token::{COOKIE_NAME, SESSION_SECONDS};
+use crate::token::{COOKIE_NAME, SESSION_SECONDS, Token};
 use crate::visit::Visit;
 
 #[derive(Template)]
@@ -44,7 +44,8 @@ pub async fn sign_in(visit: Visit, headers: HeaderMap, body: Bytes) -> Response 
         tracing::warn!("someone tried to sign in with a wrong token");
         return form(&visit, &then, true);
     }
-    let mut cookie = cookie(&visit, &token.session(Timestamp::now()), SESSION_SECONDS);
+    let session = token.session(Timestamp::now());
+    let mut cookie = cookie(&visit, &token.cookie_name(), &session, SESSION_SECONDS);
     if text(&headers, "origin").is_some_and(|origin| origin.starts_with("https:")) {
         cookie.push_str("; Secure");
     }
@@ -56,16 +57,16 @@ pub async fn home(visit: Visit) -> Redirect {
 }
 
 pub async fn sign_out(visit: Visit) -> impl IntoResponse {
-    (
-        [(SET_COOKIE, cookie(&visit, "", 0))],
-        Redirect::to(&visit.within_site("")),
-    )
+    let own = visit.site.settings.token.as_ref().map(Token::cookie_name);
+    let names = own.as_deref().into_iter().chain([COOKIE_NAME]);
+    let ended: Vec<_> = (names.map(|name| (SET_COOKIE, cookie(&visit, name, "", 0)))).collect();
+    (AppendHeaders(ended), Redirect::to(&visit.within_site("")))
 }
 
 /// `Lax`, so that a link in an alert leads straight to its page.
-fn cookie(visit: &Visit, value: &str, seconds: i64) -> String {
+fn cookie(visit: &Visit, name: &str, value: &str, seconds: i64) -> String {
     let path = Some(visit.base())
         .filter(|base| !base.is_empty())
         .unwrap_or("/");
-    format!("{COOKIE_NAME}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax")
+    format!("{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax")
 }

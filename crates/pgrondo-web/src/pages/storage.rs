@@ -59,7 +59,10 @@ pub async fn page(visit: Visit) -> Answer {
         slices: slices.collect(),
         bytes: storage.segments.iter().map(size).sum(),
     };
-    visit.page("storage", "Storage", content).send()
+    visit
+        .page("storage", "Storage", content)
+        .counted(storage.at)
+        .send()
 }
 
 impl<'a> Slice<'a> {

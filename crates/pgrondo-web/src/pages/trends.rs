@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use pgrondo::admin::Minute;
+use pgrondo::admin::{BacklogChange, Minute};
 use tokio::join;
 
 use crate::cache::Reading;
@@ -40,19 +40,38 @@ struct Bucket {
 pub struct History {
     pub hour: Reading<Vec<Minute>>,
     day: Option<Reading<Vec<Minute>>>,
+    /// What upkeep has yet to put in those, which is everything while no worker is up.
+    changes: Reading<Vec<BacklogChange>>,
+}
+
+/// What the backlog's chart needs besides the notes in the history.
+struct Backlog {
+    /// The jobs of the queues that have no note.
+    still: i64,
+    /// By minute, oldest first.
+    changes: Vec<(Timestamp, i64)>,
+    now: i64,
 }
 
 impl History {
     pub async fn read(visit: &Visit) -> Result<Self, Problem> {
         let (site, patience) = (&visit.site, visit.patience());
-        let (hour, day) = join!(site.history(HOUR, patience), site.day(patience));
+        let (hour, day, changes) = join!(
+            site.history(HOUR, patience),
+            site.day(patience),
+            site.backlog_changes(patience)
+        );
         // The other ranges need the day only for where the backlog stood, and can do without.
         let day = if visit.params.text("range") == "day" {
             Some(day?)
         } else {
             day.ok()
         };
-        Ok(Self { hour: hour?, day })
+        Ok(Self {
+            hour: hour?,
+            day,
+            changes: changes?,
+        })
     }
 
     /// Oldest first.
@@ -74,18 +93,23 @@ impl Trends {
             .filter(|row| row.live.is_some())
             .map(|row| &row.queue)
             .collect();
-        let still = counts
-            .tally
-            .iter()
-            .filter(|one| is_wanted(&one.queue) && !noted.contains(&one.queue));
-        let still = still.map(|one| one.live).sum();
+        let changes = history.changes.iter().filter(|one| is_wanted(&one.queue));
+        let tally = counts.tally.iter().filter(|one| is_wanted(&one.queue));
+        let backlog = Backlog {
+            still: (changes.clone())
+                .filter(|one| one.minute.is_none() && !noted.contains(&one.queue))
+                .map(|one| one.jobs)
+                .sum(),
+            changes: (changes.filter_map(|one| Some((one.minute?, one.jobs)))).collect(),
+            now: tally.map(|one| one.live).sum(),
+        };
         let has_past = rows
             .clone()
             .next()
             .is_some_and(|row| row.minute.age() > ENOUGH_SECONDS);
         let (range, charts) = match (visit.params.text("range"), has_past) {
-            ("day", _) => ("day", past(rows, still, 24 * HOUR, 15)),
-            ("hour", _) | ("", true) => ("hour", past(rows, still, HOUR, 1)),
+            ("day", _) => ("day", past(rows, &backlog, 24 * HOUR, 15)),
+            ("hour", _) | ("", true) => ("hour", past(rows, &backlog, HOUR, 1)),
             _ => (
                 "live",
                 live(&visit.site.samples.of(queue, counts.sampled_at)),
@@ -159,18 +183,19 @@ fn live(samples: &[(Timestamp, Sample)]) -> [Chart; 4] {
 /// Whole minutes only, since the one under way would always dip.
 fn past<'a>(
     rows: impl Iterator<Item = &'a Minute>,
-    still: i64,
+    backlog: &Backlog,
     length: Duration,
     minutes: i64,
 ) -> [Chart; 4] {
-    let now = Timestamp::now().as_second();
+    let moment = Timestamp::now();
+    let now = moment.as_second();
     let end = Timestamp::from_second(now - now % 60).expect("it is about now");
     let window = Window {
         end,
         seconds: length.as_secs_f64(),
     };
     let step = SignedDuration::from_mins(minutes);
-    let buckets = buckets(rows, still, end - length, end, step);
+    let buckets = buckets(rows, backlog, end - length, end, step);
     let chart = |name, caption, unit, value: &dyn Fn(&Bucket) -> Option<f64>| {
         Chart::new(
             name,
@@ -185,9 +210,19 @@ fn past<'a>(
         chart("throughput", "completed", Unit::PerSecond, &|one| {
             rate(one.completed)
         }),
-        chart("backlog", "unfinished", Unit::Jobs, &|one| {
-            Some(one.live as f64)
-        }),
+        // A level does not dip in the minute under way, so this one goes up to the present.
+        Chart::new(
+            "backlog",
+            "unfinished",
+            Unit::Jobs,
+            Window {
+                end: moment,
+                ..window
+            },
+            (buckets.iter().map(|(at, bucket)| (*at, bucket.live)))
+                .chain([(moment, backlog.now)])
+                .map(|(at, jobs)| (at, Some(jobs.max(0) as f64))),
+        ),
         chart("wait", "on average", Unit::Seconds, &|one| {
             (one.runs > 0).then(|| one.waited / one.runs as f64)
         }),
@@ -200,12 +235,13 @@ fn past<'a>(
 /// Each with the time at which it ends.
 fn buckets<'a>(
     rows: impl Iterator<Item = &'a Minute>,
-    mut live: i64,
+    backlog: &Backlog,
     start: Timestamp,
     end: Timestamp,
     step: SignedDuration,
 ) -> Vec<(Timestamp, Bucket)> {
     let (mut rows, mut noted) = (rows.peekable(), HashMap::new());
+    let (mut live, mut changes) = (backlog.still, backlog.changes.iter().peekable());
     let ends = std::iter::successors(Some(start + step), |at| Some(*at + step));
     ends.take_while(|at| *at <= end)
         .map(|at| {
@@ -220,6 +256,9 @@ fn buckets<'a>(
                     bucket.runs += row.runs;
                     bucket.waited += row.wait_seconds;
                 }
+            }
+            while let Some((_, jobs)) = changes.next_if(|(minute, _)| *minute < at) {
+                live += jobs;
             }
             (at, Bucket { live, ..bucket })
         })
@@ -249,7 +288,11 @@ mod tests {
         });
         let found = buckets(
             rows.iter(),
-            1000,
+            &Backlog {
+                still: 1000,
+                changes: vec![(at(8), 20)],
+                now: 0,
+            },
             at(5),
             at(11),
             SignedDuration::from_mins(2),
@@ -260,7 +303,7 @@ mod tests {
             .collect();
         assert_eq!(
             found,
-            [(at(7), 5, 1101), (at(9), 0, 1101), (at(11), 4, 1051)]
+            [(at(7), 5, 1101), (at(9), 0, 1121), (at(11), 4, 1071)]
         );
     }
 }

@@ -1,8 +1,10 @@
 //! Workers, and the pools and children of those that are supervisors.
 
 use askama::Template;
-use pgrondo::admin::WorkerRecord;
+use pgrondo::admin::{LostWorker, WorkerJob, WorkerRecord};
 use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::try_join;
 
 use super::MOST_ROWS;
 use crate::show::{Count, Markup, Moment, Text};
@@ -15,25 +17,43 @@ struct Workers<'a> {
     rows: Vec<(&'a WorkerRecord, Info)>,
     total: usize,
     alive: usize,
+    late: usize,
+    lost: Vec<(&'a LostWorker, Info)>,
+    jobs: &'a [WorkerJob],
 }
 
 pub async fn page(visit: Visit) -> Answer {
-    let workers = visit.site.workers().await?;
-    let mut sorted: Vec<_> = workers.iter().collect();
-    sorted.sort_by_key(|worker| !worker.alive);
-    let info =
-        |worker: &WorkerRecord| Info(serde_json::from_str(worker.info.get()).unwrap_or_default());
+    let site = &visit.site;
+    let (workers, lost, jobs) = try_join!(site.workers(), site.lost_workers(), site.worker_jobs())?;
+    let is_listed_as_lost = |id: &str| lost.iter().any(|lost| lost.id == id);
+    let mut sorted: Vec<_> = (workers.iter())
+        .filter(|worker| worker.alive || !is_listed_as_lost(&worker.id))
+        .collect();
+    sorted.sort_by_key(|worker| (worker.alive, !worker.late));
+    let info = |json: &RawValue| Info(serde_json::from_str(json.get()).unwrap_or_default());
     let content = Workers {
         visit: &visit,
-        rows: sorted
-            .into_iter()
-            .take(MOST_ROWS)
-            .map(|worker| (worker, info(worker)))
+        total: sorted.len(),
+        alive: sorted.iter().filter(|it| it.alive && !it.late).count(),
+        late: sorted.iter().filter(|it| it.alive && it.late).count(),
+        rows: (sorted.into_iter().take(MOST_ROWS))
+            .map(|worker| (worker, info(&worker.info)))
             .collect(),
-        total: workers.len(),
-        alive: workers.iter().filter(|worker| worker.alive).count(),
+        lost: lost.iter().map(|it| (it, info(&it.info))).collect(),
+        jobs: &jobs,
     };
-    visit.page("workers", "Workers", content).send()
+    let page = visit.page("workers", "Workers", content);
+    page.counted(workers.at).send()
+}
+
+impl Workers<'_> {
+    fn jobs_of(&self, worker: &WorkerRecord) -> Vec<&WorkerJob> {
+        (self.jobs.iter().filter(|job| job.worker == worker.id)).collect()
+    }
+
+    fn lost_count(&self) -> usize {
+        self.total - self.alive - self.late + self.lost.len()
+    }
 }
 
 /// What a worker says of itself. Anyone can write a worker, so no shape is taken for granted.

@@ -35,6 +35,17 @@ pub struct Changed {
     pub matched: u64,
     /// Those of them that were changed.
     pub changed: u64,
+    /// Jobs that their unique keys keep from moving, or from running again beside a newer job.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped_unique: u64,
+    /// In a dry run: other jobs that would be cancelled because they depend on these. A job may be
+    /// counted by several steps, and each stops counting soon after 10,000.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dependents: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// A change to many jobs. Await it to do it all, or call [`step`](Self::step) to watch it.
@@ -60,6 +71,10 @@ pub struct Change {
     /// The next step's options. `None` after the last.
     next: Option<Map<String, Value>>,
     so_far: Changed,
+    /// What a dry run has counted.
+    counted: String,
+    /// The part of an earlier count that is left to change.
+    left: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -67,6 +82,12 @@ struct Stepped {
     matched: u64,
     changed: u64,
     next: Option<Map<String, Value>>,
+    #[serde(default)]
+    skipped_unique: u64,
+    #[serde(default)]
+    dependents: u64,
+    #[serde(default)]
+    counted: String,
 }
 
 impl Change {
@@ -80,6 +101,25 @@ impl Change {
         self.with("rate", rate.into())
     }
 
+    /// Names the jobs that the steps of a dry run have matched so far, for [`only`](Self::only).
+    pub fn counted(&self) -> &str {
+        &self.counted
+    }
+
+    /// Changes no jobs but those that a dry run has [`counted`](Self::counted), and of those only
+    /// the ones that still meet the filter. A retry, a replay or a discard also leaves those that
+    /// have ended an attempt since.
+    pub fn only(mut self, counted: impl Into<String>) -> Self {
+        self.left = Some(counted.into());
+        self
+    }
+
+    /// Leaves the jobs that have ended an attempt after this time, by the database's clock. With a
+    /// job's `finished_at`, a retry that is sent twice runs it once.
+    pub fn as_of(self, time: jiff::Timestamp) -> Self {
+        self.with("as_of", time.to_string().into())
+    }
+
     fn with(mut self, option: &str, value: Value) -> Self {
         if let Some(options) = &mut self.next {
             options.insert(option.to_owned(), value);
@@ -91,9 +131,18 @@ impl Change {
     /// error it can be called again.
     pub async fn step(&mut self) -> Result<Option<Changed>> {
         const SQL: &str = "SELECT pgrondo.change_jobs($1, $2::jsonb, $3::jsonb)::text";
-        let Some(options) = &self.next else {
+        let Some(options) = &mut self.next else {
             return Ok(None);
         };
+        // A step takes the last piece of a count. It is sent only one more, to show that there are
+        // others: sending them all each time would make a large change quadratic.
+        let start_of = |left: &str, pieces: usize| {
+            let end = left.rmatch_indices('_').nth(pieces);
+            end.map_or(0, |(at, _)| at + 1)
+        };
+        if let Some(left) = &self.left {
+            options.insert("counted".to_owned(), left[start_of(left, 2)..].into());
+        }
         let (filter, options) = (self.filter.to_json()?, json::encode(options, "the change")?);
         let params = [
             (&self.action as _, Type::TEXT),
@@ -103,6 +152,12 @@ impl Change {
         let stepped: Stepped = decode(&self.client.value::<String>(SQL, &params).await?)?;
         self.so_far.matched += stepped.matched;
         self.so_far.changed += stepped.changed;
+        self.so_far.skipped_unique += stepped.skipped_unique;
+        self.so_far.dependents += stepped.dependents;
+        self.counted += &stepped.counted;
+        if let Some(left) = &mut self.left {
+            left.truncate(start_of(left, 1));
+        }
         self.next = stepped.next;
         Ok(Some(self.so_far))
     }
@@ -141,6 +196,8 @@ impl Client {
             filter: filter.clone(),
             next: Some(options),
             so_far: Changed::default(),
+            counted: String::new(),
+            left: None,
         }
     }
 }

@@ -54,10 +54,13 @@ filter! {
     until(Timestamp): Timestamp,
     /// With this text in the error, whatever its case.
     error(impl Into<String>): String,
-    /// With this text in the kind, key, args or error, whatever its case.
+    /// With this text in the kind, key, args or error, whatever its case. Between its words, any
+    /// run of spaces, quotes, colons and commas matches any other.
     search(impl Into<String>): String,
     /// Dead of this [cause](DeadCause::cause).
     cause(impl Into<String>): String,
+    /// With an attempt that failed, whatever has become of them since; or with none.
+    failed(bool): bool,
     /// Among these ids.
     ids(impl Into<Vec<i64>>): Vec<i64>,
     /// With an id below this one. Pass a page's [`next`](JobPage::next).

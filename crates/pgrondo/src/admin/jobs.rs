@@ -73,6 +73,9 @@ pub struct JobRecord {
     /// Whether a page left out args, a result or a checkpoint of over 64 KiB.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub abridged: bool,
+    /// Whether a dead job has been discarded. Only a page says so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub discarded: bool,
 }
 
 /// How far a handler says that it has come.

@@ -7,7 +7,9 @@
 mod batches;
 mod change;
 mod filter;
+mod inspection;
 mod jobs;
+mod kinds;
 mod queues;
 mod schedules;
 mod storage;
@@ -19,9 +21,13 @@ use tokio_postgres::types::FromSqlOwned;
 pub use batches::{BatchRecord, BatchState};
 pub use change::{Action, Change, Changed};
 pub use filter::{DeadCause, Filter, JobPage};
+pub use inspection::{
+    BacklogChange, HeldKey, JobDetails, LostWorker, Sample, SampledJob, WorkerJob,
+};
 pub use jobs::{Attempt, CalledJob, Explanation, JobRecord, JobState, Progress, Relative, Step};
+pub use kinds::{Figures, KindFigures, Period, UnknownKind};
 pub use queues::{Minute, QueueRecord, QueueSettings, RateLimit, Tally, WorkerRecord};
-pub use schedules::ScheduleRecord;
+pub use schedules::{ScheduleRecord, ScheduleRun};
 pub use storage::{LaggingSequence, Segment, Setting};
 pub use topics::SubscriptionRecord;
 

@@ -184,6 +184,9 @@ pub struct WorkerRecord {
     pub upkeep: bool,
     /// What else it reports, such as `host`, `pid` and `pools`.
     pub info: RawJson,
+    /// Whether it has missed a heartbeat.
+    #[serde(default)]
+    pub late: bool,
 }
 
 /// Queues, limits and workers.

@@ -40,6 +40,16 @@ pub struct ScheduleRecord {
     pub app: Option<String>,
 }
 
+/// What came of [`Client::run_schedule_once`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ScheduleRun {
+    /// The schedule's latest job.
+    pub id: Option<i64>,
+    /// `enqueued`; `duplicate` if a job already held its unique key; or `overtaken`.
+    pub outcome: String,
+}
+
 /// Schedules.
 impl Client {
     /// Every schedule, by name.
@@ -80,6 +90,18 @@ impl Client {
     pub async fn run_schedule(&self, name: &str) -> Result<i64> {
         let sql = "SELECT pgrondo.run_schedule($1)";
         self.value(sql, &[(&name, Type::TEXT)]).await
+    }
+
+    /// As [`run_schedule`](Self::run_schedule), but safe to repeat: it is `overtaken`, and does
+    /// nothing, unless the schedule's latest job is still `last_job`. Pass 0 if it has had none.
+    pub async fn run_schedule_once(
+        &self,
+        name: &str,
+        last_job: Option<i64>,
+    ) -> Result<ScheduleRun> {
+        let sql = "SELECT row_to_json(pgrondo.run_schedule_once($1, $2))::text";
+        let params = [(&name as _, Type::TEXT), (&last_job as _, Type::INT8)];
+        super::decode(&self.value::<String>(sql, &params).await?)
     }
 
     /// The first `count` instants of a spec after a time, which defaults to now. It saves nothing.

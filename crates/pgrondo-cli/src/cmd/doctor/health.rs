@@ -26,7 +26,10 @@ pub async fn workers(client: &Client) -> Result<Vec<Finding>> {
     let of_workers = [
         health::of_upkeep(&workers, &schedules),
         health::of_silence(&workers),
+        health::of_lateness(&workers),
     ];
+    let unknown = client.unknown_kinds().await?;
+    found.extend(findings(unknown.iter().map(Trouble::UnknownKind), &[]));
     found.extend(findings(of_workers.into_iter().flatten(), &[]));
     let alive = counted(workers.iter().filter(|w| w.alive).count(), "worker");
     or_ok(found, format!("{alive} alive, and no job lacks one"))
@@ -110,7 +113,7 @@ fn finding(trouble: &Trouble, queues: &[QueueRecord]) -> Finding {
                 roughly(health::RECENT)
             ),
             format!(
-                "run `pgrondo jobs list --state retrying --queue {}` for the errors",
+                "run `pgrondo jobs list --failed --queue {}` for the errors",
                 shell_word(queue)
             ),
         ),
@@ -121,6 +124,30 @@ fn finding(trouble: &Trouble, queues: &[QueueRecord]) -> Finding {
                 counted(jobs, "job")
             ),
             "upkeep rescues them; `pgrondo upkeep run` does so now".into(),
+        ),
+        Trouble::LateWorkers(workers) => (
+            format!("{} missed a heartbeat", counted(workers, "worker")),
+            "see which with `pgrondo workers list`".into(),
+        ),
+        Trouble::Lost { workers, rescued } => (
+            format!(
+                "{} lost, and {} rescued",
+                counted(workers, "worker"),
+                counted(rescued, "job")
+            ),
+            "see which with `pgrondo workers lost`".into(),
+        ),
+        Trouble::UnknownKind(unknown) => (
+            format!(
+                "no worker of the queue {:?} knows the kind {:?}, which has {}",
+                unknown.queue,
+                unknown.kind,
+                counted(unknown.jobs, "job")
+            ),
+            format!(
+                "deploy its handler, or move or cancel the jobs; `pgrondo explain {}` names the nearest kind",
+                unknown.example_id
+            ),
         ),
         Trouble::NoUpkeep => (
             "no worker does upkeep, so no schedule fires, no job is rescued and no history is removed".into(),
@@ -148,7 +175,7 @@ fn finding(trouble: &Trouble, queues: &[QueueRecord]) -> Finding {
     };
     let level = match (trouble, trouble.level()) {
         // A problem fails the command, and would stop the very deploy that mends the handlers.
-        (Trouble::Failing { .. }, _) => Level::Warning,
+        (Trouble::Failing { .. } | Trouble::UnknownKind(_), _) => Level::Warning,
         (_, health::Level::Problem) => Level::Problem,
         _ => Level::Warning,
     };

@@ -70,7 +70,8 @@ impl Cancel {
 
 /// Run scheduled or retrying jobs now, and give ended ones a fresh set of attempts
 ///
-/// A filter takes completed or cancelled jobs only if it names that --state.
+/// A filter takes completed or cancelled jobs only if it names that --state. Give --state with
+/// an id to leave the job alone if it has moved on.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -143,9 +144,17 @@ pub struct Signal {
 
 impl Signal {
     pub async fn run(self, globals: &Globals) -> Result<()> {
-        let send = async |client: &Client, id| match client.job(id).await? {
-            Some(_) => client.signal(id, &self.name, &self.payload).await,
-            None => Ok(false),
+        let send = async |client: &Client, id| {
+            let Some(details) = client.job_details(id).await? else {
+                return Ok(false);
+            };
+            if !details.signals.is_empty() && !details.signals.contains(&self.name) {
+                output::remark(format_args!(
+                    "Job {id} waits for {:?}, so this signal is only kept for later.",
+                    details.signals
+                ));
+            }
+            client.signal(id, &self.name, &self.payload).await
         };
         one_by_one(&[self.id], "Signalled", globals, send).await
     }
@@ -195,6 +204,12 @@ async fn one_by_one(
         match change(&client, id).await {
             Ok(true) => {}
             Ok(false) => refusals.push(match client.job(id).await? {
+                Some(job) if done == "Retried" && !job.state.is_live() => {
+                    format!(
+                        "job {id} stays {}: a newer job holds its unique key",
+                        job.state
+                    )
+                }
                 Some(job) => format!("job {id} is {}, so there is nothing to do", job.state),
                 None => super::unknown(id).to_string(),
             }),

@@ -102,12 +102,12 @@ fn row(job: &JobRecord) -> [String; 8] {
     };
     [
         job.id.to_string(),
-        job.state.to_string(),
+        super::state(job),
         words::cut(&job.queue, 30).into(),
         words::cut(&job.kind, 30).into(),
         format!("{}/{}", job.attempt, job.max_attempts),
         words::from_now(job.enqueued_at),
         words::cut(&args, 40).into(),
-        words::first_line(job.error.as_deref(), 40),
+        words::headline(job.error.as_deref(), 40),
     ]
 }

@@ -4,7 +4,7 @@ mod list;
 mod show;
 
 use anyhow::{Result, anyhow};
-use pgrondo::admin::Action;
+use pgrondo::admin::{Action, JobRecord};
 
 use crate::globals::Globals;
 use crate::selection::Selection;
@@ -57,6 +57,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         Command::Signal(args) => args.run(globals).await,
         Command::SignalUnique(args) => args.run(globals).await,
     }
+}
+
+fn state(job: &JobRecord) -> String {
+    let note = if job.discarded { " (discarded)" } else { "" };
+    format!("{}{note}", job.state)
 }
 
 pub fn unknown(id: i64) -> anyhow::Error {

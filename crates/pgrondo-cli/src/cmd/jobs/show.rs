@@ -33,8 +33,10 @@ struct Shown {
 
 pub async fn run(Args { id }: Args, globals: &Globals) -> Result<()> {
     let client = globals.client().await?;
+    let mut job = client.job(id).await?.ok_or_else(|| super::unknown(id))?;
+    job.discarded = (client.job_details(id).await?).is_some_and(|details| details.discarded);
     let shown = Shown {
-        job: client.job(id).await?.ok_or_else(|| super::unknown(id))?,
+        job,
         explain: client.explain(id).await?,
         attempts: client.attempts(id).await?,
         steps: client.steps(id).await?,
@@ -67,7 +69,7 @@ impl Shown {
             ("id", job.id.to_string()),
             ("kind", output::escape(&job.kind)),
             ("queue", output::escape(&job.queue)),
-            ("state", job.state.to_string()),
+            ("state", super::state(job)),
             ("why", or_blank(why.map(|why| output::escape(&why.detail)))),
             (
                 "attempt",
@@ -108,7 +110,7 @@ impl Shown {
                     attempt.outcome.clone(),
                     moment(attempt.ended_at),
                     or_blank(took.map(|took| words::roughly(took.unsigned_abs()))),
-                    words::first_line(attempt.error.as_deref(), 80),
+                    words::headline(attempt.error.as_deref(), 80),
                 ]
             },
         )?;
@@ -136,7 +138,7 @@ impl Shown {
                 called.name.clone(),
                 or_blank(called.kind.as_ref()),
                 or_blank(called.state),
-                words::first_line(called.error.as_deref(), 60),
+                words::headline(called.error.as_deref(), 60),
             ]
         })?;
         note_if_cut(self.called_jobs.len())

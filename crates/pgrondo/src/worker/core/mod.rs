@@ -9,6 +9,7 @@ mod counts;
 mod gathering;
 mod group;
 mod job;
+mod kinds;
 mod layout;
 mod leases;
 mod outcome;

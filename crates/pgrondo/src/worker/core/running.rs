@@ -114,9 +114,12 @@ impl<H: Handle> Core<H> {
         }
         let counts = &mut self.counts.queues[self.queues[index].counts];
         counts.outcomes[done.index] += 1;
-        counts.waits.add(job.waited + (*at - job.claim.sent));
-        counts.runs.add(now - *at);
-        self.source(job.claim.source).push_done(done);
+        let (wait, run) = (job.waited + (*at - job.claim.sent), now - *at);
+        counts.waits.add(wait);
+        counts.runs.add(run);
+        let source = self.source(job.claim.source);
+        source.kinds.add(job.kind(), done.index, wait, run);
+        source.push_done(done);
     }
 
     /// Hands the slot of a job that has just ended to one that waits ahead, which spares a pass.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::job::Job;
+use super::kinds::KindCounts;
 use super::outcome::{Encoded, Outcome, Scope};
 use super::pace::RoundTrip;
 use super::sleeper::Command;
@@ -86,6 +87,8 @@ pub struct SourceState {
     pub unsent_back_offs: usize,
     pub is_listening: bool,
     pub requests: VecDeque<Request>,
+    /// The attempts that have ended since the last heartbeat.
+    pub kinds: KindCounts,
 }
 
 impl SourceState {

@@ -87,7 +87,12 @@ async fn run(source: &Source, leaving: oneshot::Receiver<()>) {
         () = link.keep_beating(&last_beat) => {}
     }
     let limit = link.patience();
+    let has_counts = !source.shared.core().source(source.id).kinds.is_empty();
     let leave = async {
+        if has_counts {
+            // It hands over the counts of the last jobs, which are not worth a second try.
+            let _ = link.beat(Tries::default()).await;
+        }
         let sql = "SELECT FROM pgrondo.leave($1::uuid)";
         link.session()
             .await?
@@ -97,6 +102,10 @@ async fn run(source: &Source, leaving: oneshot::Receiver<()>) {
     if let Err(error) = in_time(limit, leave).await {
         tracing::warn!("the worker could not sign off, so its lease will lapse: {error}");
     }
+}
+
+fn beat_interval(source: &Source) -> Duration {
+    LONGEST_INTERVAL.min(source.lease_period() / 4)
 }
 
 fn may_work_until(source: &Source, sent: Instant) -> Instant {
@@ -150,7 +159,7 @@ impl Link<'_> {
 
     async fn keep_beating(&mut self, last_beat: &watch::Sender<Option<Instant>>) {
         let source = self.source;
-        let interval = LONGEST_INTERVAL.min(source.lease_period() / 4);
+        let interval = beat_interval(source);
         let (mut tries, mut was_cut_off) = (Tries::default(), false);
         loop {
             // An executor that has stopped cannot end its jobs, so their leases must lapse.
@@ -278,6 +287,8 @@ fn report(source: &Source) -> (Vec<i64>, Vec<Progress>, Value) {
     let mut core = source.shared.core();
     let state = core.source(source.id);
     let leases = (state.leases.keys().chain(&state.lost_claims).copied()).collect();
+    // A beat that fails may have committed, so its counts are not sent again.
+    let kinds = std::mem::take(&mut state.kinds);
     let running = core.running().filter(|run| run.claim.source == source.id);
     let progress: Vec<_> = running.filter_map(Run::take_progress).collect();
     let (slots, is_leaving) = (core.slots(), core.draining);
@@ -288,12 +299,16 @@ fn report(source: &Source) -> (Vec<i64>, Vec<Progress>, Value) {
         "grace": source.shared.rules().stop_grace.as_secs_f64(),
         // One that is leaving should hand on the upkeep.
         "upkeep": profile.offers_upkeep && !is_leaving,
+        "beats_every": beat_interval(source).as_secs_f64(),
         "slots": slots,
         "pid": std::process::id(),
         "version": env!("CARGO_PKG_VERSION"),
     });
     if let Ok(host) = whoami::hostname() {
         info["host"] = host.into();
+    }
+    if !kinds.is_empty() {
+        info["kind_counts"] = kinds.to_json();
     }
     if !progress.is_empty() {
         info["progress"] = json!(progress);

@@ -52,12 +52,14 @@ FIGURE_NAMES = {
     "last_per_s": "at last",
 }
 DASHBOARD = {
-    "queues, workers, schedules, batches, storage": "small_ms",
+    "queues, held keys, workers, schedules, subscriptions, batches, storage, a feed": "small_ms",
+    "1,000 kinds, over an hour or a day": "kinds_ms",
     "a job; a list of jobs by state, queue or kind": "jobs_ms",
     "a search of args or errors": "search_ms",
     "dead jobs by cause": "dead_ms",
-    "the overview; the count before a bulk replay": "overview_ms",
+    "the overview; the count before a bulk change": "overview_ms",
     "any page, until a slower count has filled in": "filled_ms",
+    "a search of every job that finds nothing, to its end": "whole_search_ms",
 }
 
 

@@ -44,7 +44,10 @@ def workers(url):
 def served_by(*each):
     """A fixture: a queue that is served by each of these in turn."""
 
-    @pytest.fixture(params=each, ids="-".join)
+    # With `--dist loadgroup`, the tests of one worker go to one process, so that it starts once.
+    groups = [pytest.param(one, marks=pytest.mark.xdist_group("-".join(one))) for one in each]
+
+    @pytest.fixture(params=groups, ids="-".join)
     def served(request, workers, conn):
         queue = Queue(conn, "-".join(request.param))
         worker = workers(queue.name, *request.param)

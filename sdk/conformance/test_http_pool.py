@@ -17,6 +17,8 @@ from kit.waiting import PATIENCE
 from rig import CHILDREN, Program, Queue, Supervisor, app, is_running, wait_for
 from standardwebhooks import Webhook
 
+pytestmark = pytest.mark.xdist_group("posted")
+
 OLD, NEW = ("whsec_" + base64.b64encode(letter * 32).decode() for letter in (b"o", b"n"))
 TOKEN = "t0ken-in-the-address"
 # A system with no certificates, as a slim container is.

@@ -224,7 +224,8 @@ def test_only_a_server_with_a_trusted_certificate_gets_a_job(url, queue, tmp_pat
             assert "certificate" in queue.ending(queue.add("k", {}, max_attempts=1))[1]
         assert not server.requests
         with posting(url, server, queue.name, SSL_CERT_FILE=str(tmp_path / "server.crt")):
-            assert queue.result(queue.add("k", {"body": "OK"})) == "OK"
+            answer = {"body": "OK", "headers": {"content-length": "2"}}
+            assert queue.result(queue.add("k", answer)) == "OK"
         with posting(url, server, queue.name) as supervisor:
             assert supervisor.process.wait(PATIENCE) == 1
             assert "install ca-certificates" in supervisor.log()
@@ -234,7 +235,7 @@ def test_a_reload_turns_a_pool_of_children_into_one_that_posts(url, server, queu
     file = tmp_path / "pgrondo.toml"
     pool = f"[pools.a]\nqueues = ['{queue.name}']\n"
     file.write_text(f"{pool}command = {json.dumps(CHILDREN['node'])}")
-    kinds = "SELECT info -> 'kinds' FROM pgrondo.workers WHERE info -> 'pid' = to_jsonb(%s::int)"
+    kinds = "SELECT kinds FROM pgrondo.workers WHERE info -> 'pid' = to_jsonb(%s::int)"
     with Supervisor(url, "--lease=3s", env={**ENV, "HOOK": server.url}, cwd=tmp_path) as supervisor:
 
         def names_kinds():

@@ -82,12 +82,9 @@ impl SignatureVerificationAlgorithm for Ecdsa {
         message: &[u8],
         signature: &[u8],
     ) -> Result<(), InvalidSignature> {
-        // The hash is a number, which the library wants in the curve's full width.
-        let hash = self.1(message);
-        let number = [&[0; 66][hash.len()..], &hash].concat();
         let signature = Signature::from_der(signature).map_err(|_| InvalidSignature)?;
         let key = VerifyingKey::from_sec1_bytes(key).map_err(|_| InvalidSignature)?;
-        key.verify_prehash(&number, &signature)
+        key.verify_prehash(&self.1(message), &signature)
             .map_err(|_| InvalidSignature)
     }
 

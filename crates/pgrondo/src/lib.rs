@@ -96,3 +96,22 @@ pub use worker::{
     Child, ChildFailed, ChunkJob, Context, Failure, FailureError, FailureKind, JobError, Scope,
     Worker,
 };
+
+/// A handler's calls leave room for the user's own nesting below the compiler's limit of 128. This
+/// needs a crate of its own, since the compiler remembers what it has proved `Send`.
+///
+/// ```no_run,standalone_crate
+/// #![recursion_limit = "100"]
+/// use pgrondo::{Context, NewJob, Worker};
+///
+/// fn example(worker: Worker) -> Worker {
+///     worker.handle_kind("job", |ctx: Context| async move {
+///         let step = ctx.step("step", async { Ok(ctx.checkpoint::<u8>().await?) });
+///         tokio::try_join!(step, ctx.sleep("sleep", std::time::Duration::ZERO))?;
+///         NewJob::raw("next", "{}").enqueue(ctx.client()).await?;
+///         Ok(())
+///     })
+/// }
+/// ```
+#[cfg(doctest)]
+struct HandlersAreShallow;

@@ -87,8 +87,9 @@ impl Connector {
     /// Opens a session and hands back the notifications that it receives. They queue without
     /// limit, so keep reading. The stream ends when the connection does.
     pub async fn listen(&self) -> Result<(Session, Notifications)> {
-        // The handshake's future is large, and would otherwise swell that of every caller.
-        let opened = Box::pin(self.try_endpoints()).await?;
+        // The handshake's future is large, and would otherwise swell that of every caller. Its type
+        // is deep too: to prove it `Send` would take a user's handler past the recursion limit.
+        let opened = futures_util::FutureExt::boxed(self.try_endpoints()).await?;
         Ok((opened.session, opened.notifications))
     }
 

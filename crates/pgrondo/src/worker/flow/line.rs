@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -155,7 +156,7 @@ impl Turn<'_> {
     async fn answer(&self, question: &Arc<Question>) -> Result<Answer, Failure> {
         loop {
             let Some(reply) = self.ask_driver(question).await else {
-                return match Box::pin(question.ask(self.job)).await? {
+                return match question.ask(self.job).boxed().await? {
                     Reply::Ready(answer) => Ok(answer),
                     Reply::Waiting(waits) => Err(self.suspend(waits, question)),
                 };

@@ -238,6 +238,8 @@ async fn a_revoked_certificate_is_refused() {
 async fn keys_of_each_kind_work_on_both_sides() {
     let rig = Rig::new().await;
     let robot = format!("{FULL}&user=robot&sslcert=DIR/robot.crt&sslkey=DIR/robot.key");
+    // In TLS 1.2 the server takes a client's key only on its own curve.
+    rig.set("ssl_ecdh_curve", "secp521r1").await;
     for key in [P521, "rsa:2048", "ed25519"] {
         issue(&rig.dir, "robot", "robot", "", key, "root");
         rig.serve("db.test", "", key, "root").await;
@@ -246,8 +248,6 @@ async fn keys_of_each_kind_work_on_both_sides() {
         let older = format!("{robot}&ssl_max_protocol_version=TLSv1.2");
         rig.both(Encrypted, "db.test", &older).await;
     }
-    rig.set("ssl_ecdh_curve", "secp521r1").await;
-    rig.both(Encrypted, "db.test", "").await;
 }
 
 #[tokio::test]
@@ -265,6 +265,8 @@ async fn the_link_is_plain_only_where_psqls_is() {
     rig.both(Refused, "db.test", "sslrootcert=DIR/other.crt&requiressl=1")
         .await;
 
-    rig.serve("db.test", "", "ed448", "root").await;
+    // OpenSSL has this cipher, and rustls does not.
+    rig.set("ssl_max_protocol_version", "TLSv1.2").await;
+    rig.set("ssl_ciphers", "ECDHE-ECDSA-AES256-SHA384").await;
     assert_eq!(rig.links("db.test", "", &[]).await, (Encrypted, Refused));
 }

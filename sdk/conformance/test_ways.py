@@ -45,7 +45,7 @@ def test_jobs_run_stop_and_survive_a_shutdown(url, queue, tmp_path, language, wa
 
 
 @pytest.mark.parametrize(("language", "way"), UNDER_A_SUPERVISOR)
-def test_a_kill_reaches_the_child_and_a_crash_tells_its_status(url, queue, language, way):
+def test_a_kill_reaches_the_child_and_a_crash_is_charged_to_its_job(url, queue, language, way):
     with start(
         url, queue.name, language, way, "--kill-after=100ms", "--retry-interval=1ms"
     ) as worker:
@@ -55,9 +55,10 @@ def test_a_kill_reaches_the_child_and_a_crash_tells_its_status(url, queue, langu
         app.cancel(queue.conn, id)
         assert queue.ending(id)[0] == "cancelled"
         assert not is_running(subprocess) and not is_running(first["pid"])
-        _, error = queue.ending(queue.add("crash_once", max_attempts=1))
-        # A launcher that is slow to pass the status on is taken for one that stays.
-        assert "exited with status 3" in error or (way != "preload" and "its launcher" in error)
+        state, error = queue.ending(queue.add("crash_once", max_attempts=1))
+        # A parent always tells the status. A launcher that is slow to pass it on is killed first.
+        cause = "the child exited with status 3" if way == "preload" else "the child "
+        assert state == "dead" and error.startswith(cause)
 
         later = whoami(queue)
         assert (later["parent"] == first["parent"]) == (way == "preload")

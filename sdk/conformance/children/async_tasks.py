@@ -111,7 +111,7 @@ async def family(ctx: AsyncContext) -> Any:
     return [results, name, payload]
 
 
-@app.task(chunk=3, chunk_wait="1m")
+@app.task(chunk=3, chunk_wait="1h")
 async def rows(jobs: list[Any]) -> None:
     tasks.rows(jobs)
 

@@ -151,7 +151,7 @@ def family(ctx: Context) -> Any:
     return [results, name, payload]
 
 
-@app.task(chunk=3, chunk_wait="1m")
+@app.task(chunk=3, chunk_wait="1h")
 def rows(jobs: list[pgrondo.ChunkJob]) -> None:
     for job in jobs:
         if job.args["ok"]:

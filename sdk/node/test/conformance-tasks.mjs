@@ -107,7 +107,7 @@ app.task("family", async (_, ctx) => {
   return [results, name, payload];
 });
 
-app.task("rows", { chunk: 3, chunkWait: "1m" }, (jobs) => {
+app.task("rows", { chunk: 3, chunkWait: "1h" }, (jobs) => {
   for (const job of jobs) {
     if (job.args.ok) job.succeed(jobs.length);
     else job.fail(new Error("a bad row"));

@@ -141,6 +141,8 @@ impl Engine {
         };
         self.children.insert(id, child);
         if !config.says_hello() {
+            // Before a reload, the pool's children may have asked for chunks.
+            self.gather_chunks_for(id);
             return self.tell(Event::Hello {
                 child: id,
                 concurrency: 1,

@@ -50,13 +50,13 @@ SELECT format('body of %s: %s', viewname, md5(definition)) FROM pg_views WHERE s
 """
 
 
-# What roles besides the owner may do. No role needs pgmq's internal tables, or its functions that
-# run as the caller, although a grant on the whole schema includes them.
+# What roles besides the owner may do. No role needs pgmq's internal tables and functions, or its
+# triggers' functions, although a grant on the whole schema includes them.
 RIGHTS = """
 SELECT format('%s may %s %s', grantee::regrole, privilege_type, oid::regprocedure)
 FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
 WHERE pronamespace = 'pgrondo'::regnamespace AND grantee <> proowner
-  AND (grantee = 0 OR prosecdef OR pronamespace::regnamespace::text <> 'pgmq')
+  AND (grantee = 0 OR pronamespace::regnamespace::text <> 'pgmq' OR NOT (starts_with(proname, '_') OR prorettype = 'trigger'::regtype))
 UNION ALL
 SELECT format('%s may %s %s', grantee::regrole, privilege_type, oid::regclass) FROM pg_class, aclexplode(relacl)
 WHERE relnamespace = 'pgrondo'::regnamespace AND grantee <> relowner AND NOT starts_with(oid::regclass::text, 'pgmq._')

@@ -9,10 +9,9 @@ import pgmq
 import pytest
 from conftest import install
 from engine import Session, wait_until
-from interleaving import stopped
-from kit.database import scratch_database
+from interleaving import prepared, stopped
 from kit.server import private_server
-from pgmq_setup import install_original, install_ours
+from pgmq_setup import install_ours, pgrondo, template  # noqa: F401
 from psycopg.conninfo import conninfo_to_dict
 from ring import recycle, tally
 from test_no_decay import buffers
@@ -22,8 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:list_queues")
 
 @pytest.fixture
 def mq(db):
-    install_ours(db)
-    db.run("SELECT pgmq.create('orders')")
     return db
 
 
@@ -47,11 +44,6 @@ def bells(listener, db):
     while "fence" not in heard:
         heard += [n.channel for n in listener.conn.notifies(timeout=60, stop_after=1)]
     return len(heard) - 1
-
-
-def pgrondo(url, *args, check=True):
-    command = [os.environ["PGRONDO_BIN"], "--database-url", url, *args]
-    return subprocess.run(command, capture_output=True, text=True, check=check, timeout=120)
 
 
 def client_settings(url):
@@ -271,68 +263,6 @@ def test_reads_do_not_slow_down_under_an_old_snapshot(mq, connect):
     assert cost() <= 2 * fresh
 
 
-@pytest.fixture
-def original(server_url):
-    with scratch_database(server_url) as url:
-        session = Session(url)
-        install_original(session)
-        session.run("""
-            SELECT pgmq.create('orders'), pgmq.create_unlogged('Other-one');
-            SELECT pgmq.send_batch('orders', '{1, 2, 3, 4, NULL}');
-            SELECT pgmq.send('Other-one', '{"big": 12345678901234567890}', '{"h": 1}', 1000);
-            SELECT pgmq.read('orders', 1000, 3), pgmq.archive('orders', 1);
-            SELECT pgmq.bind_topic('x.#', 'orders'), pgmq.enable_notify_insert('orders', 7)""")
-        yield url, session
-
-
-def contents(session):
-    columns = "read_ct, enqueued_at, last_read_at, vt, message::text, headers"
-    queries = [
-        f"SELECT {columns} FROM pgmq.q_orders ORDER BY msg_id",
-        f'SELECT {columns} FROM pgmq."q_other-one"',
-        "TABLE pgmq.a_orders",
-        "TABLE pgmq.topic_bindings",
-        "SELECT * FROM pgmq.meta ORDER BY 1",
-        "SELECT queue_name, throttle_interval_ms FROM pgmq.notify_insert_throttle",
-        "SELECT queue_length, queue_visible_length, total_messages FROM pgmq.metrics('orders')",
-    ]
-    return [session.rows(query) for query in queries]
-
-
-def test_migrate_and_a_dry_run_leave_a_real_pgmq_alone(original):
-    url, session = original
-    refused = pgrondo(url, "migrate", "--pgmq", check=False)
-    assert refused.returncode == 1
-    assert "pgrondo import pgmq" in refused.stderr
-    listed = json.loads(pgrondo(url, "import", "pgmq", "--dry-run", "--json").stdout)["queues"]
-    assert listed[0] == {"queue": "orders", "messages": 4, "hidden": 2, "archived": 1}
-    assert session.value("SELECT to_regnamespace('pgrondo')") is None
-
-
-def test_an_import_moves_everything_and_old_ids_stay_usable(original):
-    url, session = original
-    before = contents(session)
-    pgrondo(url, "--schema", "Job queue", "import", "pgmq")
-    assert contents(session) == before
-    assert session.value("SELECT pgmq.archive('orders', 2)")
-    assert session.column("SELECT pgmq.delete('orders', ARRAY[3, 2])") == [3]
-    assert session.column("SELECT message FROM pgmq.read('orders', 0, 9)") == [4, None]
-
-    session.run("DROP SCHEMA pgmq_before_import CASCADE; DROP FUNCTION pgmq.pop")
-    pgrondo(url, "--schema", "Job queue", "migrate")
-    assert session.column("SELECT message FROM pgmq.pop('orders')") == [4]
-
-
-def test_an_import_that_fails_changes_nothing(original):
-    url, session = original
-    session.run("SELECT pgmq.create(repeat('é', 29))")
-    before = contents(session)
-    failed = pgrondo(url, "import", "pgmq", check=False)
-    assert "nothing was changed" in failed.stderr
-    assert contents(session) == before
-    assert session.value("SELECT to_regnamespace('pgrondo')") is None
-
-
 @pytest.mark.parametrize(
     "call",
     [
@@ -356,3 +286,55 @@ def test_a_polling_read_of_an_empty_queue_keeps_no_shared_rate_limit_from_others
         assert mq.claim().ids == [job]
         message = send(mq)
     assert read.result() == [message]
+
+
+def test_a_single_read_keeps_to_the_order_whatever_came_since_its_last_look(mq, connect):
+    late, first = connect(), send(mq)
+    assert read(mq) == [first]
+    late.run("BEGIN")
+    slow, quick = send(late), send(mq)
+    assert [read(mq), read(mq)] == [[quick], []]
+    late.run("COMMIT")
+    assert read(mq) == [slow]
+
+    newer = send(mq)
+    mq.run("SELECT pgmq.set_vt('orders', %s::bigint, '2000-01-01'::timestamptz)", first)
+    assert [read(mq), read(mq)] == [[first], [newer]]
+    newer = send(mq)
+    urgent = mq.enqueue(queue="orders", priority=1)
+    assert [read(mq), read(mq), read(mq)] == [[urgent], [newer], []]
+
+
+def test_single_reads_that_are_prepared_and_rolled_back_hide_nothing(mq):
+    ids = [send(mq) for _ in range(3)]
+    mq.run("BEGIN")
+    assert [read(mq) for _ in ids] == [[id] for id in ids]
+    with prepared(mq) as end:
+        end("ROLLBACK")
+    assert [read(mq) for _ in ids] == [[id] for id in ids]
+
+
+def test_a_single_delete_leaves_the_same_history_as_any_other(mq):
+    ids = [send(mq), send(mq)]
+    read(mq, 2)
+    mq.run("SELECT pgmq.delete('orders', %s::bigint) a, pgmq.delete('orders', ARRAY[%s])", *ids)
+    sql = "SELECT attempt, outcome, started_at, retry_at, worker FROM pgrondo.attempts(%s)"
+    assert mq.rows(sql, ids[0]) == mq.rows(sql, ids[1]) == [(1, "completed", None, None, None)]
+    assert tally(mq) == {"orders": (2, 2, 0, 0)}
+
+
+def test_doctor_says_that_nothing_prunes_until_upkeep_has_run(mq, url):
+    def prunes():
+        findings = json.loads(pgrondo(url, "doctor", "--json", check=False).stdout)
+        return [(f["level"], f["fix"]) for f in findings if f["check"] == "prunes"]
+
+    send(mq)
+    mq.run("SELECT pgmq.pop('orders')")
+    ((level, fix),) = prunes()
+    assert level == "warning" and "pgrondo upkeep run" in fix
+    pgrondo(url, "upkeep", "run")
+    send(mq)
+    mq.run("SELECT pgmq.pop('orders')")
+    assert prunes() == [("ok", None)]
+    mq.run("UPDATE pgrondo.tally_delta SET at = at - interval '2 hours'")
+    assert prunes() == [(level, fix)]

@@ -18,7 +18,7 @@ PRODUCE = """enqueue enqueue_many enqueue_jobs wake cancel cancel_unique signal 
 READ = """jobs queues tally history rate_limits workers config segments schedules list_jobs
     dead_causes next_instants cron_warning _uncounted _segment_extents _all_attempts_of
     topic_subscriptions kind_figures unknown_kinds worker_jobs lost_workers held_keys
-    _backlog_changes demand"""
+    _backlog_changes demand _lacks_upkeep"""
 UPKEEP = """rescue upkeep_step maintain fire_schedules set_schedule _hurry_upkeep back_off subscribe
     unsubscribe"""
 WORK = """claim has_work finish release heartbeat leave doorbell control_channel fall_asleep

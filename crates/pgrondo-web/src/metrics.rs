@@ -7,8 +7,9 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use pgrondo::admin::{Minute, Segment};
-use pgrondo::health::is_stuck;
+use pgrondo::Client;
+use pgrondo::admin::{Demand, Minute, Segment};
+use pgrondo::health::{is_stuck, live_jobs};
 use prometheus_client::encoding::text;
 use prometheus_client::registry::Registry;
 use tokio::try_join;
@@ -19,6 +20,8 @@ use super::show::Moment;
 use super::site::{Counts, HOUR, Site, by_state, oldest_wait};
 
 const OTHER: &str = "(other)";
+/// The most startable jobs that are counted in one queue.
+const MOST_STARTABLE: u32 = 10_000;
 const MEAN_OVER_SECONDS: f64 = 300.0;
 /// Under Prometheus's default timeout.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -58,6 +61,13 @@ async fn measure(site: &Site) -> Result<Sheet, Problem> {
         site.workers(),
         site.schedules()
     )?;
+    let with_jobs = counts.queues.iter().filter(|queue| live_jobs(queue) > 0);
+    let names: Vec<String> = with_jobs.map(|queue| queue.queue.clone()).collect();
+    let load = |db: Client| async move { db.demand(&names, MOST_STARTABLE).await };
+    let demand = match site.count("", Some(PATIENCE), load.clone()).await {
+        Err(problem) if problem.is_pending() => site.count("", None, load).await,
+        answer => answer,
+    }?;
     let mut memory = site.scrapes.lock().unwrap();
     memory.label(&counts.queues);
     let labelled = &memory.labelled;
@@ -68,6 +78,7 @@ async fn measure(site: &Site) -> Result<Sheet, Problem> {
         .gauge("counts_age_seconds", "How long ago the jobs were counted.")
         .add(&[], counts.at.age());
     sheet.queues(&counts, label);
+    sheet.demand(&counts, &demand, label);
     sheet.means(&history, label);
     sheet.storage(&storage.segments);
     sheet
@@ -140,6 +151,16 @@ impl Sheet {
                 .add(&[name], tally.failures as f64);
             self.counter("queue_rescues", "Jobs taken back from a worker.")
                 .add(&[name], tally.rescues as f64);
+        }
+    }
+
+    fn demand<'a>(&mut self, counts: &Counts, demand: &[Demand], label: impl Fn(&str) -> &'a str) {
+        let series = self.gauge("queue_startable", "Jobs that could start now.");
+        for queue in &counts.queues {
+            series.add(&[("queue", label(&queue.queue))], 0.0);
+        }
+        for queue in demand {
+            series.add(&[("queue", label(&queue.queue))], queue.startable as f64);
         }
     }
 

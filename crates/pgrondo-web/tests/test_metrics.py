@@ -29,6 +29,8 @@ def test_metrics_agree_with_the_queue(db, web):
             "pgrondo_database_up": 1,
             'pgrondo_queue_jobs{queue="default",state="ready"}': 2,
             'pgrondo_queue_jobs{queue="default",state="dead"}': 1,
+            'pgrondo_queue_startable{queue="default"}': 2,
+            'pgrondo_queue_startable{queue="odd \\"name\\""}': 0,
             'pgrondo_queue_enqueued_total{queue="default"}': 4,
             'pgrondo_queue_ended_total{queue="default",outcome="completed"}': 1,
             'pgrondo_queue_failures_total{queue="default"}': 1,

@@ -31,6 +31,7 @@ Settings:
   dead_retention  how long a dead job waits to be replayed [default: forever]
   reclaim         how history is removed: truncate or delete [default: truncate]
   snapshot_grace  how long a prune waits for older snapshots [default: 10m]
+  notify          whether producers wake workers; off for two-phase commit [default: on]
 
 Examples:
   pgrondo config set retention 7d

@@ -9,6 +9,10 @@ BEGIN
     RETURN lower(prefix || '_' || queue_name);
 END $$;
 
+CREATE OR REPLACE FUNCTION pgmq._relation(name text) RETURNS regclass LANGUAGE sql STABLE AS $$
+    SELECT to_regclass('pgmq.' || quote_ident(name))
+$$;
+
 CREATE OR REPLACE FUNCTION pgmq._refuse_missing(queue_name text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- format raises pgmq's error for a null name.
@@ -57,6 +61,16 @@ LANGUAGE sql STABLE AS $$
         CASE WHEN message IS NULL THEN '{"no_message": true}'::jsonb END)
 $$;
 
+CREATE OR REPLACE FUNCTION pgmq._message_of(args jsonb, options jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN options -> 'no_message' IS NULL THEN args END
+$$;
+
+CREATE OR REPLACE FUNCTION pgmq._headers_of(options jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(options -> 'meta', options -> 'headers')
+$$;
+
 CALL pgrondo._define($define$
 CREATE OR REPLACE FUNCTION pgmq._records_in(source smallint, tickets pgrondo.ticket[])
 RETURNS SETOF pgmq.message_record
@@ -65,8 +79,7 @@ BEGIN
     IN SEGMENT source:
         RETURN QUERY
         SELECT j.id, t.attempt, j.enqueued_at, (t.traits ->> 'read_at')::timestamptz, t.ready_at,
-               CASE WHEN j.options -> 'no_message' IS NULL THEN j.args END,
-               coalesce(j.options -> 'meta', j.options -> 'headers')
+               pgmq._message_of(j.args, j.options), pgmq._headers_of(j.options)
         FROM unnest(tickets) t, LATERAL (
             SELECT * FROM pgrondo.job_N
             WHERE id BETWEEN pgrondo._first_id(t.block, t.mask)
@@ -106,7 +119,7 @@ RETURNS TABLE (first_id bigint, vt timestamptz, ticket pgrondo.ticket) LANGUAGE 
     FROM pgrondo.running WHERE queue = q
 $$;
 
--- The rows of the view q_<name>. The rollback gives up the locks on the segments.
+-- All of a queue's messages. The rollback gives up the locks on the segments.
 CREATE OR REPLACE FUNCTION pgmq._messages(q text) RETURNS SETOF pgmq.message_record
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -93,19 +93,46 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.enable_notify_insert(
-    queue_name text, throttle_interval_ms int DEFAULT 250
-) RETURNS void LANGUAGE plpgsql AS $$
+-- Clients look for pgmq's trigger to learn whether a queue notifies. Senders ring by themselves, so
+-- this one has nothing left to do.
+CREATE OR REPLACE FUNCTION pgmq.notify_queue_listeners() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgmq._has_trigger(q text, trigger_name name) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_trigger
+                   WHERE tgrelid = pgmq._relation('q_' || q) AND tgname = trigger_name)
+$$;
+
+-- Producers that write to the view would queue behind a wait for its lock, so this gives up at
+-- once. A client that then misses the trigger enables notifications again, which does no harm.
+CREATE OR REPLACE FUNCTION pgmq._show_trigger(q text) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+BEGIN
+    IF NOT pgmq._has_trigger(q, 'trigger_notify_queue_insert_listeners') THEN
+        EXECUTE format(
+            'CREATE OR REPLACE TRIGGER trigger_notify_queue_insert_listeners AFTER INSERT'
+            ' ON pgmq.%I EXECUTE FUNCTION pgmq.notify_queue_listeners()', 'q_' || q);
+    END IF;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgmq._enable_notify(queue_name text, throttle_interval_ms int)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF throttle_interval_ms < 0 THEN
         RAISE EXCEPTION 'throttle_interval_ms must be non-negative';
     ELSIF NOT pgmq._exists(queue_name) THEN
         RAISE EXCEPTION 'Queue "%" does not exist. Create it first using pgmq.create()', queue_name;
     END IF;
-    PERFORM pgmq._set_throttle(lower(queue_name), throttle_interval_ms);
+    PERFORM pgmq._set_throttle(lower(queue_name), throttle_interval_ms),
+            pgmq._show_trigger(lower(queue_name));
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.update_notify_insert(queue_name text, throttle_interval_ms int)
+CREATE OR REPLACE FUNCTION pgmq._update_notify(queue_name text, throttle_interval_ms int)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF throttle_interval_ms < 0 THEN
@@ -119,17 +146,30 @@ BEGIN
     PERFORM pgmq._set_throttle(lower(queue_name), throttle_interval_ms);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.disable_notify_insert(queue_name text) RETURNS void
+CREATE OR REPLACE FUNCTION pgmq._disable_notify(queue_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- The view is locked before the throttle, as by a producer that writes to it.
+    IF pgmq._has_trigger(lower(queue_name), 'trigger_notify_queue_insert_listeners') THEN
+        EXECUTE format('DROP TRIGGER IF EXISTS trigger_notify_queue_insert_listeners ON pgmq.%I',
+                       'q_' || lower(queue_name));
+    END IF;
     DELETE FROM pgmq._throttle WHERE name = lower(queue_name);
     DELETE FROM pgmq._owed_bell WHERE name = lower(queue_name);
 END $$;
 
-CALL pgmq._forward(
+CALL pgmq._expose('enable_notify_insert(queue_name text, throttle_interval_ms int DEFAULT 250)',
+                  'void', 'pgmq._enable_notify(queue_name, throttle_interval_ms)', '{OWN q_}');
+CALL pgmq._expose('update_notify_insert(queue_name text, throttle_interval_ms int)', 'void',
+                  'pgmq._update_notify(queue_name, throttle_interval_ms)',
+                  '{UPDATE notify_insert_throttle}');
+CALL pgmq._expose('disable_notify_insert(queue_name text)', 'void',
+                  'pgmq._disable_notify(queue_name)', '{OWN q_}');
+CALL pgmq._expose(
     'list_notify_insert_throttles()',
     'TABLE (queue_name text, throttle_interval_ms int, last_notified_at timestamptz)',
     '(SELECT t.queue_name::text, t.throttle_interval_ms, t.last_notified_at'
-    ' FROM pgmq.notify_insert_throttle t ORDER BY 1) listed');
+    ' FROM pgmq.notify_insert_throttle t ORDER BY 1) listed',
+    '{SELECT notify_insert_throttle}');
 
 INSERT INTO pgrondo.timed_routine VALUES ('_ring_pgmq_bells') ON CONFLICT DO NOTHING;

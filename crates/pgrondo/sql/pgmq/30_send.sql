@@ -32,23 +32,29 @@ RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     throttle CONSTANT pgmq._throttle := pgmq._open_for_sending(queue_name, vt);
     segment CONSTANT smallint := pgrondo._open_segment();
+    traits jsonb := '{"alone": true}';
+    options jsonb;
     id bigint;
     rang boolean;
 BEGIN
-    IF pgrondo._is_large(pg_column_size(msg)) THEN
+    -- An expression is set up anew in each transaction that runs it, so these stand behind tests.
+    IF pgrondo._is_small(pg_column_size(msg)) IS NOT TRUE THEN
         PERFORM pgrondo._check_size(msg, 'a message');
+        traits := pgmq._traits(msg);
+    END IF;
+    IF headers IS NOT NULL OR msg IS NULL THEN
+        options := pgmq._options(msg, headers);
     END IF;
     id := pgrondo._insert_job(
         segment, now(), queue => throttle.name, kind => throttle.name,
-        args => coalesce(msg, 'null'), options => pgmq._options(msg, headers));
+        args => coalesce(msg, 'null'), options => options);
     IF vt > clock_timestamp() THEN
         INSERT INTO pgrondo.timer (id, due, attempt, priority, segment, why, queue, traits)
-        VALUES (id, vt, 0, pgrondo._priority('{}'), segment, 'scheduled', throttle.name,
-                pgmq._traits(msg));
+        VALUES (id, vt, 0, pgrondo._priority('{}'), segment, 'scheduled', throttle.name, traits);
     ELSE
         INSERT INTO pgrondo.ready (first_id, block, mask, ready_at, lane, segment, queue, traits)
         VALUES (id, pgrondo._block_of(id), pgrondo._bit(id), pgmq._bounded(vt),
-                pgrondo._priority('{}'), segment, throttle.name, pgmq._traits(msg));
+                pgrondo._priority('{}'), segment, throttle.name, traits);
     END IF;
     rang := pgrondo._ring(throttle.name);
     IF throttle.throttle_interval_ms IS NOT NULL THEN
@@ -131,18 +137,21 @@ BEGIN
             rest := concat(CASE WHEN with_headers THEN ', headers jsonb[]' END,
                            ', delay ' || delay_type);
             headers := CASE WHEN with_headers THEN 'headers' ELSE 'NULL' END;
-            CALL pgmq._forward(
+            CALL pgmq._expose(
                 format('send(queue_name text, msg jsonb%s)', replace(rest, '[]', '')),
                 'SETOF bigint',
-                format('pgmq._send(queue_name, msg, %s, %s)', headers, vt));
-            CALL pgmq._forward(
+                format('pgmq._send(queue_name, msg, %s, %s)', headers, vt),
+                '{INSERT q_}', one_row => true);
+            CALL pgmq._expose(
                 format('send_batch(queue_name text, msgs jsonb[]%s)', rest),
                 'SETOF bigint',
-                format('unnest(pgmq._send_many(queue_name, msgs, %s, %s))', headers, vt));
-            CALL pgmq._forward(
+                format('unnest(pgmq._send_many(queue_name, msgs, %s, %s))', headers, vt),
+                '{INSERT q_}');
+            CALL pgmq._expose(
                 format('send_batch_topic(routing_key text, msgs jsonb[]%s)', rest),
                 'TABLE (queue_name text, msg_id bigint)',
-                format('pgmq._send_many_topic(routing_key, msgs, %s, %s)', headers, vt));
+                format('pgmq._send_many_topic(routing_key, msgs, %s, %s)', headers, vt),
+                '{INSERT q_}', queues => 'pgmq._routes(routing_key)');
         END LOOP;
     END LOOP;
 END $$;

@@ -200,11 +200,23 @@ END $$;
 CREATE OR REPLACE FUNCTION pgmq._read(queue_name text, vt int, qty int, conditional jsonb, how text)
 RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
 DECLARE
-    q CONSTANT text := (pgmq._find(queue_name)).name;
-    room CONSTANT record := pgmq._allowed(q, qty);
+    first record;
+    q text;
+    room record;
     taken pgrondo.ticket[];
     in_order bigint[];
 BEGIN
+    IF qty = 1 AND how = 'plain' AND conditional = '{}' AND vt IS NOT NULL THEN
+        first := pgmq._read_first(lower(queue_name COLLATE "default"), vt);
+        IF first.is_empty THEN
+            RETURN;
+        ELSIF NOT first.is_empty THEN
+            RETURN NEXT first.message;
+            RETURN;
+        END IF;
+    END IF;
+    q := (pgmq._find(queue_name)).name;
+    room := pgmq._allowed(q, qty);
     IF room.allowed = 0 THEN
         RETURN;
     ELSIF conditional <> '{}' THEN
@@ -271,25 +283,26 @@ DECLARE
     common CONSTANT text := 'queue_name text, vt int, qty int';
     polling CONSTANT text := 'max_poll_seconds int DEFAULT 5, poll_interval_ms int DEFAULT 100';
     filter CONSTANT text := 'conditional jsonb DEFAULT ''{}''';
+    needs CONSTANT text[] := '{SELECT q_, UPDATE q_}';
     way record;
 BEGIN
-    CALL pgmq._forward(format('read(%s, %s)', common, filter), result,
-                       'pgmq._read(queue_name, vt, qty, conditional, ''plain'')');
-    CALL pgmq._forward(format('read_with_poll(%s, %s, %s)', common, polling, filter), result,
-                       'pgmq._poll(queue_name, vt, qty, conditional, ''plain'','
-                       ' max_poll_seconds, poll_interval_ms)');
-    CALL pgmq._forward('pop(queue_name text, qty int DEFAULT 1)', result,
-                       'pgmq._read(queue_name, NULL, qty, NULL, ''pop'')');
+    CALL pgmq._expose(format('read(%s, %s)', common, filter), result,
+                      'pgmq._read(queue_name, vt, qty, conditional, ''plain'')', needs);
+    CALL pgmq._expose(format('read_with_poll(%s, %s, %s)', common, polling, filter), result,
+                      'pgmq._poll(queue_name, vt, qty, conditional, ''plain'','
+                      ' max_poll_seconds, poll_interval_ms)', needs);
+    CALL pgmq._expose('pop(queue_name text, qty int DEFAULT 1)', result,
+                      'pgmq._read(queue_name, NULL, qty, NULL, ''pop'')', '{SELECT q_, DELETE q_}');
     FOR way IN
         SELECT * FROM (
             VALUES ('read_grouped', 'fill'), ('read_grouped_rr', 'rr'),
                    ('read_grouped_head', 'head')
         ) w (name, how)
     LOOP
-        CALL pgmq._forward(format('%s(%s)', way.name, common), result,
-                           format('pgmq._read(queue_name, vt, qty, NULL, %L)', way.how));
-        CALL pgmq._forward(format('%s_with_poll(%s, %s)', way.name, common, polling), result,
-                           format('pgmq._poll(queue_name, vt, qty, NULL, %L,'
-                                  ' max_poll_seconds, poll_interval_ms)', way.how));
+        CALL pgmq._expose(format('%s(%s)', way.name, common), result,
+                          format('pgmq._read(queue_name, vt, qty, NULL, %L)', way.how), needs);
+        CALL pgmq._expose(format('%s_with_poll(%s, %s)', way.name, common, polling), result,
+                          format('pgmq._poll(queue_name, vt, qty, NULL, %L,'
+                                 ' max_poll_seconds, poll_interval_ms)', way.how), needs);
     END LOOP;
 END $$;

@@ -87,6 +87,35 @@ BEGIN
                  ORDER BY 1);
 END $$;
 
+-- Most deletes are of one message that was read, and that no feature needs to hear of. This writes
+-- for it what _end would, without the arrays that cost most of that.
+CALL pgrondo._define($define$
+CREATE OR REPLACE FUNCTION pgmq._delete(queue_name text, msg_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    q CONSTANT text COLLATE "C" := lower(queue_name COLLATE "default");
+    source smallint;
+    reads int;
+    frozen text;
+BEGIN
+    DELETE FROM pgrondo.timer
+    WHERE id = msg_id AND queue = q AND traits - '{alone, read_at, bytes}'::text[] = '{}'
+      AND msg_id > (SELECT imported_through FROM pgmq._queue WHERE name = q)
+    RETURNING segment, attempt INTO source, reads;
+    IF NOT FOUND THEN
+        RETURN pgmq._remove(queue_name, ARRAY[msg_id], archive => false) <> '{}';
+    END IF;
+    frozen := pgrondo._freeze_bookmarks(q);
+    IN SEGMENT source:
+        INSERT INTO pgrondo.attempt_N (block, mask, ended_at, attempt, final, outcome)
+        VALUES (pgrondo._block_of(msg_id), pgrondo._bit(msg_id), clock_timestamp(), reads, true,
+                'completed');
+    END IN SEGMENT;
+    INSERT INTO pgrondo.tally_delta (queue, completed) VALUES (q, 1);
+    RETURN true;
+END $$
+$define$);
+
 CREATE OR REPLACE FUNCTION pgmq._set_vt(queue_name text, ids bigint[], vt timestamptz)
 RETURNS SETOF pgmq.message_record LANGUAGE plpgsql AS $$
 DECLARE
@@ -99,7 +128,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.purge_queue(queue_name text) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgmq._purge(queue_name text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     ids_in_a_part CONSTANT int := 4096;
     q CONSTANT text := (pgmq._find(queue_name)).name;
@@ -120,19 +149,29 @@ BEGIN
     RETURN purged;
 END $$;
 
-CALL pgmq._forward('delete(queue_name text, msg_id bigint)', 'boolean',
-                   'pgmq._remove(queue_name, ARRAY[msg_id], archive => false) <> ''{}''');
-CALL pgmq._forward('delete(queue_name text, msg_ids bigint[])', 'SETOF bigint',
-                   'unnest(pgmq._remove(queue_name, msg_ids, archive => false))');
-CALL pgmq._forward('archive(queue_name text, msg_id bigint)', 'boolean',
-                   'pgmq._remove(queue_name, ARRAY[msg_id], archive => true) <> ''{}''');
-CALL pgmq._forward('archive(queue_name text, msg_ids bigint[])', 'SETOF bigint',
-                   'unnest(pgmq._remove(queue_name, msg_ids, archive => true))');
-CALL pgmq._forward('set_vt(queue_name text, msg_id bigint, vt int)', 'SETOF pgmq.message_record',
-                   'pgmq._set_vt(queue_name, ARRAY[msg_id], pgmq._from_now(vt))');
-CALL pgmq._forward('set_vt(queue_name text, msg_id bigint, vt timestamptz)',
-                   'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, ARRAY[msg_id], vt)');
-CALL pgmq._forward('set_vt(queue_name text, msg_ids bigint[], vt int)', 'SETOF pgmq.message_record',
-                   'pgmq._set_vt(queue_name, msg_ids, pgmq._from_now(vt))');
-CALL pgmq._forward('set_vt(queue_name text, msg_ids bigint[], vt timestamptz)',
-                   'SETOF pgmq.message_record', 'pgmq._set_vt(queue_name, msg_ids, vt)');
+DO $$
+DECLARE
+    records CONSTANT text := 'SETOF pgmq.message_record';
+    to_archive CONSTANT text[] := '{SELECT q_, DELETE q_, INSERT a_}';
+    to_hide CONSTANT text[] := '{SELECT q_, UPDATE q_}';
+BEGIN
+    CALL pgmq._expose('purge_queue(queue_name text)', 'bigint', 'pgmq._purge(queue_name)',
+                      '{TRUNCATE q_}');
+    CALL pgmq._expose('delete(queue_name text, msg_id bigint)', 'boolean',
+                      'pgmq._delete(queue_name, msg_id)', '{DELETE q_}');
+    CALL pgmq._expose('delete(queue_name text, msg_ids bigint[])', 'SETOF bigint',
+                      'unnest(pgmq._remove(queue_name, msg_ids, archive => false))', '{DELETE q_}');
+    CALL pgmq._expose('archive(queue_name text, msg_id bigint)', 'boolean',
+                      'pgmq._remove(queue_name, ARRAY[msg_id], archive => true) <> ''{}''',
+                      to_archive);
+    CALL pgmq._expose('archive(queue_name text, msg_ids bigint[])', 'SETOF bigint',
+                      'unnest(pgmq._remove(queue_name, msg_ids, archive => true))', to_archive);
+    CALL pgmq._expose('set_vt(queue_name text, msg_id bigint, vt int)', records,
+                      'pgmq._set_vt(queue_name, ARRAY[msg_id], pgmq._from_now(vt))', to_hide);
+    CALL pgmq._expose('set_vt(queue_name text, msg_id bigint, vt timestamptz)', records,
+                      'pgmq._set_vt(queue_name, ARRAY[msg_id], vt)', to_hide);
+    CALL pgmq._expose('set_vt(queue_name text, msg_ids bigint[], vt int)', records,
+                      'pgmq._set_vt(queue_name, msg_ids, pgmq._from_now(vt))', to_hide);
+    CALL pgmq._expose('set_vt(queue_name text, msg_ids bigint[], vt timestamptz)', records,
+                      'pgmq._set_vt(queue_name, msg_ids, vt)', to_hide);
+END $$;

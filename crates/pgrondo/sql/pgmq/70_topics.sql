@@ -39,12 +39,12 @@ BEGIN
     RETURN true;
 END $$;
 
-CALL pgmq._forward('validate_routing_key(routing_key text)', 'boolean',
-                   'pgmq._check_dotted(routing_key, ''routing_key'', wildcards => false)');
-CALL pgmq._forward('validate_topic_pattern(pattern text)', 'boolean',
-                   'pgmq._check_dotted(pattern, ''pattern'', wildcards => true)');
+CALL pgmq._expose('validate_routing_key(routing_key text)', 'boolean',
+                  'pgmq._check_dotted(routing_key, ''routing_key'', wildcards => false)');
+CALL pgmq._expose('validate_topic_pattern(pattern text)', 'boolean',
+                  'pgmq._check_dotted(pattern, ''pattern'', wildcards => true)');
 
-CREATE OR REPLACE FUNCTION pgmq.bind_topic(pattern text, queue_name text) RETURNS void
+CREATE OR REPLACE FUNCTION pgmq._bind(pattern text, queue_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq.validate_topic_pattern(pattern), pgmq._check_given(queue_name, 'queue_name'),
@@ -55,28 +55,34 @@ BEGIN
     ON CONFLICT DO NOTHING;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.unbind_topic(pattern text, queue_name text) RETURNS boolean
+CREATE OR REPLACE FUNCTION pgmq._unbind(pattern text, queue_name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgmq._check_given(pattern, 'pattern'), pgmq._check_given(queue_name, 'queue_name');
     DELETE FROM pgmq.topic_bindings b
-    WHERE b.pattern = unbind_topic.pattern AND lower(b.queue_name) = lower(unbind_topic.queue_name);
+    WHERE b.pattern = _unbind.pattern AND lower(b.queue_name) = lower(_unbind.queue_name);
     RETURN FOUND;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgmq.list_topic_bindings()
-RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
-LANGUAGE sql AS $$
-    SELECT * FROM pgmq.topic_bindings ORDER BY bound_at DESC, pattern, queue_name
-$$;
+CALL pgmq._expose('bind_topic(pattern text, queue_name text)', 'void',
+                  'pgmq._bind(pattern, queue_name)', '{INSERT topic_bindings}');
+CALL pgmq._expose('unbind_topic(pattern text, queue_name text)', 'boolean',
+                  'pgmq._unbind(pattern, queue_name)', '{DELETE topic_bindings}');
 
+CALL pgmq._expose(
+    'list_topic_bindings()',
+    'TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)',
+    'pgmq.topic_bindings b ORDER BY b.bound_at DESC, b.pattern, b.queue_name',
+    '{SELECT topic_bindings}');
+
+-- An argument and a column of the result have one name, which only a function in SQL allows.
 CREATE OR REPLACE FUNCTION pgmq.list_topic_bindings(queue_name text)
 RETURNS TABLE (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
 LANGUAGE sql AS $$
     SELECT * FROM pgmq.list_topic_bindings() b WHERE lower(b.queue_name) = lower($1)
 $$;
 
-CREATE OR REPLACE FUNCTION pgmq.test_routing(routing_key text)
+CREATE OR REPLACE FUNCTION pgmq._test_routing(routing_key text)
 RETURNS TABLE (pattern text, queue_name text, compiled_regex text)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -86,11 +92,15 @@ BEGIN
     WHERE routing_key ~ b.compiled_regex ORDER BY 1, 2;
 END $$;
 
+CALL pgmq._expose('test_routing(routing_key text)',
+                  'TABLE (pattern text, queue_name text, compiled_regex text)',
+                  'pgmq._test_routing(routing_key)', '{SELECT topic_bindings}');
+
 CREATE OR REPLACE FUNCTION pgmq._routes(routing_key text) RETURNS text[] LANGUAGE sql AS $$
-    SELECT ARRAY(SELECT DISTINCT queue_name FROM pgmq.test_routing(routing_key) ORDER BY 1)
+    SELECT ARRAY(SELECT DISTINCT queue_name FROM pgmq._test_routing(routing_key) ORDER BY 1)
 $$;
 
-CREATE OR REPLACE FUNCTION pgmq.send_topic(routing_key text, msg jsonb, headers jsonb, delay int)
+CREATE OR REPLACE FUNCTION pgmq._send_topic(routing_key text, msg jsonb, headers jsonb, delay int)
 RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
     queues CONSTANT text[] := pgmq._routes(routing_key);
@@ -104,10 +114,15 @@ BEGIN
     RETURN cardinality(queues);
 END $$;
 
-CALL pgmq._forward('send_topic(routing_key text, msg jsonb)', 'int',
-                   'pgmq.send_topic(routing_key, msg, headers => NULL, delay => 0)');
-CALL pgmq._forward('send_topic(routing_key text, msg jsonb, delay int)', 'int',
-                   'pgmq.send_topic(routing_key, msg, headers => NULL, delay => delay)');
+CALL pgmq._expose('send_topic(routing_key text, msg jsonb, headers jsonb, delay int)', 'int',
+                  'pgmq._send_topic(routing_key, msg, headers, delay)',
+                  '{INSERT q_}', queues => 'pgmq._routes(routing_key)');
+CALL pgmq._expose('send_topic(routing_key text, msg jsonb)', 'int',
+                  'pgmq._send_topic(routing_key, msg, headers => NULL, delay => 0)',
+                  '{INSERT q_}', queues => 'pgmq._routes(routing_key)');
+CALL pgmq._expose('send_topic(routing_key text, msg jsonb, delay int)', 'int',
+                  'pgmq._send_topic(routing_key, msg, headers => NULL, delay => delay)',
+                  '{INSERT q_}', queues => 'pgmq._routes(routing_key)');
 
 CREATE OR REPLACE FUNCTION pgmq._send_many_topic(
     routing_key text, msgs jsonb[], headers jsonb[], vt timestamptz

@@ -27,8 +27,7 @@ BEGIN
         SELECT pgrondo._ticket(
             block => pgrondo._block_of(id), mask => pgrondo._bit(id), queue => q,
             priority => pgrondo._priority('{}'), segment => segment, attempt => (m).read_ct,
-            traits => jsonb_strip_nulls(
-                jsonb_build_object('alone', true, 'read_at', (m).last_read_at)),
+            traits => '{"alone": true}' || pgmq._read_trait((m).last_read_at),
             ready_at => pgmq._bounded((m).vt))
         FROM (SELECT unnest(ids) AS id, unnest(messages) AS m) imported));
 END $$;
@@ -42,7 +41,7 @@ DECLARE
     archive CONSTANT regclass := to_regclass(format('%I.%I', old_schema, 'a_' || q));
     old_ids bigint[];
 BEGIN
-    PERFORM pgmq._create(meta.queue_name, meta.is_partitioned, meta.is_unlogged);
+    PERFORM pgmq._create_for(current_user, meta.queue_name, meta.is_partitioned, meta.is_unlogged);
     -- It copies the messages in parts of 256 ids.
     FOR old_ids IN EXECUTE format(
         'SELECT array_agg(msg_id ORDER BY msg_id) FROM %s'
@@ -125,4 +124,5 @@ BEGIN
         END IF;
         PERFORM pgmq.enable_notify_insert(source, coalesce(throttle, default_throttle_ms));
     END LOOP;
+    CALL pgmq._import_rights(quote_ident(old_schema)::regnamespace);
 END $$;

@@ -26,7 +26,7 @@ pub use inspection::{
 };
 pub use jobs::{Attempt, CalledJob, Explanation, JobRecord, JobState, Progress, Relative, Step};
 pub use kinds::{Figures, KindFigures, Period, UnknownKind};
-pub use queues::{Minute, QueueRecord, QueueSettings, RateLimit, Tally, WorkerRecord};
+pub use queues::{Demand, Minute, QueueRecord, QueueSettings, RateLimit, Tally, WorkerRecord};
 pub use schedules::{ScheduleRecord, ScheduleRun};
 pub use storage::{LaggingSequence, Segment, Setting};
 pub use topics::SubscriptionRecord;

@@ -146,6 +146,16 @@ pub struct Tally {
     pub rescues: i64,
 }
 
+/// How much work a queue has for workers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Demand {
+    pub queue: String,
+    /// The jobs that could start now, if there were slots for them.
+    pub startable: u64,
+    pub running: u64,
+}
+
 /// What happened on a queue in one minute.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -256,6 +266,15 @@ impl Client {
     pub async fn tally(&self) -> Result<Vec<Tally>> {
         let sql = "SELECT * FROM pgrondo.tally ORDER BY queue";
         self.records(sql, &[]).await
+    }
+
+    /// What an autoscaler needs to know of these queues. It counts at most `up_to` startable jobs
+    /// in each, from 1 to 100,000.
+    pub async fn demand(&self, queues: &[String], up_to: u32) -> Result<Vec<Demand>> {
+        let sql = "SELECT * FROM pgrondo.demand($1, $2::int)";
+        let up_to = i64::from(up_to);
+        self.records(sql, &[(&queues, Type::TEXT_ARRAY), (&up_to, Type::INT8)])
+            .await
     }
 
     /// Counts by minute and queue, oldest first, over as much of the last day as is asked for.

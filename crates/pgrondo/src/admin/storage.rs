@@ -13,7 +13,8 @@ use crate::error::Result;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Setting {
-    /// `retention`, `dead_retention`, `reclaim`, `snapshot_grace`, or `held_until` during a hold.
+    /// `retention`, `dead_retention`, `reclaim`, `snapshot_grace`, `notify`, or `held_until` during
+    /// a hold.
     pub name: String,
     pub value: String,
 }
@@ -62,7 +63,7 @@ impl Client {
         self.records("SELECT * FROM pgrondo.config", &[]).await
     }
 
-    /// Sets `retention`, `dead_retention`, `reclaim` or `snapshot_grace`.
+    /// Sets `retention`, `dead_retention`, `reclaim`, `snapshot_grace` or `notify`.
     pub async fn configure(&self, name: &str, value: &str) -> Result<()> {
         let sql = "SELECT pgrondo.configure($1, $2)";
         self.perform(sql, &[(&name, Type::TEXT), (&value, Type::TEXT)])

@@ -15,8 +15,24 @@ const MOST_NAMED: usize = 20;
 
 pub async fn prunes(client: &Client) -> Result<Vec<Finding>> {
     let (config, segments) = (client.config().await?, client.segments().await?);
-    let found = findings(health::of_storage(&config, &segments), &[]);
-    or_ok(found, "nothing blocks the removal of history")
+    let mut found = findings(health::of_storage(&config, &segments), &[]);
+    if client.workers().await?.iter().any(|worker| worker.alive) {
+        return or_ok(found, "nothing blocks the removal of history");
+    }
+    // An application that only calls pgmq's functions has no worker, and no other sign of it.
+    const SQL: &str = "SELECT pgrondo._lacks_upkeep()";
+    let connection = client.connection().await?;
+    if connection.query_one(SQL, &[]).await?.try_get(0)? {
+        found.push(Finding::new(
+            Level::Warning,
+            "no worker does upkeep, so ended jobs and deleted messages are never pruned",
+            "run `pgrondo run --upkeep-only`, or `pgrondo upkeep run` every minute",
+        ));
+    }
+    or_ok(
+        found,
+        "nothing blocks the removal of history, but with no worker only `pgrondo upkeep run` prunes",
+    )
 }
 
 pub async fn workers(client: &Client) -> Result<Vec<Finding>> {

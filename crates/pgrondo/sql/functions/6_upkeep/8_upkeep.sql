@@ -79,3 +79,9 @@ BEGIN
         END LOOP;
     END LOOP;
 END $$;
+
+-- For doctor: whether jobs have ended, and upkeep has either never run or not for an hour since.
+CREATE OR REPLACE FUNCTION pgrondo._lacks_upkeep() RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pgrondo.tally_delta, pgrondo.upkeep
+                   WHERE folded_at = '-infinity' OR at < now() - interval '1 hour')
+$$;

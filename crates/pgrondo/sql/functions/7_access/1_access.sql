@@ -20,7 +20,7 @@ LANGUAGE sql IMMUTABLE AS $$
                      segments, schedules, dead_causes, next_instants, cron_warning, _uncounted,
                      _segment_extents, _all_attempts_of, topic_subscriptions, kind_figures,
                      unknown_kinds, worker_jobs, lost_workers, held_keys, _backlog_changes,
-                     demand}'),
+                     demand, _lacks_upkeep}'),
         ('worker', '{claim, has_work, look, finish, release, heartbeat, leave, rescue, upkeep_step,
                      maintain, _hurry_upkeep, fire_schedules, set_schedule, doorbell,
                      control_channel, fall_asleep, will_ring, wake_up, save_step, save_steps,

@@ -1,8 +1,11 @@
+mod breaks;
+
 use anyhow::{Context, Result, bail};
 use pgrondo::db::Session;
 use serde::Serialize;
 use serde_json::json;
 
+use self::breaks::Break;
 use crate::globals::Globals;
 use crate::output;
 
@@ -12,20 +15,29 @@ const OLD_SCHEMA: &str = "pgmq_before_import";
 /// Move the queues of another system into pgrondo, all or nothing
 ///
 /// pgmq's clients wait while it runs, and then carry on against pgrondo. The original's tables are
-/// kept in the schema pgmq_before_import.
+/// kept in the schema pgmq_before_import. It names whatever would break, and stops if data would be
+/// opened to a role that cannot reach it now.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   pgrondo import pgmq --dry-run
-  pgrondo import pgmq")]
+  pgrondo import pgmq --strict")]
 pub struct Args {
     /// The system to import from
     #[arg(value_parser = ["pgmq"])]
     source: String,
 
-    /// Only list what would be moved
+    /// Only list what would be moved, and what would break
     #[arg(long)]
     dry_run: bool,
+
+    /// Stop if anything would break
+    #[arg(long)]
+    strict: bool,
+
+    /// Go on even if data would be opened, as by the loss of row-level security
+    #[arg(long)]
+    allow_exposure: bool,
 }
 
 #[derive(Serialize)]
@@ -42,8 +54,16 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     session.begin().await?;
     // Clients queue behind a lock that we wait for, so the wait is short.
     session.batch("SET LOCAL lock_timeout = '5s'").await?;
+    // Rows that a policy hides from us must fail the import, and not be left behind. The search
+    // for breaks looks costly enough to be compiled, which would take seconds.
+    session
+        .batch("SET LOCAL row_security = off; SET LOCAL jit = off")
+        .await?;
     let queues = survey(&session, !args.dry_run).await?;
-    if !args.dry_run {
+    let breaks = breaks::find(&session, queues.iter().any(|q| q.messages > 0)).await?;
+    let verdict = breaks::check(&breaks, args.strict, args.allow_exposure);
+    let imports = !args.dry_run && verdict.is_ok();
+    if imports {
         let rename = format!("ALTER SCHEMA pgmq RENAME TO {OLD_SCHEMA}");
         let install = client.schema().migration_sql_with_pgmq();
         let copy = format!("SELECT pgmq._import('{OLD_SCHEMA}')");
@@ -57,9 +77,29 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     session.commit().await?;
 
     if globals.json {
-        let (source, dry_run) = (args.source, args.dry_run);
-        return output::json(&json!({ "source": source, "dry_run": dry_run, "queues": queues }));
+        output::json(&json!({
+            "source": args.source,
+            "dry_run": args.dry_run,
+            "imported": imports,
+            "queues": queues,
+            "breaks": breaks,
+        }))?;
+        return verdict;
     }
+    print(&queues, &breaks)?;
+    verdict?;
+    output::remark(if args.dry_run {
+        "Nothing was changed. Run it without --dry-run to move these.".to_owned()
+    } else {
+        format!(
+            "Imported, with each role's rights. The original is in the schema {OLD_SCHEMA}: drop \
+             it, with its extension if it has one, once you are satisfied."
+        )
+    });
+    Ok(())
+}
+
+fn print(queues: &[Contents], breaks: &[Break]) -> Result<()> {
     let row = |q: &Contents| {
         let counts = [q.messages, q.hidden, q.archived].map(|count| count.to_string());
         [q.queue.clone()].into_iter().chain(counts)
@@ -68,15 +108,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         &["QUEUE", "MESSAGES", "HIDDEN", "ARCHIVED"],
         queues.iter().map(row),
     )?;
-    output::remark(if args.dry_run {
-        "Nothing was changed. Run it without --dry-run to move these.".to_owned()
-    } else {
-        format!(
-            "Imported. Grant your other roles access to the new schema pgmq. The original is in \
-             the schema {OLD_SCHEMA}: drop it, with its extension if it has one, once you are \
-             satisfied."
-        )
-    });
+    for one in breaks {
+        let label = if one.opens_data { "opens" } else { "breaks" };
+        output::remark(format_args!("{label} {}: {}", one.object, one.problem));
+    }
     Ok(())
 }
 

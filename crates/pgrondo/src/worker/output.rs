@@ -19,7 +19,8 @@ impl Output {
         }
         match serde_json::value::to_raw_value(result) {
             Ok(json) => Ok(Self(Some(json))),
-            Err(cause) => Err(format!("could not encode the job's result: {cause}").into()),
+            // Fatal, since another attempt would only repeat the effects.
+            Err(cause) => Err(Failure::fatal(format!("could not encode the job's result: {cause}"))),
         }
     }
 

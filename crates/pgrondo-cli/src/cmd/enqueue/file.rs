@@ -83,6 +83,9 @@ pub async fn run(
     let mut chunks = read_in_chunks(reader);
     let mut connection = client.connection().await?;
     let transaction = connection.transaction().await?;
+    // The transaction is idle whenever the input is slow, as a pipe may be.
+    let patience = "SET LOCAL idle_in_transaction_session_timeout = 0";
+    transaction.batch_execute(patience).await?;
     let (mut added, mut duplicates) = (0_u64, 0_u64);
     loop {
         let chunk = chunks.recv().await.context("the reader stopped")?;

@@ -116,8 +116,14 @@ async fn fail(source: &Source, done: &Done, cause: &str) -> HashSet<i64> {
     // The server's encoding may be what refused it.
     let cause = cause.replace(|c: char| !c.is_ascii(), "?");
     let error = format!("the database refused the handler's outcome: {cause}");
+    let outcome = Outcome::Failed {
+        error,
+        delay: None,
+        // The work is done. Another attempt would repeat its effects and meet the same refusal.
+        fatal: matches!(done.outcome, Some(Encoded::Result(_))),
+    };
     let failed = Done {
-        outcome: Outcome::failed(error).encode(),
+        outcome: outcome.encode(),
         ..*done
     };
     send(source, &[failed], 0).await.unwrap_or_else(|error| {

@@ -209,7 +209,7 @@ async fn nul_is_cleaned_from_errors_and_results_and_its_spelling_is_not() {
 }
 
 #[tokio::test]
-async fn a_result_that_the_database_refuses_fails_only_its_own_job() {
+async fn a_result_that_the_database_refuses_is_fatal_to_its_own_job_alone() {
     let rig = Rig::new().await;
     let ids = rig.enqueue_many(10, job().backoff(HOUR)).await;
     let bad = ids[6];
@@ -220,7 +220,7 @@ async fn a_result_that_the_database_refuses_fails_only_its_own_job() {
     start(worker.until_empty()).ended().await;
 
     assert_eq!(rig.count("pgrondo.jobs WHERE state = 'completed'").await, 9);
-    let error = rig.reaches(bad, Retrying).await.error.unwrap();
+    let error = rig.reaches(bad, Dead).await.error.unwrap();
     assert!(error.contains("refused the handler's outcome"), "{error}");
 }
 

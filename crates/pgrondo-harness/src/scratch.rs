@@ -1,3 +1,5 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use tokio_postgres::Client;
 
 use crate::connection::{connect, try_connect};
@@ -6,7 +8,7 @@ use crate::server::shared_url;
 use crate::url::UrlParts;
 use crate::wait::PATIENCE;
 
-/// A fresh, empty database, dropped with this value.
+/// A fresh database, dropped with this value.
 pub struct Scratch {
     server_url: String,
     name: String,
@@ -14,11 +16,35 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Creates it on the server in `PGRONDO_TEST_URL`, else on a private one.
+    /// Creates an empty one on the server in `PGRONDO_TEST_URL`, else on a private one.
     pub async fn new() -> Self {
+        Self::copy_of("template0").await
+    }
+
+    /// Creates one in which `script` has run. It is a copy of a template that stays on the server,
+    /// since copying an installed queue takes a fifth of the time that installing it does.
+    pub async fn after(script: &str) -> Self {
+        let server_url = tokio::task::spawn_blocking(shared_url).await.unwrap();
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(script) as i64;
+        let template = format!("template_{hash:016x}");
+        let server = connect(&server_url).await;
+        let lock = format!("SELECT pg_advisory_lock({hash})");
+        server.batch_execute(&lock).await.unwrap();
+        let find = "SELECT FROM pg_database WHERE datname = $1";
+        if server.execute(find, &[&template]).await.unwrap() == 0 {
+            let first = Self::new().await;
+            first.connect().await.batch_execute(script).await.unwrap();
+            let keep = format!("CREATE DATABASE {template} TEMPLATE {}", first.name);
+            server.batch_execute(&keep).await.unwrap();
+        }
+        drop(server);
+        Self::copy_of(&template).await
+    }
+
+    async fn copy_of(template: &str) -> Self {
         let server_url = tokio::task::spawn_blocking(shared_url).await.unwrap();
         let name = format!("scratch_{:016x}", fastrand::u64(..));
-        let create = format!("CREATE DATABASE {name} TEMPLATE template0");
+        let create = format!("CREATE DATABASE {name} TEMPLATE {template}");
         connect(&server_url)
             .await
             .batch_execute(&create)

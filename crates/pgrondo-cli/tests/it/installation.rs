@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use pgrondo::Schema;
 use pgrondo_harness::Scratch;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
@@ -18,8 +19,8 @@ pub struct Installation {
 
 impl Installation {
     pub async fn new() -> Self {
-        let database = Scratch::new().await;
-        let installation = Self::at(database.url()).await;
+        let database = Scratch::after(&Schema::default().migration_sql()).await;
+        let installation = Self::installed_at(database.url()).await;
         Self {
             _database: Some(database),
             ..installation
@@ -27,15 +28,18 @@ impl Installation {
     }
 
     pub async fn at(url: &str) -> Self {
-        let sql = pgrondo_harness::connect(url).await;
-        let installation = Self {
-            sql,
+        let installation = Self::installed_at(url).await;
+        installation.ok("migrate").await;
+        installation
+    }
+
+    async fn installed_at(url: &str) -> Self {
+        Self {
+            sql: pgrondo_harness::connect(url).await,
             sandbox: Sandbox::new(),
             url: url.to_owned(),
             _database: None,
-        };
-        installation.ok("migrate").await;
-        installation
+        }
     }
 
     /// `call` is split at its spaces, except between single quotes.

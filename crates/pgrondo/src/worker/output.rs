@@ -20,7 +20,9 @@ impl Output {
         match serde_json::value::to_raw_value(result) {
             Ok(json) => Ok(Self(Some(json))),
             // Fatal, since another attempt would only repeat the effects.
-            Err(cause) => Err(Failure::fatal(format!("could not encode the job's result: {cause}"))),
+            Err(cause) => Err(Failure::fatal(format!(
+                "could not encode the job's result: {cause}"
+            ))),
         }
     }
 

@@ -1,7 +1,7 @@
 //! An installed queue, and a stand-in for a worker that runs jobs when the test says so.
 
-use pgrondo::Client;
 use pgrondo::admin::{Filter, JobRecord, JobState};
+use pgrondo::{Client, Schema};
 use pgrondo_harness::{Scratch, wait_for, wait_until};
 use serde_json::{Value, json};
 
@@ -20,9 +20,8 @@ pub struct Claimed {
 
 impl Installed {
     pub async fn new() -> Self {
-        let scratch = Scratch::new().await;
+        let scratch = Scratch::after(&Schema::default().migration_sql()).await;
         let db = Client::connect(scratch.url()).await.unwrap();
-        db.migrate().await.unwrap();
         let sql = scratch.connect().await;
         Self { db, sql, scratch }
     }

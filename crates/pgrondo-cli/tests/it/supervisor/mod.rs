@@ -17,7 +17,7 @@ use std::ops::Deref;
 use std::sync::LazyLock;
 
 use nix::sys::signal::Signal;
-use pgrondo::Client;
+use pgrondo::Schema;
 use pgrondo_harness::{Scratch, wait_for, wait_until, within};
 use tokio::process::{Child, Command};
 
@@ -68,9 +68,7 @@ impl Drop for Site {
 
 impl Site {
     async fn new() -> Self {
-        let scratch = Scratch::new().await;
-        let client = Client::connect(scratch.url()).await.unwrap();
-        client.migrate().await.unwrap();
+        let scratch = Scratch::after(&Schema::default().migration_sql()).await;
         let site = Self {
             sandbox: Sandbox::new(),
             db: scratch.connect().await,

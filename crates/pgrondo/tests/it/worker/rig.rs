@@ -26,8 +26,8 @@ pub struct Rig {
 
 impl Rig {
     pub async fn new() -> Self {
-        let scratch = Scratch::new().await;
-        let rig = Self::at(scratch.url()).await;
+        let scratch = Scratch::after(&pgrondo::Schema::default().migration_sql()).await;
+        let rig = Self::installed_at(scratch.url()).await;
         Self {
             _scratch: Some(scratch),
             ..rig
@@ -35,10 +35,14 @@ impl Rig {
     }
 
     pub async fn at(url: &str) -> Self {
-        let db = Client::connect(url).await.unwrap();
-        db.migrate().await.unwrap();
+        let rig = Self::installed_at(url).await;
+        rig.db.migrate().await.unwrap();
+        rig
+    }
+
+    async fn installed_at(url: &str) -> Self {
         Self {
-            db,
+            db: Client::connect(url).await.unwrap(),
             pg: connect(url).await,
             url: url.to_owned(),
             _scratch: None,

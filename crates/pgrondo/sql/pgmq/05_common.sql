@@ -29,9 +29,11 @@ DECLARE
 BEGIN
     EXECUTE format($twin$
         CREATE OR REPLACE FUNCTION pgmq._as_owner_%s(%s) RETURNS %s LANGUAGE plpgsql AS $body$
+        DECLARE
+            admitted boolean;
         BEGIN
             IF (caller = current_user) IS NOT TRUE THEN
-                PERFORM pgmq._admit(caller, %L, %L, %s);
+                admitted := pgmq._admit(caller, %L, %L, %s);
             END IF;
             %s %s;
         END $body$ $twin$,

@@ -5,7 +5,8 @@
 
 CREATE OR REPLACE FUNCTION pgmq._is_per_queue() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT per_queue FROM pgrondo.pgmq_rights) IS NOT FALSE;
+    PERFORM FROM pgrondo.pgmq_rights WHERE NOT per_queue;
+    RETURN NOT FOUND;
 END $$;
 
 -- TRIGGER is not among them: a trigger on one of our tables would run as the owner.

@@ -21,6 +21,7 @@ OUTLASTED = f"""
       AND clock_timestamp() - greatest(xact_start, state_change) > 2 * interval '{LIMIT}'
       AND xact_start IS NOT NULL AND pid <> pg_backend_pid() AND backend_type = 'client backend'
 """
+KILLED = "SELECT FROM pg_stat_database WHERE datname = current_database() AND sessions_fatal > 0"
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def strict(server_url):
 def outlast(program, watcher, holder):
     def is_over():
         outlasted = watcher.execute(OUTLASTED, [holder.info.backend_pid]).rowcount
-        return outlasted or program.poll() is not None
+        return outlasted or watcher.execute(KILLED).rowcount or program.poll() is not None
 
     wait_until("its transaction is older than the timeouts", is_over)
 
@@ -60,8 +61,8 @@ def test_a_file_may_arrive_more_slowly_than_the_timeouts(strict):
     command = [binary(), "enqueue", "job", "--file", "-", "--database-url", url]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as program:
         # More than the reader looks at to tell the format.
-        program.stdin.write(b'{"padding": "%b"}\n' % (b"x" * 1000) * 200)
+        program.stdin.write(b'{"padding": "%b"}\n' % (b"x" * 1000) * 400)
         program.stdin.flush()
         outlast(program, watcher, holder)
     assert program.returncode == 0
-    assert watcher.execute("SELECT count(*) FROM pgrondo.jobs").fetchone() == (200,)
+    assert watcher.execute("SELECT count(*) FROM pgrondo.jobs").fetchone() == (400,)

@@ -1,8 +1,12 @@
 """In Chromium: a button does what it says, no more, and says what it did."""
 
+import os
+import pty
+import subprocess
+
 import pytest
 from playwright.sync_api import expect
-from served import wait_for
+from served import BINARY, environment, wait_for
 
 
 @pytest.fixture
@@ -171,3 +175,18 @@ def test_rows_stay_under_the_pointer_and_a_notice_ends_with_its_truth(db, web, t
         return tab.locator("#notice").count() == 0
 
     wait_for(has_gone)
+
+
+def test_a_yes_at_the_terminal_is_bound_by_its_count_too(db):
+    db.dead("down")
+    keyboard, terminal = pty.openpty()
+    call = [BINARY, "dead", "discard", "--all", "--database-url", db.url]
+    with subprocess.Popen(call, stdin=terminal, stderr=subprocess.PIPE, env=environment({})) as cli:
+        try:
+            assert cli.stderr.read(24) == b"This will discard 1 job."
+            later = db.dead("down")
+        finally:
+            os.write(keyboard, b"y\n")
+    os.close(keyboard)
+    os.close(terminal)
+    assert db.one("SELECT array_agg(id) FROM pgrondo.dead") == [later]

@@ -86,6 +86,7 @@ def test_a_phone_hides_no_count(db, web, tab):
         web.open(tab, path)
         for state in states.split():
             expect(tab.locator(f"[data-label={state}]")).to_be_in_viewport(ratio=1)
+    expect(tab.get_by_role("link", name="Cancel…")).to_be_in_viewport(ratio=1)
 
 
 def test_two_servers_keep_their_own_sessions_and_sign_out_is_in_view(serve, tab):

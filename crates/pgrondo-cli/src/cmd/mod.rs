@@ -10,6 +10,7 @@ mod doctor;
 mod enqueue;
 mod explain;
 mod grant;
+mod held_keys;
 mod import;
 mod jobs;
 mod kinds;

@@ -183,7 +183,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let (queue, paused, changed) = match args.command {
         Command::List { totals: false } => return list(&client, globals.json).await,
         Command::List { totals: true } => return totals(&client, globals.json).await,
-        Command::Keys { queue } => return keys(&client, queue.as_deref(), globals.json).await,
+        Command::Keys { queue } => {
+            return super::held_keys::list(&client, queue.as_deref(), globals.json).await;
+        }
         Command::Set { queue, limits } => return set(&client, &queue, *limits, globals.json).await,
         Command::BackOff {
             queue,
@@ -302,24 +304,6 @@ fn describe_limits(queue: &QueueRecord) -> String {
             .map(|job| format!("on-dead {}", or_blank(job["kind"].as_str()))),
     ];
     limits.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-async fn keys(client: &Client, queue: Option<&str>, as_json: bool) -> Result<()> {
-    let keys = client.held_keys(queue).await?;
-    let headings = [
-        "QUEUE", "KEY", "HELD BY", "WAITING", "LIMIT", "RATE", "FREE",
-    ];
-    output::list(as_json, &keys, "held keys", headings, |held| {
-        [
-            held.queue.clone(),
-            words::cut(&held.key, 60).into(),
-            held.reason.clone(),
-            count(held.waiting) + if held.waiting < 1000 { "" } else { "+" },
-            or_blank(held.key_limit),
-            or_blank(held.key_rate.as_ref()),
-            or_blank(held.until.map(words::from_now)),
-        ]
-    })
 }
 
 async fn list(client: &Client, as_json: bool) -> Result<()> {

@@ -188,7 +188,13 @@
     });
     document.addEventListener("visibilitychange", resume);
     // A finger leaves when it lifts, unlike the :hover that it leaves behind.
-    addEventListener("pointerover", (event) => hold(event.target.closest?.("[data-hold]") ?? null));
+    const under = (event) => event.target.closest?.("[data-hold]") ?? null;
+    addEventListener("pointerover", (event) => {
+      // A pointer that only rests where it clicked should see the buttons follow from that click.
+      const element = under(event);
+      hold(element?.dataset.hold === "buttons" && element !== holder ? null : element);
+    });
+    addEventListener("pointermove", (event) => hold(under(event)));
     addEventListener("pointerout", (event) => event.relatedTarget || hold(null));
     setInterval(() => document.hidden || report(), 1000);
     report();

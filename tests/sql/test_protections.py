@@ -13,6 +13,7 @@ import test_cancel as cancel
 import test_changes as changes
 import test_claim as claim
 import test_costs as costs
+import test_counted_changes as counted
 import test_declarations as declarations
 import test_dependencies as dependencies
 import test_doorbell as doorbell
@@ -351,6 +352,14 @@ guards(on_dead.test_a_bad_one_is_refused_when_given,
        "on_dead takes no unique key", "_notice_option", "'{options, unique_key}'", "'{none}'")
 guards(on_dead.test_the_job_that_it_makes_has_no_on_dead_not_even_its_queues,
        "a notice has no on_dead", "_notices_of", "t.traits ? 'notice'", "false")
+
+# An operator's changes.
+guards(counted.test_a_count_binds_its_change_to_the_very_jobs_that_it_counted,
+       "operator: a count binds", "change_jobs", "IF options ? 'counted'", "IF false")
+guards(counted.test_a_cause_chooses_only_dead_jobs,
+       "operator: a cause is for the dead", "_read_filter", "f.state <> 'dead'", "false")
+guards(counted.test_a_retry_that_waited_for_its_twin_does_not_repeat_it,
+       "operator: twins take turns", "change_jobs", "PERFORM pgrondo._lock_upkeep('retry');")
 
 # Declarations.
 guards(declarations.test_an_old_worker_that_repeats_itself_changes_nothing_but_a_rollback_wins,

@@ -81,8 +81,10 @@ fn a_child_that_never_answers_a_job_that_was_taken_back_is_replaced() {
     let (mut story, child) = silent_child();
     story.tell(Event::SocketDrained { child });
     story.answer(child, 1, Answer::Done);
-    let commands = [Command::Kill { child }, finish(2, Verdict::Released)];
-    assert_eq!(story.next(), commands);
+    // The pool has no usable place now, so the job goes to other workers long before the kill.
+    assert_eq!(story.next(), [finish(2, Verdict::Released)]);
+    assert_eq!(story.now, ms(750));
+    assert_eq!(story.next(), [Command::Kill { child }]);
     assert_eq!(story.now, ms(5_250));
 }
 

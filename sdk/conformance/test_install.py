@@ -36,8 +36,7 @@ def checkout(folder, to):
 
 def greets(url, queue, project, *command):
     alone = subprocess.run(command, cwd=project, capture_output=True, text=True)
-    assert alone.returncode == 2
-    assert "pgrondo run --queue=mail -- " in alone.stderr and command[-1] in alone.stderr
+    assert alone.returncode == 1 and "no database is given" in alone.stderr
     id = queue.add("greet", {"name": "Ada"})
     with Supervisor(url, f"--queue={queue.name}", "--", *command, cwd=project):
         assert queue.result(id) == "Hello, Ada!"

@@ -7,7 +7,7 @@ from engine import wait_until
 from interleaving import impatient, refused, stopped
 from psycopg.types.json import Jsonb
 from shortcuts import end, serve, start
-from test_key_rates import key_timers, settle
+from test_key_rates import hours_to_wait, key_timers, settle
 
 
 def back_off(db, duration, key=None, queue="default"):
@@ -32,7 +32,7 @@ def test_a_key_waits_on_one_timer_and_the_others_go_on(db):
     others = [db.enqueue(key="b"), db.enqueue()]
     back_off(db, "1h", "a")
     ids, status = settle(db)
-    assert ids == others and 3500 < status["wait"] <= 3601 and not status["limited"]
+    assert ids == others and hours_to_wait(db) == 1 and not status["limited"]
     db.enqueue(key="a", priority=1)
     assert settle(db)[0] == [] and len(key_timers(db)) == 1
 
@@ -46,7 +46,8 @@ def test_it_ends_by_itself_and_leaves_nothing_behind(db, key):
     assert (db.job(ids[0]).started_at - began).total_seconds() >= 0.2
     db.run("CALL pgrondo.maintain()")
     assert db.value("SELECT count(*) FROM pgrondo.backed_off") == 0
-    assert settle(db)[1] == {"more": False, "limited": False}
+    # A slow look for timers leaves a wait of a second behind it.
+    wait_until("nothing is due", lambda: settle(db)[1] == {"more": False, "limited": False})
 
 
 @pytest.mark.parametrize("key", [None, "a"])
@@ -54,8 +55,7 @@ def test_it_only_moves_later_and_resume_ends_it(db, key):
     job = db.enqueue(key="a")
     for duration in ("1h", "2h", "1ms", 0):
         back_off(db, duration, key)
-    ids, status = settle(db)
-    assert ids == [] and round(status["wait"] / 3600) == 2
+    assert hours_to_wait(db) == 2
     assert (db.call("resume", "default"), db.call("resume", "default")) == (True, False)
     assert db.drain() == [job]
 

@@ -32,6 +32,17 @@ def settle(db):
     return sorted(ids), claim.status
 
 
+def hours_to_wait(db):
+    """After a slow look for timers, a session looks only a second ahead for a while."""
+
+    def far_wait():
+        ids, status = settle(db)
+        assert ids == []
+        return status["wait"] > 1 and status["wait"]
+
+    return round(wait_until("a claim looks further than a second", far_wait) / 3600, 1)
+
+
 @pytest.fixture(params=["job", "queue"])
 def rated(db, request):
     """The options of a job whose key may start 3 at once and then one an hour."""
@@ -47,7 +58,7 @@ def test_each_key_has_a_burst_and_then_its_rate(db, rated):
     plain = db.enqueue_many(9)
     ids, status = settle(db)
     assert ids == a[:3] + b[:3] + plain
-    assert 3500 < status["wait"] <= 3601 and status["limited"] and "held" not in status
+    assert hours_to_wait(db) == 1 and status["limited"] and "held" not in status
     pass_time(db, "150 min")
     assert settle(db)[0] == a[3:5] + b[3:5]
     pass_time(db, "30 days")
@@ -120,8 +131,7 @@ def test_a_cost_above_the_burst_starts_on_a_full_bucket_and_leaves_a_debt(db, ra
     behind = db.enqueue_many(3, key="a", **rated)
     assert settle(db)[0] == [cheap]
     pass_time(db, "61 min")
-    ids, status = settle(db)
-    assert ids == [costly] and round(status["wait"] / 3600) == 8
+    assert settle(db)[0] == [costly] and hours_to_wait(db) == 8
     pass_time(db, "481 min")
     assert settle(db)[0] == behind[:1]
 
@@ -129,9 +139,10 @@ def test_a_cost_above_the_burst_starts_on_a_full_bucket_and_leaves_a_debt(db, ra
 def test_a_cheaper_urgent_job_brings_its_keys_timer_forward(db):
     options = {"key": "a", "key_rate": "1/h", "key_burst": 5}
     db.enqueue_many(2, cost=5, **options)
-    assert round(settle(db)[1]["wait"] / 3600) == 5
+    settle(db)
+    assert hours_to_wait(db) == 5
     db.enqueue(priority=1, **options)
-    assert round(settle(db)[1]["wait"] / 3600) == 1
+    assert hours_to_wait(db) == 1
     assert len(key_timers(db)) == 1
 
 
@@ -185,7 +196,7 @@ def test_a_key_is_woken_though_its_turn_came_while_its_timer_was_being_promoted(
     db.enqueue(**options)
     assert impatient(db).claim().ids == []
     promoter.run(ending)
-    assert 3500 < settle(db)[1]["wait"] <= 3601
+    assert hours_to_wait(db) == 1
     pass_time(db, "61 min")
     assert settle(db)[0] == ids[1:]
 

@@ -142,7 +142,8 @@ guards(only_job.test_a_mark_changes_no_order,
 guards(only_job.test_a_mark_changes_no_order,
        "no hole left a job", "_left_nothing", "RETURN false", "RETURN true", first="late job")
 guards(only_job.test_a_mark_passes_no_pause_or_limit,
-       "the queue is not held", "_claim_only_job", "paused_at, ", hold="pause('default')")
+       "the queue is not held", "_claim_only_job", "paused_at IS NOT NULL OR ",
+       hold="pause('default')")
 guards(only_job.test_a_claim_with_a_mark_that_is_prepared_and_rolled_back_hides_nothing,
        "a claim by mark freezes the bookmark", "_claim_by_mark", "pgrondo._freeze_bookmarks(q)",
        "''")

@@ -219,15 +219,15 @@ def queues_that_back_off(db, count):
     return none("ready WHERE NOT traits ? 'again'")
 
 
-@case(100)
+@case(200)
 def subscriptions_that_an_app_has_dropped(db, count):
     names = [{"name": f"s{n}", "topic": "t", "kind": "k"} for n in range(count)]
     worker = uuid.uuid4()
     db.call("declare", worker, "shop", "code", {"subscriptions": names})
     db.run("SELECT pgrondo.heartbeat(%s)", worker)
     db.call("declare", db.worker, "shop", "code", {})
-    db.run("DELETE FROM pgrondo.worker")
-    db.run("UPDATE pgrondo.worker_declaration SET declared_at = declared_at - interval '1 day'")
+    db.heartbeat(lease="1h")
+    db.run("DELETE FROM pgrondo.worker_declaration WHERE worker = %s", worker)
     return none("topic_subscriber")
 
 

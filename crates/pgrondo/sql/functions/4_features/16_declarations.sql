@@ -25,7 +25,7 @@ $$;
 -- Removes a bounded part of what has been dropped, and returns whether there may be more.
 CREATE OR REPLACE FUNCTION pgrondo._remove_dropped() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    most_names CONSTANT int := 1000;
+    most_names CONSTANT int := 200;
     removed int;
 BEGIN
     WITH live AS MATERIALIZED (

@@ -30,7 +30,12 @@ class Release:
         return self.folder / "database.sql"
 
     def facts(self, surface):
-        return set((self.folder / f"{surface}.txt").read_text().splitlines())
+        """What was recorded of the surface, with the corrections that corrected.toml explains."""
+        file = self.folder / "corrected.toml"
+        corrections = tomllib.loads(file.read_text()).get(surface, []) if file.exists() else []
+        now = {correction["was"]: correction["now"] for correction in corrections}
+        recorded = (self.folder / f"{surface}.txt").read_text().splitlines()
+        return {now.get(fact, fact) for fact in recorded}
 
     def changed_migrations(self, source):
         now = digests_of_migrations(source)

@@ -1,6 +1,7 @@
 """Each option is stored, or refused, as the release did it."""
 
 import json
+import re
 
 import psycopg
 import pytest
@@ -34,17 +35,32 @@ def answer(db, options):
         return error.diag.message_primary, error.diag.message_hint
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=str)
-def test_options_are_stored_and_refused_as_released(server_url, url, release):
+def choices(db):
+    _, hint = answer(db, '{"?": 1}')
+    return hint.removeprefix("Choose from: ").removesuffix(".").split(", ")
+
+
+def without(added, answer):
+    """The answer as it reads with these options left out of a hint's list."""
+    pattern = rf", ({'|'.join(added)})\b"
+    is_hint = len(answer) == 2 and answer[1]
+    return (answer[0], re.sub(pattern, "", answer[1])) if is_hint else answer
+
+
+def cases_for(names):
     cases = [*VALUES[:-1], '{"run_at": "2030-01-31", "delay": 1}']
-    names = Session(url).column("SELECT name FROM pgrondo._option_table()")
     for name in [*names, "priorty"]:
         needed = f', "{NEEDS[name]}": "k"' if name in NEEDS else ""
         # A batch's id means something else in each database.
         values = [v for v in VALUES if name != "batch" or not v.strip('" ')[:1].isdigit()]
         cases += [f"{{{json.dumps(name)}: {value}{needed}}}" for value in values]
-    cases += [json.dumps({name: value}) for name, value in [("key_limit", 1), ("unique_for", 1)]]
+    return cases + [json.dumps({name: 1}) for name in ("key_limit", "unique_for")]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_options_are_stored_and_refused_as_released(server_url, url, release):
     with stored.loaded(release, server_url) as old_url:
         old, new = stored.session(old_url), Session(url)
-        for options in cases:
-            assert answer(new, options) == answer(old, options), options[:100]
+        added = set(choices(new)) - set(choices(old))
+        for options in cases_for(choices(old)):
+            assert without(added, answer(new, options)) == answer(old, options), options[:100]

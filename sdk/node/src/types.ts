@@ -119,6 +119,7 @@ export interface Filter {
   error?: string;
   search?: string;
   cause?: string;
+  failed?: boolean;
   ids?: readonly Id[];
 }
 

@@ -93,6 +93,7 @@ class Filter(TypedDict, total=False):
     error: str
     search: str
     cause: str
+    failed: bool
     ids: Collection[int]
 
 

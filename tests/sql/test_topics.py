@@ -19,7 +19,7 @@ def publish(db, topic="order.paid", payload=None, **options):
 
 @pytest.mark.parametrize("more", [{}, {"notify": True}], ids=["ordinary", "general"])
 def test_each_subscriber_gets_a_job_of_its_own(db, more):
-    subscribe(db, "mail", queue="mail", timeout="1m", priority=4, meta={"a": 1, "b": 1})
+    subscribe(db, "mail", queue="a", timeout="1m", priority=4, meta={"a": 1, "b": 1})
     subscribe(db, "audit", "#")
     subscribe(db, "other", "order.sent")
     audit, mail = publish(db, payload={"n": 7}, priority=2, meta={"b": 2, "topic": "x"}, **more)
@@ -27,7 +27,7 @@ def test_each_subscriber_gets_a_job_of_its_own(db, more):
     assert [(job.kind, job.queue, job.args, job.options, job.meta) for job in jobs] == [
         ("audit", "default", {"n": 7}, {"priority": 2}, {"b": 2, "topic": "order.paid"}),
         (
-            *("mail", "mail", {"n": 7}, {"priority": 2, "timeout": 60}),
+            *("mail", "a", {"n": 7}, {"priority": 2, "timeout": 60}),
             {"a": 1, "b": 2, "topic": "order.paid"},
         ),
     ]

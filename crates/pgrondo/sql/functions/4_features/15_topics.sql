@@ -133,7 +133,8 @@ BEGIN
                    target, queue, pgrondo._traits(options)
             FROM added
         )
-        SELECT array_agg(id), array_agg(DISTINCT queue) INTO ids, queues FROM added;
+        -- From version 16 on, PostgreSQL sorts the rows of both aggregates for the DISTINCT.
+        SELECT array_agg(id ORDER BY id), array_agg(DISTINCT queue) INTO ids, queues FROM added;
     END IN SEGMENT;
     FOREACH queue_name IN ARRAY queues LOOP
         rang := pgrondo._ring(queue_name);

@@ -33,7 +33,7 @@ def test_each_subscriber_gets_a_job_of_its_own(db, more):
     ]
     sql = "SELECT lane, traits FROM pgrondo.ready ORDER BY first_id"
     assert db.rows(sql) == [(2, None), (2, {"timeout": 60})]
-    end(db, mail, "mail", outcome="failed")
+    end(db, mail, "a", outcome="failed")
     assert db.drain() == [audit]
 
 

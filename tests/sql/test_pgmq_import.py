@@ -8,6 +8,7 @@ from conftest import install
 from engine import Session
 from kit.database import scratch_database
 from pgmq_setup import install_original, pgrondo
+from psycopg.conninfo import make_conninfo
 from test_pgmq_rights import MESSAGE_CALLS, may
 
 # Each statement, and the object that it gives the import to name.
@@ -21,6 +22,15 @@ BREAKS = {
     "CREATE FUNCTION ping() RETURNS bigint RETURN pgmq.send('orders', '1')": "function ping()",
     "CREATE FUNCTION wipe() RETURNS void LANGUAGE sql"
     " AS 'TRUNCATE pgmq.q_orders'": "function wipe()",
+    "CREATE FUNCTION upsert() RETURNS void LANGUAGE sql AS 'INSERT INTO\n  pgmq.q_orders (vt)"
+    " VALUES (now())\n  ON CONFLICT DO NOTHING'": "function upsert()",
+    "CREATE FUNCTION dump() RETURNS void LANGUAGE sql"
+    " AS $$ COPY pgmq.q_orders TO '/dev/null' $$": "function dump()",
+    "CREATE FUNCTION forget() RETURNS void LANGUAGE sql"
+    " AS 'DELETE FROM pgmq.meta'": "function forget()",
+    "CREATE INDEX by_order ON pgmq.a_orders ((message ->> 'order'))": "index pgmq.by_order",
+    "ALTER TABLE pgmq.q_orders ALTER vt SET DEFAULT now()": "column vt of table pgmq.q_orders",
+    "ALTER TABLE pgmq.a_orders ALTER message SET NOT NULL": "column message of table pgmq.a_orders",
     "CREATE FUNCTION pgmq.mine() RETURNS int RETURN 1": "function pgmq.mine()",
     "CREATE TABLE pgmq.q_notes (id serial PRIMARY KEY)": "table pgmq.q_notes",
     "CREATE TABLE kept (copy pgmq.message_record)": "column copy of table kept",
@@ -100,6 +110,16 @@ def test_an_import_that_fails_changes_nothing(original):
     assert session.value("SELECT to_regnamespace('pgrondo')") is None
 
 
+def test_a_role_that_could_not_import_is_told_who_can_by_the_dry_run_too(original):
+    url, session = original
+    role = f"role_{uuid.uuid4().hex}"
+    session.run(f"CREATE ROLE {role} LOGIN PASSWORD 'secret' IN ROLE pg_read_all_data")
+    as_role = make_conninfo(url, user=role, password="secret")
+    refused = pgrondo(as_role, "import", "pgmq", "--dry-run", check=False)
+    assert refused.returncode == 1
+    assert f"connect as {session.value('SELECT current_user')}" in refused.stderr
+
+
 def report(url, *flags):
     done = pgrondo(url, "import", "pgmq", "--json", *flags, check=False)
     assert done.stdout, done.stderr
@@ -113,6 +133,12 @@ def is_imported(session):
 
 def test_it_names_all_that_would_break_and_strict_stops_there(original):
     url, session = original
+    session.run("""
+        SELECT pgmq.create_fifo_indexes_all();
+        CREATE FUNCTION harmless() RETURNS void LANGUAGE sql AS $$
+            INSERT INTO pgmq.q_orders (vt) VALUES (now());
+            INSERT INTO pgmq.topic_bindings VALUES ('#', 'orders') ON CONFLICT DO NOTHING;
+            SELECT 1 AS clock FROM pgmq.q_orders $$""")
     assert report(url, "--dry-run", "--strict") == (0, {})
     session.run("; ".join(BREAKS))
     named = dict.fromkeys(BREAKS.values(), False)

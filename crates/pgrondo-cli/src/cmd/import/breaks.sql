@@ -64,6 +64,18 @@ WITH queue_table AS (
         (to_regclass('pgmq.metrics_result'),
          '{queue_name, queue_length, newest_msg_age_sec, oldest_msg_age_sec, total_messages,
            scrape_time, queue_visible_length, default_partition_length}')
+), queue_column AS (
+    SELECT attrelid, attnum, attname, attnotnull FROM shape JOIN pg_attribute ON attrelid = relation
+    WHERE relation IN (SELECT oid FROM queue_table) AND attname = ANY (columns)
+), gone (pattern) AS (
+    -- What the text of a function may use, and a view cannot give. The group is what is shown.
+    VALUES ('(pgmq[.]_[a-z_]+|_msg_id_seq)'),
+           ('[[:<:]]((?:truncate|lock|copy|alter table|create[a-z ]* index [a-z_ ]*on)'
+            '[a-z ]* pgmq[.]"?q_)'),
+           ('insert into pgmq[.]"?q_[^;]* (on conflict)'),
+           ('((?:insert into|update|delete from) pgmq[.](?:meta|notify_insert_throttle))[[:>:]]')
+    UNION ALL
+    SELECT '(merge into pgmq[.]"?q_)' WHERE current_setting('server_version_num')::int < 170000
 ), found (classid, objid, objsubid, problem, opens_data) AS (
     SELECT 'pg_class'::regclass::oid, c.oid, 0,
            'its row-level security would be gone, so a right on it would reach every row', true
@@ -83,6 +95,20 @@ WITH queue_table AS (
     FROM pg_index
     WHERE indrelid IN (SELECT oid FROM queue_table) AND indisunique AND NOT indisprimary
     UNION ALL
+    SELECT c.tableoid, c.oid, 0, 'it would be gone, so queries that use it would read every row',
+           false
+    FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+    WHERE indrelid IN (SELECT oid FROM queue_table) AND NOT indisunique
+      AND c.relname !~ '_(vt|fifo|part)_idx$|^archived_at_idx_'
+    UNION ALL
+    SELECT 'pg_class'::regclass, attrelid, attnum, 'it would lose its default', false
+    FROM queue_column JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attname <> 'msg_id' AND (attname, pg_get_expr(adbin, adrelid))
+          NOT IN (('read_ct', '0'), ('enqueued_at', 'now()'), ('archived_at', 'now()'))
+    UNION ALL
+    SELECT 'pg_class'::regclass, attrelid, attnum, 'it would take nulls', false
+    FROM queue_column WHERE attnotnull AND attname IN ('last_read_at', 'message', 'headers')
+    UNION ALL
     SELECT 'pg_class'::regclass, oid, 0,
            'it would not be partitioned, and nothing would expire by its retention_interval', false
     FROM queue_table WHERE relkind = 'p'
@@ -100,9 +126,9 @@ WITH queue_table AS (
     WHERE NOT EXISTS (SELECT FROM pg_class
                       WHERE oid = d.part_of AND relnamespace = 'pgmq'::regnamespace)
     UNION ALL
-    SELECT tableoid, oid, 0, 'it seems to use what would be gone: ' || used[1], false
-    FROM pg_proc, regexp_match(
-        prosrc, '((truncate|lock)[a-z ]* pgmq[.]"?q_|pgmq[.]_[a-z_]+|_msg_id_seq)', 'i') used
+    SELECT p.tableoid, oid, 0, 'it seems to use what would be gone: ' || used[1], false
+    FROM pg_proc p, gone,
+         regexp_match(regexp_replace(prosrc, '[[:space:]]+', ' ', 'g'), pattern, 'i') used
     WHERE pronamespace <> 'pgmq'::regnamespace AND prosrc ~* 'pgmq[.]' AND used IS NOT NULL
     UNION ALL
     SELECT p.tableoid, p.oid, 0, 'it runs as its owner, and would need the rights of its caller',

@@ -117,6 +117,10 @@ fn print(queues: &[Contents], breaks: &[Break]) -> Result<()> {
 
 /// Counts what pgmq holds. With `lock`, nothing can change it until the transaction ends.
 async fn survey(session: &Session, lock: bool) -> Result<Vec<Contents>> {
+    const OTHER_OWNER: &str = "
+        SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'pgmq'
+        AND NOT (pg_has_role(nspowner, 'USAGE')
+                 AND has_database_privilege(current_database(), 'CREATE'))";
     const PRESENT: &str =
         "SELECT to_regclass('pgmq.meta') IS NOT NULL, to_regclass('pgmq._queue') IS NOT NULL";
     const TABLES: &str = "
@@ -126,6 +130,13 @@ async fn survey(session: &Session, lock: bool) -> Result<Vec<Contents>> {
     const BUSY: &str = "could not lock pgmq's tables, and nothing was changed\n\
                         hint: end the long transactions that use them, then import again";
 
+    if let Some(row) = session.query(OTHER_OWNER, &[]).await?.first() {
+        bail!(
+            "an import needs the owner of the schema pgmq, with CREATE on the database\n\
+             hint: connect as {}, and grant it that if need be",
+            row.get::<_, &str>(0)
+        );
+    }
     let present = session.query_one(PRESENT, &[]).await?;
     if present.get(1) {
         bail!("the schema pgmq is already pgrondo's, so there is nothing to import");

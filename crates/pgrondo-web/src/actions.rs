@@ -2,6 +2,7 @@
 
 use axum::body::Bytes;
 use axum::extract::Path;
+use axum::response::{IntoResponse, Redirect};
 use pgrondo::admin::{Action, BatchState, Filter, QueueSettings};
 use pgrondo::{Client, Target};
 use serde_json::value::RawValue;
@@ -52,7 +53,15 @@ async fn act(visit: &Visit, action: &str, form: &Params) -> Answer {
             "paused",
         ),
         "resume" => (site.change(db.resume(queue?)).await?, "resumed"),
-        "cancel" => (site.change(db.cancel(id()?)).await?, "cancelled"),
+        "cancel" => {
+            // The page offers this only for a job that takes no other along, which may have changed.
+            let (id, base) = (id()?, visit.base());
+            let ties = site.change(db.job_details(id)).await?;
+            if ties.is_some_and(|ties| ties.children.total + ties.called.total > 0) {
+                return Ok(Redirect::to(&format!("{base}/bulk/cancel?ids={id}")).into_response());
+            }
+            (site.change(db.cancel(id)).await?, "cancelled")
+        }
         "retry" => (true, retry(visit, id()?).await?),
         "cancel-batch" => {
             let (id, batches) = (id()?, format!("{}/batches", visit.base()));

@@ -38,7 +38,10 @@ impl Notice {
     pub fn of_outcome(params: &Params) -> Option<Self> {
         let (tone, text) = match params.get("done")? {
             "paused" => ("good", "The queue is paused. Its running jobs will finish."),
-            "resumed" => ("good", "The queue is resumed."),
+            "resumed" => (
+                "good",
+                "The queue is resumed. Neither it nor any of its keys backs off now.",
+            ),
             "saved" => ("good", "Saved. It applies at once, to every worker."),
             "cancelled" => (
                 "good",

@@ -75,6 +75,26 @@ def test_a_stale_or_repeated_click_runs_nothing_twice(db, still, tab):
     assert db.one("SELECT count(*) FROM pgrondo.jobs WHERE kind = 'report'") == 1
 
 
+def test_a_cancel_asks_first_if_the_job_has_got_a_child_since_its_page(db, still, tab):
+    parent = db.enqueue()
+    still.open(tab, f"/jobs/{parent}")
+    child = db.enqueue(after=[parent])
+    press(tab, "Cancel")
+    expect(tab.locator("h1")).not_to_contain_text("ready")
+    assert (db.state(parent), db.state(child)) == ("ready", "blocked")
+    expect(tab.locator(".banner.warning")).to_contain_text("also cancels 1 other job")
+
+
+def test_a_key_s_back_off_is_ended_only_by_what_says_so(db, still, tab):
+    db.enqueue(key="acme")
+    db.one("""SELECT pgrondo.back_off('default', '"1h"', 'acme')""")
+    still.open(tab, "/queue?queue=default")
+    assert "Resuming a queue also ends the back-offs" in tab.inner_text("[data-key=held]")
+    press(tab, "End all back-offs")
+    expect(tab.locator("#notice")).to_contain_text("nor any of its keys backs off")
+    expect(tab.locator("[data-key=held]")).to_have_count(0)
+
+
 def test_a_unique_key_is_given_as_the_reason_for_what_was_not_done(db, still, tab):
     dead = db.enqueue(unique_key="u")
     db.work("failed", fatal=True)

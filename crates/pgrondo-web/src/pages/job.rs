@@ -18,6 +18,7 @@ use crate::visit::{Answer, Visit};
 
 /// Of attempts and of steps, the latest this many are shown.
 const MOST_LISTED: usize = 50;
+const MOST_READS: usize = 4;
 
 /// The payloads are taken out of the records and kept as they are shown, which bounds their size.
 struct Detail {
@@ -85,7 +86,20 @@ pub async fn page(visit: Visit, Path(id): Path<String>) -> Answer {
         .send()
 }
 
+/// A job is read in several statements. If it moved on between them, the page would contradict
+/// itself, so it is read again.
 async fn load(db: Client, id: i64) -> pgrondo::Result<Option<Detail>> {
+    let stage = |job: &JobRecord| (job.state, job.started_at, job.finished_at);
+    for _ in 1..MOST_READS {
+        let detail = read(&db, id).await?;
+        if detail.as_ref().map(|it| stage(&it.job)) == db.job(id).await?.as_ref().map(stage) {
+            return Ok(detail);
+        }
+    }
+    read(&db, id).await
+}
+
+async fn read(db: &Client, id: i64) -> pgrondo::Result<Option<Detail>> {
     let Some(mut job) = db.job(id).await? else {
         return Ok(None);
     };

@@ -70,6 +70,10 @@ struct HeldKeys<'a> {
 }
 
 impl HeldKeys<'_> {
+    fn has_back_off(&self) -> bool {
+        self.keys.iter().any(|held| held.reason == "back_off")
+    }
+
     /// The badge's class and words.
     fn reason(&self, held: &HeldKey) -> (&str, String) {
         match held.reason.as_str() {

@@ -15,6 +15,7 @@ groups:
         expr: |
           max without (instance) (pgrondo_queue_oldest_ready_seconds) > 0
           and max without (instance) (pgrondo_queue_workers) == 0
+          unless max without (instance) (pgrondo_queue_read_by_clients) == 1
           unless max without (instance) (pgrondo_queue_paused) == 1
         for: 5m
         labels: {severity: critical}

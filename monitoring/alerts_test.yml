@@ -2,7 +2,7 @@
 rule_files: [alerts.yml]
 evaluation_interval: 5m
 tests:
-  - name: a queue without a worker alerts once, however many servers report it, unless it is paused
+  - name: a queue without a worker alerts once, however many servers report it, unless it is paused or pgmq's
     interval: 1m
     input_series:
       - {series: 'pgrondo_queue_oldest_ready_seconds{instance="a",queue="mail"}', values: '5x10'}
@@ -11,6 +11,9 @@ tests:
       - {series: 'pgrondo_queue_oldest_ready_seconds{queue="paused"}', values: '5x10'}
       - {series: 'pgrondo_queue_workers{queue="paused"}', values: '0x10'}
       - {series: 'pgrondo_queue_paused{queue="paused"}', values: '1x10'}
+      - {series: 'pgrondo_queue_oldest_ready_seconds{queue="pgmq"}', values: '5x10'}
+      - {series: 'pgrondo_queue_workers{queue="pgmq"}', values: '0x10'}
+      - {series: 'pgrondo_queue_read_by_clients{queue="pgmq"}', values: '1x10'}
       - {series: 'pgrondo_queue_oldest_ready_seconds{queue="served"}', values: '5x10'}
       - {series: 'pgrondo_queue_workers{queue="served"}', values: '1x10'}
     promql_expr_test:

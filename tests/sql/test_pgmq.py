@@ -338,3 +338,17 @@ def test_doctor_says_that_nothing_prunes_until_upkeep_has_run(mq, url):
     assert prunes() == [("ok", None)]
     mq.run("UPDATE pgrondo.tally_delta SET at = at - interval '2 hours'")
     assert prunes() == [(level, fix)]
+
+
+def test_a_queue_that_clients_read_lacks_no_worker_but_can_be_behind(mq, url):
+    def troubles():
+        findings = json.loads(pgrondo(url, "doctor", "--json", check=False).stdout)
+        return [f["level"] for f in findings if f["check"] == "workers"]
+
+    message = send(mq)
+    assert troubles() == ["ok"]
+    assert "waits for a client" in mq.value("SELECT detail FROM pgrondo.explain(%s)", message)
+    mq.run(f"SELECT pgmq.set_vt('orders', {message}, -3600)")
+    assert troubles() == ["warning"]
+    mq.run("DROP SCHEMA pgmq CASCADE")
+    assert troubles() == ["problem"]

@@ -18,12 +18,12 @@ PRODUCE = """enqueue enqueue_many enqueue_jobs wake cancel cancel_unique signal 
 READ = """jobs queues tally history rate_limits workers config segments schedules list_jobs
     dead_causes next_instants cron_warning _uncounted _segment_extents _all_attempts_of
     topic_subscriptions kind_figures unknown_kinds worker_jobs lost_workers held_keys
-    _backlog_changes demand _lacks_upkeep"""
+    _backlog_changes demand _lacks_upkeep _queues_read_by_clients"""
 UPKEEP = """rescue upkeep_step maintain fire_schedules set_schedule _hurry_upkeep back_off subscribe
     unsubscribe"""
 WORK = """claim has_work finish release heartbeat leave doorbell control_channel fall_asleep
     will_ring wake_up save_step sleep_step await_signal save_progress isolate complete queues
-    await_signals call_jobs append_feed look save_steps declare"""
+    await_signals call_jobs append_feed look save_steps declare _queues_read_by_clients"""
 OPERATE = """configure_queue pause resume set_rate_limit drop_rate_limit retry erase change_jobs
     configure hold_upkeep release_upkeep repair_sequences remove_schedule pause_schedule
     resume_schedule run_schedule run_schedule_once"""

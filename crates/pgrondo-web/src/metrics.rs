@@ -123,6 +123,8 @@ impl Sheet {
             if name.1 != OTHER {
                 self.gauge("queue_paused", "Whether the queue is paused.")
                     .add(&[name], queue.paused_at.is_some());
+                self.gauge("queue_read_by_clients", "Whether it is a queue of pgmq.")
+                    .add(&[name], queue.read_by_clients);
             }
         }
         let series = self.gauge(

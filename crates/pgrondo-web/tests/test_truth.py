@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 from playwright.sync_api import expect
@@ -27,6 +28,32 @@ def test_counts_that_have_stalled_are_not_called_live(db, web, tab):
         expect(tab.get_by_role("alert")).to_contain_text("These figures were read at")
     expect(tab.locator("[data-label=ready]")).to_have_text("2")
     expect(tab.locator(".pulse")).to_have_text("Live")
+
+
+def test_a_job_that_ends_while_its_page_is_read_is_shown_as_one_thing(db, serve):
+    web = serve(refresh="1h")
+    db.enqueue()
+    lease, job = db.claim()
+    with ThreadPoolExecutor() as threads, psycopg.connect(db.url) as holder:
+        # The feed is read after the job itself.
+        holder.execute("LOCK pgrondo.feed_entry")
+        page = threads.submit(web.get, f"/jobs/{job}")
+        stalled = "SELECT count(*) FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"
+        wait_for(lambda: db.one(stalled, holder.info.backend_pid))
+        db.finish(lease, job)
+    assert f"greet #{job} completed" in page.result().text
+    assert "It ended completed" in page.result().text
+
+
+def test_a_queue_of_pgmq_is_not_said_to_lack_a_worker(db, web, tab):
+    cli(db, "migrate", "--pgmq")
+    db.one("SELECT pgmq.create('orders')")
+    db.one("SELECT pgmq.send('orders', '{}')"), db.enqueue(queue="mail")
+    web.shows("/", "No worker serves queue mail")
+    web.open(tab, "/")
+    expect(tab.locator("tr[data-key=orders]")).to_contain_text("pgmq")
+    assert "orders" not in tab.inner_text("[data-key=concerns]")
+    assert 'pgrondo_queue_read_by_clients{queue="orders"} 1' in web.get("/metrics").body
 
 
 def test_with_no_worker_the_backlog_is_drawn_from_when_it_came(db, web, tab):

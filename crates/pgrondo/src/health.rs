@@ -29,7 +29,7 @@ pub enum Level {
 #[derive(Debug)]
 pub enum Trouble<'a> {
     Paused(&'a QueueRecord),
-    /// It has live jobs and no worker.
+    /// It has live jobs, and neither a worker nor clients that read it.
     Unserved(&'a QueueRecord),
     /// Its oldest due job has waited this long.
     Behind(&'a QueueRecord, Duration),
@@ -97,7 +97,7 @@ pub fn of_queue(queue: &QueueRecord) -> Option<Trouble<'_>> {
     if queue.paused_at.is_some() {
         return Some(Trouble::Paused(queue));
     }
-    if queue.workers == 0 && live_jobs(queue) > 0 {
+    if queue.workers == 0 && !queue.read_by_clients && live_jobs(queue) > 0 {
         return Some(Trouble::Unserved(queue));
     }
     let waited = age(queue.oldest_ready_at?);

@@ -3,6 +3,9 @@
 CREATE OR REPLACE VIEW pgmq.meta AS
 SELECT queue_name, is_partitioned, is_unlogged, created_at FROM pgmq._queue;
 
+-- This tells the engine that these queues are not stranded for lack of a worker.
+CREATE OR REPLACE VIEW pgrondo._interface_queues AS SELECT name FROM pgmq._queue;
+
 CREATE OR REPLACE VIEW pgmq.notify_insert_throttle AS
 SELECT q.queue_name, t.throttle_interval_ms, t.last_notified_at
 FROM pgmq._throttle t JOIN pgmq._queue q USING (name);

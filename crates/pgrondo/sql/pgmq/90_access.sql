@@ -27,6 +27,7 @@ BEGIN
         END IF;
     END LOOP;
     COMMENT ON VIEW pgrondo._pgmq_messages IS 'Part of the job queue';
+    COMMENT ON VIEW pgrondo._interface_queues IS 'Part of the job queue';
 
     -- Only once, so that what is revoked later stays so.
     IF is_first_time THEN

@@ -40,6 +40,9 @@ pub struct QueueRecord {
     pub step_attempts: Option<u32>,
     /// Until when the whole queue starts nothing.
     pub backed_off_until: Option<Timestamp>,
+    /// Whether it is one of pgmq's queues, which need no worker. This is no column of the view.
+    #[serde(default, skip_serializing)]
+    pub read_by_clients: bool,
 }
 
 /// Changes to a queue's settings. What is not named stays as it is, and `None` resets a setting.
@@ -203,7 +206,8 @@ pub struct WorkerRecord {
 impl Client {
     /// Every queue, by name. This counts every live job, so keep the answer for a while.
     pub async fn queues(&self) -> Result<Vec<QueueRecord>> {
-        let sql = "SELECT * FROM pgrondo.queues ORDER BY queue";
+        let sql = "SELECT *, queue IN (SELECT pgrondo._queues_read_by_clients()) AS read_by_clients \
+                   FROM pgrondo.queues ORDER BY queue";
         self.records(sql, &[]).await
     }
 

@@ -220,6 +220,16 @@ SELECT w.id, w.beat_at + w.lease > clock_timestamp() AS alive, w.started_at, w.b
                 THEN (w.info -> 'beats_every')::numeric * 2 END) AS late
 FROM pgrondo.worker w;
 
+-- The queues that need no worker, since an interface that is built on the engine lets clients read
+-- them. Such an interface lists them in this view, which goes when the interface is dropped.
+CREATE OR REPLACE FUNCTION pgrondo._queues_read_by_clients() RETURNS SETOF text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF to_regclass(format('%s._interface_queues', pgrondo._namespace())) IS NOT NULL THEN
+        RETURN QUERY SELECT name FROM pgrondo._interface_queues;
+    END IF;
+END $$;
+
 CREATE OR REPLACE VIEW pgrondo.queues AS
 SELECT c.queue, c.ready, c.running, c.scheduled, c.retrying, c.blocked, c.dead, c.oldest_ready_at,
        c.workers, s.paused_at, s.paused_by, s.pause_reason, s.key_limit, s.max_running, s.rate,

@@ -134,7 +134,11 @@ BEGIN
            array_remove(array_agg(DISTINCT k), NULL) AS kinds
     INTO serving FROM pgrondo.worker w LEFT JOIN unnest(w.kinds) k ON true
     WHERE w.beat_at + w.lease > clock_timestamp() AND j.queue = ANY (w.queues);
-    IF serving.workers = 0 THEN
+    IF serving.workers = 0 AND j.queue IN (SELECT pgrondo._queues_read_by_clients()) THEN
+        reason := 'no_worker';
+        detail := format('It waits for a client to read the queue %s, which no worker serves.',
+                         to_jsonb(j.queue));
+    ELSIF serving.workers = 0 THEN
         nearest := pgrondo._nearest(j.queue, ARRAY(
             SELECT DISTINCT unnest(queues) FROM pgrondo.worker
             WHERE beat_at + lease > clock_timestamp() LIMIT most_compared));

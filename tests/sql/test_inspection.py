@@ -97,6 +97,33 @@ def test_held_keys_have_their_reasons_and_free_keys_are_left_out(db):
     assert db.rows("SELECT * FROM pgrondo.held_keys('other')") == []
 
 
+def test_a_key_is_no_longer_held_once_its_back_off_or_its_rate_is_lifted(db):
+    db.run("""SELECT pgrondo.configure_queue('default', '{"key_rate": "1/h"}'),
+                     pgrondo.back_off('default', '"1h"', 'off')""")
+    db.enqueue_many(3, key="slow"), db.enqueue(key="off")
+    start(db), start(db)
+    held = "SELECT key, reason FROM pgrondo.held_keys()"
+    assert db.rows(held) == [("slow", "key_rate"), ("off", "back_off")]
+    db.call("resume", "default")
+    start(db)
+    assert db.rows(held) == [("slow", "key_rate")]
+    db.run("""SELECT pgrondo.configure_queue('default', '{"key_rate": null}')""")
+    assert db.rows(held) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "acme"}])
+def test_a_job_that_is_run_early_is_no_longer_due_later(db, options):
+    job = db.enqueue(delay="1h", **options)
+    is_due = f"SELECT run_at <= coalesce(started_at, now()) FROM pgrondo.job({job})"
+    assert not db.value(is_due)
+    db.call("retry", job)
+    assert db.value(is_due)
+    claim = start(db)
+    assert db.value(is_due)
+    db.finish(claim, [job])
+    assert db.value(is_due)
+
+
 def test_a_sample_of_parents_has_the_dead_one_first(db):
     parents = db.enqueue_many(30)
     child = db.enqueue(after=parents)

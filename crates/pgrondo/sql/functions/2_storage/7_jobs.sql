@@ -48,6 +48,11 @@ DECLARE
                j.enqueued_at,
                CASE WHEN t.id IS NOT NULL THEN nullif(t.due, 'infinity')
                     WHEN live.attempt > (live.state = 'running')::int THEN live.due
+                    -- A retry has brought it forward, which leaves its options as they were.
+                    WHEN (j.options ->> 'run_at')::timestamptz
+                         > coalesce(live.started_at, last.started_at, now())
+                         AND (b.why = 'key' OR num_nonnulls(live.due, last.started_at) > 0)
+                    THEN coalesce(live.due, b.ready_at, last.started_at)
                     ELSE greatest(b.ready_at, (j.options ->> 'run_at')::timestamptz, j.enqueued_at)
                END AS run_at,
                last.ended_at AS finished_at,

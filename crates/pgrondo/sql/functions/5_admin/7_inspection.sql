@@ -103,13 +103,14 @@ CREATE OR REPLACE FUNCTION pgrondo.held_keys(of_queue text DEFAULT NULL) RETURNS
          WHERE t.due > clock_timestamp() AND k.queue = coalesce(of_queue, k.queue)
          ORDER BY t.due DESC LIMIT 200)
     )
-    SELECT h.queue, h.key, h.reason, line.jobs, h.key_limit,
-           pgrondo._key_terms(line.first_traits, pgrondo._queue_defaults(h.queue)) ->> 'key_rate',
-           h.until
+    SELECT h.queue, h.key, h.reason, line.jobs, h.key_limit, terms ->> 'key_rate', h.until
     FROM (SELECT DISTINCT ON (queue, key) * FROM held ORDER BY queue, key, rank) h, LATERAL (
         SELECT count(*) AS jobs, (array_agg(traits))[1] AS first_traits FROM (
             SELECT b.traits FROM pgrondo.blocked b WHERE b.queue = h.queue AND b.key = h.key
-            ORDER BY b.priority, b.id LIMIT 1000) waiting) line
+            ORDER BY b.priority, b.id LIMIT 1000) waiting) line,
+        pgrondo._key_terms(line.first_traits, pgrondo._queue_defaults(h.queue)) terms
+    -- A key's timer outlives a back-off that was ended early, and a rate that was lifted.
+    WHERE h.reason <> 'key_rate' OR line.jobs > 0 AND terms IS NOT NULL
     ORDER BY line.jobs DESC, h.queue, h.key
 $$;
 

@@ -1,5 +1,6 @@
 """In Chromium: finding things, on any screen and by the keyboard."""
 
+import pytest
 from playwright.sync_api import expect
 from served import TOKEN
 
@@ -87,6 +88,23 @@ def test_a_phone_hides_no_count(db, web, tab):
         for state in states.split():
             expect(tab.locator(f"[data-label={state}]")).to_be_in_viewport(ratio=1)
     expect(tab.get_by_role("link", name="Cancel…")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_no_match_and_no_end_of_a_long_kind_is_clipped_away(db, web, tab, width):
+    kind = "shop.integrations.warehouse.tasks.synchronise_inventory_levels"
+    db.enqueue(kind, '{"email": "somebody@example.com", "order": 420}')
+    db.work("failed", error="down", fatal=True)
+    db.beat(kind_counts=[{"kind": kind, "counters": [1], "counts": [1]}])
+    tab.set_viewport_size({"width": width, "height": 1200})
+    web.open(tab, "/jobs?search=order+420")
+    expect(tab.locator("mark")).to_be_in_viewport(ratio=0.95)
+    for path in ("/jobs", "/dead", "/kinds"):
+        web.open(tab, path)
+        line = tab.locator("tbody .clip", has_text=kind)
+        assert line.evaluate(
+            "it => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight"
+        ), path
 
 
 def test_two_servers_keep_their_own_sessions_and_sign_out_is_in_view(serve, tab):

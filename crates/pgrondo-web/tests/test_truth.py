@@ -1,6 +1,7 @@
 """In Chromium: what a page says is so."""
 
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,6 +44,11 @@ def test_a_job_that_ends_while_its_page_is_read_is_shown_as_one_thing(db, serve)
         db.finish(lease, job)
     assert f"greet #{job} completed" in page.result().text
     assert "It ended completed" in page.result().text
+
+
+def test_a_time_of_nearly_two_hours_keeps_its_minutes(db, web):
+    job = db.enqueue(delay="1h58m")
+    assert re.search(r"due ?in 1h 5\dm", web.get(f"/jobs/{job}").text)
 
 
 def test_a_queue_of_pgmq_is_not_said_to_lack_a_worker(db, web, tab):

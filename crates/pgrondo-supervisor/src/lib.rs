@@ -26,7 +26,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-pub use config::{BadConfig, DEFAULT_FILE, Mistake, Plan, PoolSettings, Span};
+pub use config::{BadConfig, DEFAULT_FILE, Databases, Mistake, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
 use engine::{Application, Engine, Inbox, Input, Metrics, Processes, Surroundings, declarations};
 pub use os::{inherited_socket, log, terminal, watchdog};

@@ -15,6 +15,7 @@ const DEFAULT_POOL_SIZE: usize = 4;
 #[derive(Clone)]
 pub struct Client {
     pool: Pool,
+    url: Arc<str>,
     schema_checked: Arc<AtomicBool>,
     waiters: Arc<AllWaiters>,
 }
@@ -50,6 +51,12 @@ impl Client {
     #[doc(hidden)]
     pub async fn connection(&self) -> Result<Connection> {
         self.pool.get().await
+    }
+
+    /// The URL that it was given, password and all. For the `pgrondo` binary.
+    #[doc(hidden)]
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     /// Spares every call after the first the cost of checking the schema's version.
@@ -120,13 +127,15 @@ impl ClientBuilder {
             .as_deref()
             .map_or_else(Schema::from_env, Schema::new)?;
         let url = self.url.or_else(|| std::env::var("DATABASE_URL").ok());
-        let config = Config::parse(&url.unwrap_or_default())?;
+        let url: Arc<str> = url.unwrap_or_default().into();
+        let config = Config::parse(&url)?;
         let size = self.pool_size.unwrap_or(DEFAULT_POOL_SIZE);
         if size == 0 {
             return Err(Error::invalid("the pool needs at least 1 connection"));
         }
         Ok(Client {
             pool: Pool::new(Arc::new(Connector::new(config, schema)), size),
+            url,
             schema_checked: Arc::default(),
             waiters: Arc::default(),
         })

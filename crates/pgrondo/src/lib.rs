@@ -48,6 +48,7 @@ pub mod admin;
 mod batch;
 mod bulk;
 mod client;
+mod databases;
 #[doc(hidden)]
 pub mod db;
 pub mod duration;
@@ -79,6 +80,7 @@ pub mod worker;
 pub use batch::Batch;
 pub use bulk::EnqueueMany;
 pub use client::{Client, ClientBuilder};
+pub use databases::{Database, JobName};
 pub use enqueue::{Enqueue, Enqueued};
 pub use error::{Error, ErrorKind, Result};
 pub use feed_entry::FeedEntry;

@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use toml::de::DeTable;
 use toml::{Spanned, Table, Value};
 
-use super::{PoolConfig, PoolSettings, bad_config};
+use super::{Databases, PoolConfig, PoolSettings, bad_config};
 
 pub const DEFAULT_FILE: &str = "pgrondo.toml";
 
@@ -19,6 +19,7 @@ pub const DEFAULT_FILE: &str = "pgrondo.toml";
 pub struct Plan {
     pub pools: Vec<PoolConfig>,
     pub declarations: Declarations,
+    pub databases: Option<Databases>,
 }
 
 #[derive(Debug, Default)]
@@ -52,10 +53,13 @@ pub struct Item {
     pub json: Json,
 }
 
+type DatabaseTable = BTreeMap<Spanned<String>, Value>;
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 struct File {
     app: Option<Spanned<String>>,
+    databases: Option<DatabaseTable>,
     pools: BTreeMap<Spanned<String>, PoolSettings>,
     schedules: BTreeMap<Spanned<String>, ScheduleSettings>,
     subscriptions: BTreeMap<Spanned<String>, SubscriptionSettings>,
@@ -89,25 +93,19 @@ struct SubscriptionSettings {
 impl Plan {
     /// A relative path starts from `here`. Messages name it as it is given.
     pub fn read(here: &Path, path: &Path, lease: Duration) -> Result<Self> {
-        let text = std::fs::read_to_string(here.join(path))
-            .map_err(|cause| bad_config(format!("cannot read {}: {cause}", path.display())))?;
-        Self::parse(&text, here, path, lease).map_err(bad_config)
+        Self::parse(&read_text(here, path)?, here, path, lease).map_err(bad_config)
     }
 
     fn parse(text: &str, here: &Path, path: &Path, lease: Duration) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
-        let place = |span: Range<usize>| {
-            let before = text.bytes().take(span.start);
-            let line = before.filter(|byte| *byte == b'\n').count() + 1;
-            format!("{}:{line}", path.display())
-        };
-        let file: File = toml::from_str(text).map_err(|cause| {
-            let span = cause.span().unwrap_or_default();
-            format!("{}: {}", place(span), explain(cause.message()))
-        })?;
+        let place = |span| place_of(text, path, span);
+        let file = File::parse(text, path)?;
         let whole_path = std::path::absolute(here.join(path)).map_err(|cause| cause.to_string())?;
         let base = whole_path.parent().unwrap_or(&whole_path);
-        let mut plan = Self::default();
+        let mut plan = Self {
+            databases: databases_of(file.databases, text, path)?,
+            ..Self::default()
+        };
         for (name, settings) in file.pools {
             let (span, name) = (name.span(), name.into_inner());
             if name.is_empty() || name.contains(char::is_control) {
@@ -149,6 +147,52 @@ impl Plan {
         }
         Ok(plan)
     }
+}
+
+impl File {
+    fn parse(text: &str, path: &Path) -> Result<Self, String> {
+        toml::from_str(text).map_err(|cause| {
+            let place = place_of(text, path, cause.span().unwrap_or_default());
+            // Serde quotes a text that stands where a table should, and that may be a URL.
+            match cause.message().contains("://") {
+                true => format!("{place}: a URL cannot stand here"),
+                false => format!("{place}: {}", explain(cause.message())),
+            }
+        })
+    }
+}
+
+fn read_text(here: &Path, path: &Path) -> Result<String> {
+    std::fs::read_to_string(here.join(path))
+        .map_err(|cause| bad_config(format!("cannot read {}: {cause}", path.display())))
+}
+
+pub(super) fn read_databases(here: &Path, path: &Path) -> Result<Option<Databases>> {
+    parse_databases(&read_text(here, path)?, path).map_err(bad_config)
+}
+
+pub(super) fn parse_databases(text: &str, path: &Path) -> Result<Option<Databases>, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    databases_of(File::parse(text, path)?.databases, text, path)
+}
+
+fn databases_of(
+    table: Option<DatabaseTable>,
+    text: &str,
+    path: &Path,
+) -> Result<Option<Databases>, String> {
+    let Some(table) = table else { return Ok(None) };
+    let mut all = Databases::default();
+    for (name, value) in table {
+        all.add(place_of(text, path, name.span()), name.get_ref(), value)?;
+    }
+    Ok(Some(all))
+}
+
+fn place_of(text: &str, path: &Path, span: Range<usize>) -> String {
+    let before = text.bytes().take(span.start);
+    let line = before.filter(|byte| *byte == b'\n').count() + 1;
+    format!("{}:{line}", path.display())
 }
 
 fn span_of(text: &str, pool: &str, key: &str) -> Option<Range<usize>> {

@@ -83,6 +83,20 @@ impl Database {
         Ok(())
     }
 
+    /// Whether a worker that serves one of the two need not change to the other.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        fn settings(it: &Database) -> (&str, &str, usize, Option<&String>) {
+            let (client, listen_url) = (&it.client, it.listener.as_ref().map(|(url, _)| url));
+            (
+                client.url(),
+                client.schema().name(),
+                client.pool().max_size(),
+                listen_url,
+            )
+        }
+        settings(self) == settings(other)
+    }
+
     pub(crate) fn named_twice(first: &str, second: &str) -> Error {
         Error::invalid(format!(
             "the databases {first} and {second} are one installation"

@@ -47,6 +47,7 @@ pub struct Schedule {
     spec: String,
     /// The schedule's own options travel among the job's, as SQL takes them.
     job: NewJob,
+    pub(crate) database: Option<String>,
 }
 
 impl Schedule {
@@ -57,6 +58,7 @@ impl Schedule {
             name: name.into(),
             spec: spec.into(),
             job: job.into(),
+            database: None,
         }
     }
 
@@ -81,6 +83,13 @@ impl Schedule {
     /// Spreads its jobs' starts over this long after each instant.
     pub fn jitter(mut self, within: std::time::Duration) -> Self {
         self.job.options_mut().set_duration("jitter", within);
+        self
+    }
+
+    /// Has a [worker over several databases](crate::Worker::over) save it only in this one.
+    /// Without it, the schedule fires in each.
+    pub fn database(mut self, name: impl Into<String>) -> Self {
+        self.database = Some(name.into());
         self
     }
 

@@ -66,6 +66,16 @@ impl Pool {
         self.0.status().max_size
     }
 
+    /// Closes the sessions that have not been borrowed for this long, but for one.
+    pub fn shrink(&self, unused_for: std::time::Duration) {
+        let mut spare = self.0.status().size.saturating_sub(1);
+        self.0.retain(|_, metrics| {
+            let closes = spare > 0 && metrics.last_used() >= unused_for;
+            spare -= usize::from(closes);
+            !closes
+        });
+    }
+
     /// Closes the sessions that are not in use. When one has timed out, its siblings most likely
     /// lead to the same dead end.
     pub fn discard_idle(&self) {

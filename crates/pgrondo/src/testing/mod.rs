@@ -206,14 +206,20 @@ pub async fn assert_none_enqueued<J: Job>(db: &Client) {
 async fn run_until_empty(worker: Worker, skips: bool) {
     /// A job may sleep in a loop for good.
     const MOST_SKIPS: usize = 1000;
-    let (db, control) = (worker.client().clone(), worker.control());
+    let (clients, control) = (worker.clients(), worker.control());
     // A test should fail on a missing database, not wait for one.
-    or_fail(db.check_schema().await);
+    for db in &clients {
+        or_fail(db.check_schema().await);
+    }
     let emptied = async {
         for _ in 0..MOST_SKIPS {
             control.emptied().await;
             let queues = control.status().queues.into_iter().map(|queue| queue.name);
-            if !skips || !or_fail(time::skip_to_next(&db, &queues.collect::<Vec<_>>()).await) {
+            let (queues, mut has_skipped) = (queues.collect::<Vec<_>>(), false);
+            for db in clients.iter().filter(|_| skips) {
+                has_skipped |= or_fail(time::skip_to_next(db, &queues).await);
+            }
+            if !has_skipped {
                 return;
             }
         }
@@ -270,7 +276,8 @@ pub async fn run(worker: Worker, job: impl Into<NewJob>) -> Outcome {
 }
 
 async fn run_one(worker: Worker, job: NewJob) -> Outcome {
-    let (db, control) = (worker.client().clone(), worker.control());
+    let (db, control) = (worker.clients().into_iter().next(), worker.control());
+    let db = db.expect("the worker has a database");
     let queue = format!("test-{}", control.id());
     let job = job.queue(&queue).delay(Duration::ZERO);
     let id = or_fail(job.enqueue(&db).await).id;

@@ -14,10 +14,10 @@ use super::executor::{Executor, Tasks};
 use super::handler::Handlers;
 use super::lifecycle::{self, Ending, Plan};
 use super::queue::Queue;
-use super::source::{Source, Sources, check_name};
+use super::source::{Sources, check_name};
 use crate::db::{Config, Connector};
 use crate::error::{Error, Result};
-use crate::{Client, Schedule, Subscription};
+use crate::{Client, Database, Schedule, Subscription};
 
 /// No setting is longer, so each can be added to the present.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
@@ -66,8 +66,21 @@ pub struct Worker {
 impl Worker {
     /// A worker that shares the client's pool, and opens two connections more.
     pub fn new(client: Client) -> Self {
+        Self::with(Sources::new(Some(client)))
+    }
+
+    /// A worker over several databases, which share its slots. It serves the same queues in each,
+    /// and one that is away holds up no other. [`Control::set_databases`] changes the set, which
+    /// may be empty at first.
+    pub fn over(databases: impl IntoIterator<Item = Database>) -> Self {
+        let worker = Self::with(Sources::new(None));
+        let checked = worker.control().set_databases(databases);
+        worker.check(checked)
+    }
+
+    fn with(sources: Sources) -> Self {
         Self {
-            sources: Arc::new(Sources::new(vec![client])),
+            sources: Arc::new(sources),
             handlers: Handlers::default(),
             executor: None,
             rules: Rules::default(),
@@ -82,11 +95,6 @@ impl Worker {
             until_empty: false,
             mistake: None,
         }
-    }
-
-    /// A worker has one so far.
-    fn source(&self) -> &Arc<Source> {
-        &self.sources.all[0]
     }
 
     pub(super) fn check(mut self, checked: Result<()>) -> Self {
@@ -144,7 +152,8 @@ impl Worker {
         self
     }
 
-    /// A direct connection for `LISTEN`, when the client goes through a transaction pooler.
+    /// A direct connection for `LISTEN`, when the client goes through a transaction pooler. Each
+    /// of several databases has [its own](Database::listen_url).
     pub fn listen_url(mut self, url: impl Into<String>) -> Self {
         self.listen_url = Some(url.into());
         self
@@ -192,7 +201,7 @@ impl Worker {
 
     /// A handle with which to watch, change and stop the worker.
     pub fn control(&self) -> Control {
-        Control(Arc::clone(self.source()))
+        Control(Arc::clone(&self.sources))
     }
 
     /// Serves this queue in place of all others.
@@ -205,8 +214,12 @@ impl Worker {
         self.queue(queue)
     }
 
-    pub(crate) fn client(&self) -> &Client {
-        &self.source().client
+    pub(crate) fn clients(&self) -> Vec<Client> {
+        self.sources
+            .roll()
+            .values()
+            .map(|source| source.client.clone())
+            .collect()
     }
 
     /// Runs until SIGINT or SIGTERM, then drains. A second signal stops it at once.
@@ -236,14 +249,14 @@ impl Worker {
     /// Dropping this future aborts the handlers, and leaves their jobs to be rescued.
     pub async fn run_until(self, shutdown: impl Future) -> Result<()> {
         let control = self.control();
-        let _ending = Ending(Arc::clone(self.source()));
+        let _ending = Ending(Arc::clone(&self.sources));
         // Boxed, as it is large, and would swell every future that awaits this.
         let mut running = Box::pin(async {
-            let ended = async { lifecycle::run(Arc::clone(&control.0), self.assemble()?).await };
+            let ended = async { lifecycle::run(self.assemble()?).await };
             // Nobody may be looking at what a spawned worker returns.
             ended
                 .await
-                .inspect_err(|mistake| control.0.health.gave_up(mistake))
+                .inspect_err(|mistake| lifecycle::gave_up(&control.0, mistake))
         });
         tokio::select! {
             biased;
@@ -263,21 +276,21 @@ impl Worker {
                     .with_hint("use pgrondo::testing, which runs it in real time"),
             );
         }
-        let (control, source) = (self.control(), Arc::clone(self.source()));
-        let has_queues = source.shared.core().queues().next().is_some();
+        let (control, shared) = (self.control(), Arc::clone(&self.sources.shared));
+        let has_queues = shared.core().has_had_queues();
         if self.executor.is_none() && self.handlers.any.is_none() {
             if self.handlers.by_kind.is_empty() && (has_queues || !self.upkeep) {
                 return Err(Error::invalid("the worker has no handler")
                     .with_hint("add one with Worker::handle; to do upkeep alone, name no queue"));
             }
-            source.shared.profile().kinds = Some(self.handlers.by_kind.keys().cloned().collect());
+            shared.profile().kinds = Some(self.handlers.by_kind.keys().cloned().collect());
         }
         if !has_queues {
             (self.default_queues.iter()).try_for_each(|queue| control.add_queue(queue))?;
         }
-        let served = source.shared.core().queue_names(source.id);
+
         for (queue, kind) in &self.home_queues {
-            if !served.iter().any(|name| &**name == *queue) {
+            if !shared.core().wanted_queues().any(|name| name == *queue) {
                 tracing::warn!(
                     "the worker handles {kind:?} but does not serve its queue {queue:?}: once \
                      Worker::queue names one queue, it must name them all"
@@ -285,19 +298,30 @@ impl Worker {
             }
         }
         control.set_chunks(None, self.chunked_kinds);
-        let pool = source.client.pool();
-        let listener = match &self.listen_url {
-            Some(url) => {
+        let roll = self.sources.roll();
+        let unnamed = roll.values().find(|source| source.database.is_none());
+        let listener = match (&self.listen_url, unnamed) {
+            (Some(url), Some(source)) => {
                 let config = Config::parse(url).map_err(|error| error.context("listen_url"))?;
-                Arc::new(Connector::new(config, source.client.schema().clone()))
+                Some(Arc::new(Connector::new(
+                    config,
+                    source.client.schema().clone(),
+                )))
             }
-            None => Arc::clone(pool.connector()),
+            (Some(_), None) => {
+                return Err(
+                    Error::invalid("one listen_url cannot serve several databases")
+                        .with_hint("give each database its own"),
+                );
+            }
+            (None, _) => None,
         };
-        // One connection is left for the finishes.
-        self.rules.most_claims = (pool.max_size() - 1).clamp(1, 8);
+        for schedule in &self.declaration.schedules {
+            control.warn_if_nowhere(schedule.name(), schedule.database.as_deref());
+        }
         self.rules.in_process = self.executor.is_none();
-        source.shared.set_rules(self.rules);
-        source.shared.profile().offers_upkeep = self.upkeep;
+        shared.set_rules(self.rules);
+        shared.profile().offers_upkeep = self.upkeep;
         let tasks = || Arc::new(Tasks(Arc::new(self.handlers))) as Arc<dyn Executor>;
         Ok(Plan {
             sources: self.sources,

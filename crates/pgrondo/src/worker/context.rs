@@ -165,7 +165,12 @@ impl Context {
         self.0.job.meta()
     }
 
-    /// The worker's client, for enqueueing more jobs.
+    /// The name of the job's database, if the worker [has several](crate::Worker::over).
+    pub fn database(&self) -> Option<&str> {
+        self.0.job.database()
+    }
+
+    /// The client of the job's database, for enqueueing more jobs.
     pub fn client(&self) -> &Client {
         self.0.job.client()
     }

@@ -24,7 +24,7 @@ struct Answer {
 impl Declaration {
     pub(super) async fn save(&self, source: &Source) -> Result<()> {
         if self.app.is_none() && self.subscriptions.is_empty() {
-            for schedule in &self.schedules {
+            for schedule in self.schedules_of(source) {
                 let saved = source.client.set_schedule(schedule).await;
                 saved.map_err(|error| {
                     error.context(format!("the schedule {:?}", schedule.name()))
@@ -34,9 +34,9 @@ impl Declaration {
         }
         let sql = "SELECT pgrondo.declare($1::uuid, $2, 'code', $3::jsonb)";
         let texts = [
-            Some(source.shared.id.clone()),
+            Some(source.worker.clone()),
             self.app.clone(),
-            Some(self.to_json()?),
+            Some(self.to_json(source)?),
         ];
         let params = texts.each_ref().map(|text| (text as _, Type::TEXT));
         let row = source
@@ -48,7 +48,7 @@ impl Declaration {
         let answer: Answer =
             (row.try_get::<_, JsonText<'_>>(0)?).parse("the answer to a declaration")?;
         for warning in answer.warnings {
-            tracing::warn!("{warning}");
+            tracing::warn!(database = source.name(), "{warning}");
         }
         match answer.problems.is_empty() {
             true => Ok(()),
@@ -56,7 +56,13 @@ impl Declaration {
         }
     }
 
-    fn to_json(&self) -> Result<String> {
+    fn schedules_of(&self, source: &Source) -> Vec<&Schedule> {
+        (self.schedules.iter())
+            .filter(|it| source.takes_schedule_for(it.database.as_deref()))
+            .collect()
+    }
+
+    fn to_json(&self, source: &Source) -> Result<String> {
         let schedule = |schedule: &Schedule| {
             let [name, spec, kind, args, queue, options] = schedule.arguments()?;
             let [name, spec, kind, queue] = [name, spec, kind, queue].map(|text| quote(&text));
@@ -71,7 +77,11 @@ impl Declaration {
                 r#"{{"name":{name},"topic":{topic},"kind":{kind},"queue":{queue},"options":{options}}}"#
             ))
         };
-        let schedules: Result<Vec<_>> = self.schedules.iter().map(schedule).collect();
+        let schedules: Result<Vec<_>> = self
+            .schedules_of(source)
+            .into_iter()
+            .map(schedule)
+            .collect();
         let subscriptions: Result<Vec<_>> = self.subscriptions.iter().map(subscription).collect();
         Ok(format!(
             r#"{{"schedules":[{}],"subscriptions":[{}]}}"#,

@@ -14,10 +14,11 @@ pub(super) async fn dispatch(sources: Arc<Sources>, executor: Arc<dyn Executor>)
         for (run, reason, deadline) in shared.take_stops() {
             executor.stop(run, reason, deadline);
         }
-        let pass = {
+        let (pass, roll) = {
             let mut core = shared.core();
             let pass = core.pass(Instant::now(), shared.large_args.load(SeqCst), random_lease);
-            for source in &sources.all {
+            let roll = sources.roll();
+            for source in roll.values() {
                 let state = core.source(source.id);
                 if !state.requests.is_empty() {
                     source.requests_wait.notify_one();
@@ -26,26 +27,29 @@ pub(super) async fn dispatch(sources: Arc<Sources>, executor: Arc<dyn Executor>)
                     source.outcomes_wait.notify_one();
                 }
             }
-            pass
+            (pass, roll)
         };
         // Whatever is spawned last runs first, and a job that has arrived should not wait.
         for look in pass.looks {
-            shared.spawn(claim::look(Arc::clone(sources.get(look.source)), look));
+            let source = &roll[&look.source];
+            source.spawn(claim::look(Arc::clone(source), look));
         }
         for order in pass.orders {
-            let source = Arc::clone(sources.get(order.claim.source));
-            shared.spawn(claim::claim(source, order));
+            let source = &roll[&order.claim.source];
+            source.spawn(claim::claim(Arc::clone(source), order));
         }
         for started in pass.starts {
-            Arc::clone(&executor).start(Slot::new(&sources, started));
+            Arc::clone(&executor).start(Slot::new(&sources, &roll, started));
         }
         for chunk in pass.chunks {
-            let slots = chunk.into_iter().map(|job| Slot::new(&sources, job));
+            let slots = chunk.into_iter().map(|job| Slot::new(&sources, &roll, job));
             Arc::clone(&executor).start_chunk(slots.collect());
         }
-        for back_off in pass.back_offs {
-            executor.back_off(&back_off.queue, back_off.key.as_deref());
+        for (source, back_off) in pass.back_offs {
+            executor.back_off(source, &back_off.queue, back_off.key.as_deref());
         }
+        // It would keep the connections of a removed database open.
+        drop(roll);
         shared.passed.notify_waiters();
         let woken = shared.dispatch.notified();
         match pass.deadline {

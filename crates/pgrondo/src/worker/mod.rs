@@ -27,6 +27,7 @@ mod lifecycle;
 mod metrics;
 mod output;
 mod queue;
+mod serving;
 mod source;
 mod supervised;
 mod workflow;
@@ -36,7 +37,7 @@ pub(crate) use self::builder::time_is_paused;
 pub use self::children::{Child, ChildFailed};
 pub use self::chunk::ChunkJob;
 pub use self::context::Context;
-pub use self::control::{Control, QueueStatus, Status};
+pub use self::control::{Control, DatabaseStatus, QueueStatus, Status};
 #[doc(hidden)]
 pub use self::core::sleeper;
 pub use self::core::{Scope, Stop};

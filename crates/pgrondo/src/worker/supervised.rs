@@ -8,10 +8,11 @@ use tokio::sync::watch;
 
 use super::builder::Worker;
 use super::control::Control;
-use super::core::{Chunking, clean_json};
+use super::core::{Chunking, SourceId, clean_json};
 use super::executor::Executor;
 use super::queue::Queue;
-use super::source::check_name;
+use super::source::{Source, check_name};
+use crate::client::Client;
 use crate::error::{Error, Result};
 
 impl Worker {
@@ -43,12 +44,12 @@ impl Control {
             let mut changed = core.drop_queues(Some(name), now, |old| !kept.contains(old));
             core.set_slots(Some(name), slots, now);
             for queue in queues {
-                changed |= core.add_queue((self.0.id, Some(name), &queue.name), queue.share, now);
+                changed |= core.serve(Some(name), &queue.name, queue.share, now);
             }
             changed
         });
         if changed {
-            self.0.beat_soon.notify_one();
+            self.0.beat_soon();
         }
         Ok(())
     }
@@ -66,7 +67,7 @@ impl Control {
             core.drop_queues(Some(name), now, |_| true);
             core.set_slots(Some(name), 0, now);
         });
-        self.0.beat_soon.notify_one();
+        self.0.beat_soon();
     }
 
     /// Sets the kinds whose jobs a group's queues gather into chunks.
@@ -74,16 +75,22 @@ impl Control {
         self.0.shared.core().set_chunks(group, kinds);
     }
 
-    /// Calls SQL's `declare` once the worker is ready, through any outage, and returns its answer.
-    pub async fn declare(
-        &self,
-        app: Option<&str>,
-        source: &str,
-        declaration: &str,
-    ) -> Result<serde_json::Value> {
-        let declared = self.0.declare(app, source, declaration);
-        let declared = self.0.shared.ended.run_until_cancelled(declared).await;
-        declared.unwrap_or_else(|| Err(Error::unavailable("the worker has stopped")))
+    /// The databases that it serves and that are not draining.
+    pub fn served(&self) -> Vec<Served> {
+        let roll = self.0.roll();
+        let staying = roll.values().filter(|it| !it.leaving.is_cancelled());
+        staying.cloned().map(Served).collect()
+    }
+
+    /// Warns of a schedule for a database that the worker lacks. Another worker may serve that.
+    pub fn warn_if_nowhere(&self, schedule: &str, database: Option<&str>) {
+        if let Some(name) = database
+            && !(self.served().iter()).any(|served| served.takes_schedule_for(database))
+        {
+            tracing::warn!(
+                "the schedule {schedule:?} is for the database {name:?}, which this worker does not serve"
+            );
+        }
     }
 
     /// Adds a key to the `info` of later heartbeats, or overrides one.
@@ -99,7 +106,7 @@ impl Control {
             kinds.retain(|kind| check_name(kind, "a kind").is_ok());
         }
         if std::mem::replace(&mut self.0.shared.profile().kinds, kinds.clone()) != kinds {
-            self.0.beat_soon.notify_one();
+            self.0.beat_soon();
         }
     }
 
@@ -112,22 +119,60 @@ impl Control {
     /// after. `None` while the worker has no lease.
     pub fn jobs_must_end_by(&self) -> Option<Instant> {
         // Jobs are asked to stop at three quarters of the lease, and forced to at nine tenths.
-        let asked_at = self.0.shared.core().source(self.0.id).may_work_until?;
-        Some(asked_at + self.0.lease_period() / 5)
+        let core = self.0.shared.core();
+        Some(core.all_may_work_until()? + core.rules.lease / 5)
     }
 
-    /// Follows [`Status::ready`](super::Status::ready).
-    pub fn watch_ready(&self) -> watch::Receiver<bool> {
-        self.0.health.watch()
+    /// Follows the number of databases whose jobs the worker can take.
+    pub fn watch_ready(&self) -> watch::Receiver<usize> {
+        self.0.shared.ready.subscribe()
     }
 
-    /// Whether the worker found a queue paused.
+    /// Whether the worker found a queue paused in every database that it can reach.
     pub fn is_paused(&self, queue: &str) -> bool {
-        self.0.shared.core().is_paused(self.0.id, queue)
+        self.0
+            .shared
+            .core()
+            .is_paused_everywhere(queue, Instant::now())
     }
 
     /// The size of the outcomes that have not reached the database.
     pub fn unsent_bytes(&self) -> usize {
         self.0.shared.core().unsent_bytes()
+    }
+}
+
+/// One of a worker's databases.
+#[derive(Clone)]
+pub struct Served(Arc<Source>);
+
+impl Served {
+    pub fn id(&self) -> SourceId {
+        self.0.id
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.0.name()
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
+    /// Whether a schedule for this database, or for each, belongs here.
+    pub fn takes_schedule_for(&self, database: Option<&str>) -> bool {
+        self.0.takes_schedule_for(database)
+    }
+
+    /// Calls SQL's `declare` once the database is ready, through any outage, and returns its answer.
+    pub async fn declare(
+        &self,
+        app: Option<&str>,
+        source: &str,
+        declaration: &str,
+    ) -> Result<serde_json::Value> {
+        let declared = self.0.declare(app, source, declaration);
+        let declared = self.0.ended.run_until_cancelled(declared).await;
+        declared.unwrap_or_else(|| Err(Error::unavailable("the worker has stopped")))
     }
 }

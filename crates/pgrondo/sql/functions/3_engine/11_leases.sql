@@ -141,6 +141,13 @@ BEGIN
             DELETE FROM pgrondo.worker WHERE id = gone.id;
             CONTINUE;
         END IF;
+        -- A worker over several databases may have run jobs from the others beside it. Only a
+        -- suspect of two crashes is known to have had no company.
+        IF held = 1 AND gone.info ? 'database' AND NOT EXISTS (
+            SELECT FROM pgrondo.running WHERE worker = gone.id AND (traits -> 'crashes')::int >= 2
+        ) THEN
+            held := 2;
+        END IF;
         -- The last job of many must not be taken for one that ran by itself.
         UPDATE pgrondo.worker SET held_at_death = held WHERE id = gone.id AND held_at_death IS NULL;
         rescued := pgrondo._rescue_from(gone.id, coalesce(gone.held_at_death, held), concat(

@@ -8,6 +8,8 @@ use super::outcome::Outcome;
 
 /// Queues beyond this many are counted together, under [`OTHER`].
 const MOST_QUEUES: usize = 200;
+/// The same for the queues of all named databases together.
+const MOST_IN_DATABASES: usize = 2000;
 const OTHER: &str = "(other)";
 
 /// The upper bounds of the histograms, in seconds.
@@ -32,6 +34,7 @@ impl Histogram {
 
 #[derive(Debug, Clone, Default)]
 pub struct QueueCounts {
+    pub database: Option<Arc<str>>,
     pub label: Arc<str>,
     pub outcomes: [u64; Outcome::NAMES.len()],
     pub waits: Histogram,
@@ -44,19 +47,21 @@ pub struct QueueCounts {
 #[derive(Debug, Clone, Default)]
 pub struct Counts {
     pub queues: Vec<QueueCounts>,
-    pub rescues: u64,
-    pub fences: u64,
-    by_label: HashMap<Arc<str>, usize>,
+    by_label: HashMap<(Option<Arc<str>>, Arc<str>), usize>,
 }
 
 impl Counts {
     /// Where in `queues` a queue is counted.
-    pub fn index_of(&mut self, queue: &str) -> usize {
-        let has_own = self.queues.len() < MOST_QUEUES || self.by_label.contains_key(queue);
-        let label: Arc<str> = if has_own { queue } else { OTHER }.into();
-        *self.by_label.entry(Arc::clone(&label)).or_insert_with(|| {
+    pub fn index_of(&mut self, database: Option<Arc<str>>, queue: &str) -> usize {
+        let most = database.as_ref().map_or(MOST_QUEUES, |_| MOST_IN_DATABASES);
+        let mut key = (database, Arc::from(queue));
+        if self.queues.len() >= most && !self.by_label.contains_key(&key) {
+            key.1 = OTHER.into();
+        }
+        *self.by_label.entry(key.clone()).or_insert_with(|| {
             self.queues.push(QueueCounts {
-                label,
+                database: key.0,
+                label: key.1,
                 ..QueueCounts::default()
             });
             self.queues.len() - 1

@@ -16,6 +16,9 @@ pub struct Waiter {
 pub struct Group {
     pub slots: usize,
     pub running: usize,
+    /// How many jobs of the queue whose own group this is are running, over all databases and
+    /// whichever group's slots they have.
+    pub running_of_owner: usize,
     /// Queues with jobs here, or with a claim under way.
     pub busy: Vec<usize>,
     /// Those of them that may have jobs ahead.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// One of the databases that a worker serves, by its place among them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+/// One of the databases that a worker serves, by the order of their arrival. No id is used twice.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SourceId(pub usize);
 
 /// Names one run of a job. An id is not enough: other databases use the same ids, and a job may
@@ -25,6 +25,8 @@ pub struct RunId {
 #[derive(Debug)]
 pub struct Claim {
     pub source: SourceId,
+    /// The name of the source, if it has one.
+    pub database: Option<Arc<str>>,
     pub lease: i64,
     pub queue: Arc<str>,
     /// The queue's place in the core.
@@ -125,6 +127,10 @@ impl Job {
 
     pub fn lease(&self) -> i64 {
         self.claim.lease
+    }
+
+    pub fn database(&self) -> Option<&str> {
+        self.claim.database.as_deref()
     }
 
     pub fn group(&self) -> Option<&str> {

@@ -45,7 +45,7 @@ impl<H: Handle> Core<H> {
         groups.iter().map(|&group| self.groups[group].slots).sum()
     }
 
-    /// Serves a queue, or changes how. Returns whether it is new.
+    /// Serves a queue of one source, or changes how. Returns whether it is new.
     pub fn add_queue(
         &mut self,
         key @ (source, group, name): (SourceId, Option<&str>, &str),
@@ -68,11 +68,16 @@ impl<H: Handle> Core<H> {
 
     fn new_entry(
         &mut self,
-        key @ (_, _, name): (SourceId, Option<&str>, &str),
+        key @ (source, group, name): (SourceId, Option<&str>, &str),
         share: Share,
         now: Instant,
     ) -> usize {
-        let counts = self.counts.index_of(name);
+        let counts = (self.counts).index_of(self.sources[source.0].name.clone(), name);
+        let namesakes = self.by_name.get(name).into_iter().flatten();
+        let own_group = (namesakes.map(|&index| &self.queues[index]))
+            .find(|queue| queue.group_name.as_deref() == group)
+            .map(|queue| queue.own_group);
+        let own_group = own_group.unwrap_or_else(|| self.new_group());
         let is_spare = |index: &usize| {
             let queue = &self.queues[*index];
             queue.is_idle() && !queue.is_looked_at
@@ -81,18 +86,21 @@ impl<H: Handle> Core<H> {
             Some(index) => {
                 self.move_to(index, Place::Resting);
                 let entry = &mut self.queues[index];
-                let new = QueueState::new(key, share, entry.own_group, counts, now);
+                let new = QueueState::new(key, share, own_group, counts, now);
                 let old = std::mem::replace(entry, new);
                 (entry.is_watched, entry.timer) = (old.is_watched, old.timer);
                 let mut others = self.by_name.remove(&old.name).unwrap_or_default();
                 others.retain(|other| *other != index);
+                let shares_it = |&other: &usize| self.queues[other].own_group == old.own_group;
+                if old.own_group != own_group && !others.iter().any(shares_it) {
+                    self.spare_groups.push(old.own_group);
+                }
                 if !others.is_empty() {
                     self.by_name.insert(old.name, others);
                 }
                 index
             }
             None => {
-                let own_group = self.new_group();
                 (self.queues).push(QueueState::new(key, share, own_group, counts, now));
                 self.queues.len() - 1
             }
@@ -103,8 +111,10 @@ impl<H: Handle> Core<H> {
     }
 
     fn new_group(&mut self) -> usize {
-        self.groups.push(Group::default());
-        self.groups.len() - 1
+        self.spare_groups.pop().unwrap_or_else(|| {
+            self.groups.push(Group::default());
+            self.groups.len() - 1
+        })
     }
 
     /// Moves a queue, with its running jobs, to the group that its settings call for.
@@ -129,10 +139,19 @@ impl<H: Handle> Core<H> {
         now: Instant,
         matches: impl Fn(&str) -> bool,
     ) -> bool {
+        let before = self.wanted.len();
+        (self.wanted)
+            .retain(|(its_group, name), _| its_group.as_deref() != group || !matches(name));
+        let is_it =
+            |queue: &QueueState<H>| queue.group_name.as_deref() == group && matches(&queue.name);
+        self.drop_where(now, is_it) || self.wanted.len() < before
+    }
+
+    pub(super) fn drop_where(&mut self, now: Instant, is: impl Fn(&QueueState<H>) -> bool) -> bool {
         let before = self.dropped.len();
         for index in 0..self.queues.len() {
             let queue = &mut self.queues[index];
-            if queue.served && queue.group_name.as_deref() == group && matches(&queue.name) {
+            if queue.served && is(queue) {
                 queue.served = false;
                 self.dropped.insert(index);
                 self.unsubscribe(index, now);

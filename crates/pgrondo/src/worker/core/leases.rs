@@ -7,8 +7,9 @@ use super::back_off::BackOff;
 use super::job::{Claim, Handle, Job, SourceId};
 use super::queue::Asked;
 use super::sleeper::{Answer, Event, Hold};
+use super::solo::Solo;
 use super::source::Lease;
-use super::state::{Core, Solo};
+use super::state::Core;
 use super::stop::Stop;
 
 /// The pauses between them double from a millisecond, so these take about 130 ms.
@@ -63,7 +64,7 @@ impl<H: Handle> Core<H> {
             let solo = jobs.remove(solo);
             self.release(index, jobs, now);
             self.release_where(now, |_| true);
-            self.solo = Some(Solo::Waiting);
+            self.solo = Some(Solo::new(claim.source));
             return self.queues[index].line_up(vec![solo], now);
         }
         self.gather(index, &mut jobs, claimed.answer.full, now);
@@ -72,8 +73,8 @@ impl<H: Handle> Core<H> {
         if matches!(claimed.answer.held, Some(Hold::Paused | Hold::BackOff)) {
             self.release_from(index, now, |_| true);
         } else if claimed.limited || asked.outdated {
-            let group = &self.groups[queue.group];
-            let keep = queue.room(group.slots).min(group.room());
+            let queue = &self.queues[index];
+            let keep = self.room(queue).min(self.groups[queue.group].room());
             self.release_ahead(index, keep, now);
         }
     }
@@ -105,8 +106,8 @@ impl<H: Handle> Core<H> {
 
     /// Whether a claim that failed has a slot to be tried again for.
     pub fn retries_a_claim(&self, source: SourceId) -> bool {
-        self.queues().any(|(queue, limit)| {
-            let has_room = queue.running < limit && self.groups[queue.group].room() > 0;
+        self.queues.iter().any(|queue| {
+            let has_room = self.room(queue) > 0 && self.groups[queue.group].room() > 0;
             queue.source == source && queue.sleeper.has_failed() && has_room
         })
     }
@@ -116,7 +117,7 @@ impl<H: Handle> Core<H> {
         self.queues[claim.queue_index].uses_steps = true;
     }
 
-    fn release_where(&mut self, now: Instant, is: impl Fn(&Job) -> bool) {
+    pub(super) fn release_where(&mut self, now: Instant, is: impl Fn(&Job) -> bool) {
         for index in self.watched.clone() {
             self.release_from(index, now, &is);
         }
@@ -174,7 +175,7 @@ impl<H: Handle> Core<H> {
     /// Gives up every job of a source, since another worker may run it soon after `by`.
     pub fn fence(&mut self, source: SourceId, by: Instant, now: Instant) {
         self.source(source).may_work_until = None;
-        self.counts.fences += 1;
+        self.source(source).fences += 1;
         self.overtake_claims(source, |asked| asked.void = true);
         let by = Some(by.min(now + self.rules.stop_grace));
         self.stop_where(Stop::LeaseLost, by, now, |job| job.claim.source == source);
@@ -182,6 +183,10 @@ impl<H: Handle> Core<H> {
 
     pub fn stop_all(&mut self, reason: Stop, by: Instant, now: Instant) {
         self.stop_where(reason, Some(by), now, |_| true);
+    }
+
+    pub fn stop_source(&mut self, source: SourceId, reason: Stop, by: Instant, now: Instant) {
+        self.stop_where(reason, Some(by), now, |job| job.claim.source == source);
     }
 
     /// Gives back the jobs in hand whose key or queue is told to back off.
@@ -193,6 +198,6 @@ impl<H: Handle> Core<H> {
             }
             self.release_from(index, now, |job| back_off.holds(job));
         }
-        self.back_offs.push(back_off);
+        self.back_offs.push((source, back_off));
     }
 }

@@ -18,7 +18,9 @@ mod pass;
 mod queue;
 mod running;
 pub mod sleeper;
+mod solo;
 mod source;
+mod sources;
 mod state;
 mod stop;
 #[cfg(test)]
@@ -26,7 +28,7 @@ mod tests;
 
 pub use back_off::BackOff;
 pub use chunks::Chunking;
-pub use counts::{BOUNDS, Histogram};
+pub use counts::{BOUNDS, Histogram, QueueCounts};
 pub use job::{Claim, Job, Row, RunId, SourceId};
 pub use leases::Claimed;
 pub use outcome::{Encoded, Outcome, Scope, clean_json, clean_text};

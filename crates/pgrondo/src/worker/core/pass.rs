@@ -9,7 +9,7 @@ use super::pace::{MOST_BYTES, MOST_JOBS, Pace};
 use super::queue::{Asked, Place, QueueState};
 use super::running::Started;
 use super::source::Lease;
-use super::state::{Core, LARGEST_CLAIM, Solo};
+use super::state::{Core, LARGEST_CLAIM};
 
 /// A job that has waited for a slot this long, or ten times as long as foreseen, is given back.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -44,7 +44,7 @@ pub struct Pass<H> {
     pub starts: Vec<Started<H>>,
     /// The jobs of each of these share one slot.
     pub chunks: Vec<Vec<Started<H>>>,
-    pub back_offs: Vec<BackOff>,
+    pub back_offs: Vec<(SourceId, BackOff)>,
     pub orders: Vec<Order>,
     pub looks: Vec<Look>,
     /// When the next pass is due, if nothing happens.
@@ -74,19 +74,26 @@ impl<H: Handle> Core<H> {
             self.queues[index].timer = None;
             self.watch(index);
         }
-        self.advance_solo();
+        self.set_aside_sources(now);
+        let solo_due = self.advance_solo(now);
         let (starts, chunks) = self.start_all(now);
-        let mut give_back_at = Vec::new();
+        let mut give_back_at = Vec::from_iter(solo_due);
         for index in self.watched.clone() {
             give_back_at.extend(self.give_back_late_jobs(index, now));
             give_back_at.extend(self.give_back_late_chunks(index, now));
+            self.take_back_late_slots(index, now);
             self.queues[index].account(now);
             self.file(index, now);
         }
-        let sources = (0..self.sources.len()).map(SourceId);
-        let looks = sources.filter_map(|id| self.look(id, now)).collect();
+        let looks = (0..self.present.len())
+            .filter_map(|nth| self.look(self.present[nth], now))
+            .collect();
         let orders = self.order_all(now, large_args, new_lease);
         self.settle_watched(now);
+        give_back_at.extend(
+            self.watched_queues()
+                .filter_map(|queue| queue.asked.as_ref()?.kept_until),
+        );
         let timer = self.timers.first().map(|(at, _)| self.origin + *at);
         Pass {
             starts,
@@ -95,24 +102,6 @@ impl<H: Handle> Core<H> {
             orders,
             looks,
             deadline: give_back_at.into_iter().chain(timer).min(),
-        }
-    }
-
-    fn advance_solo(&mut self) {
-        if self.solo.is_none() {
-            return;
-        }
-        let sources = || self.sources.iter();
-        let mut leases = sources().flat_map(|source| source.leases.values());
-        match (leases.next(), leases.next()) {
-            (None, _) => self.solo = None,
-            (Some(Lease { jobs: 1, .. }), None)
-                if self.ahead_count() == 1
-                    && sources().all(|source| source.lost_claims.is_empty()) =>
-            {
-                self.solo = Some(Solo::Running);
-            }
-            _ => {}
         }
     }
 
@@ -168,19 +157,22 @@ impl<H: Handle> Core<H> {
         None
     }
 
-    fn may_claim(&self, id: SourceId, now: Instant) -> bool {
+    pub(super) fn may_claim(&self, id: SourceId, now: Instant) -> bool {
         let source = &self.sources[id.0];
         self.may_work(id, now)
             && !source.schema_is_wrong
             && self.solo.is_none()
             && source.unsent_back_offs == 0
             && source.done_bytes < MOST_DONE_BYTES
-            && source.calls_under_way < self.rules.most_claims
+            && source.calls_under_way < source.most_claims.unwrap_or(self.rules.most_claims)
     }
 
     /// Has a source's doubtful queues looked at together or, if they are few, join their lines.
     fn look(&mut self, id: SourceId, now: Instant) -> Option<Look> {
         let source = &self.sources[id.0];
+        if source.doubtful.is_empty() {
+            return None;
+        }
         let are_few = source.doubtful.len() < SMALLEST_LOOK;
         let may_look = !source.is_looking && self.may_claim(id, now);
         if !are_few && !may_look {
@@ -220,13 +212,23 @@ impl<H: Handle> Core<H> {
         large_args: usize,
         mut new_lease: impl FnMut() -> i64,
     ) -> Vec<Order> {
-        let held = large_args + self.unsent_bytes();
-        let claims = self.rules.most_claims * self.sources.len();
-        let bytes = (self.rules.byte_budget).map(|all| all.saturating_sub(held).div_ceil(claims));
+        let bytes = self.rules.byte_budget.map(|all| {
+            // Outcomes that have stopped their own database's claims must not stop the others'.
+            let unsent = self.present_sources().map(|source| source.done_bytes);
+            let held = large_args
+                + unsent
+                    .filter(|bytes| *bytes < MOST_DONE_BYTES)
+                    .sum::<usize>();
+            let claims = self
+                .present_sources()
+                .map(|source| source.most_claims.unwrap_or(self.rules.most_claims));
+            all.saturating_sub(held)
+                .div_ceil(claims.sum::<usize>().max(1))
+        });
         let mut orders = Vec::new();
         for mut groups in [self.next_group..usize::MAX, 0..self.next_group] {
             while bytes != Some(0)
-                && (0..self.sources.len()).any(|id| self.may_claim(SourceId(id), now))
+                && self.present.iter().any(|&id| self.may_claim(id, now))
                 && let Some(&group) = self.active_groups.range(groups.clone()).next()
             {
                 match self.choose(group, now) {
@@ -245,7 +247,7 @@ impl<H: Handle> Core<H> {
     /// claims, or a fast queue that always has jobs ahead would never leave a slot to a slow one.
     fn choose(&self, group: usize, now: Instant) -> Option<Offer> {
         let (slots, group) = (self.groups[group].slots, &self.groups[group]);
-        let batch = |queue: &QueueState<H>| match queue.limited {
+        let batch = |queue: &QueueState<H>| match queue.limited || self.owes_a_turn(queue, now) {
             true => 0,
             false => (queue.pace)
                 .batch(queue.limit(slots), self.horizon(queue.source))
@@ -254,7 +256,7 @@ impl<H: Handle> Core<H> {
         let is_hungry = |queue: &QueueState<H>| {
             queue.sleeper.wants_claim(now - self.origin)
                 && queue.lined_up() <= queue.low_water()
-                && (queue.room(slots) > queue.lined_up() || batch(queue) > 0)
+                && (self.unclaimed_room(queue) > 0 || batch(queue) > 0)
                 && self.may_claim(queue.source, now)
         };
         if slots == 0 {
@@ -273,7 +275,7 @@ impl<H: Handle> Core<H> {
             let total = total + f64::from(weight) * queues as f64;
             (total, weight.max(heaviest))
         });
-        let promised = busy().map(|queue| queue.coming().min(queue.room(slots)));
+        let promised = busy().map(|queue| queue.coming().min(self.room(queue)));
         let unpromised = group.room().saturating_sub(promised.sum());
         let stocked: usize = busy().map(|queue| queue.stocked_slots(slots)).sum();
         let in_hand: usize = self.watched_queues().map(QueueState::coming).sum();
@@ -284,7 +286,7 @@ impl<H: Handle> Core<H> {
             let weight = f64::from(queue.share.weight);
             let share = slots as f64 * weight / total;
             let free = unpromised
-                .min(queue.room(slots).saturating_sub(queue.lined_up()))
+                .min(self.unclaimed_room(queue))
                 .min((share.ceil() as usize).saturating_sub(queue.running).max(1));
             let batch = if may_stock { batch(queue) } else { 0 };
             let ahead = (batch as f64 * weight / f64::from(heaviest)).ceil() as usize;
@@ -298,6 +300,7 @@ impl<H: Handle> Core<H> {
     }
 
     fn order(&mut self, offer: Offer, bytes: Option<usize>, lease: i64, now: Instant) -> Order {
+        let kept_until = self.slots_kept_until(self.queues[offer.index].source, now);
         let queue = &mut self.queues[offer.index];
         let slots = (offer.free + offer.ahead).min(LARGEST_CLAIM);
         let limit = queue.limit(self.groups[queue.group].slots);
@@ -305,6 +308,7 @@ impl<H: Handle> Core<H> {
         queue.batch = offer.ahead;
         queue.asked = Some(Asked {
             jobs: slots,
+            kept_until,
             ..Asked::default()
         });
         self.groups[queue.group].usage = queue.usage;
@@ -316,6 +320,7 @@ impl<H: Handle> Core<H> {
         let order = Order {
             claim: Arc::new(Claim {
                 source: queue.source,
+                database: source.name.clone(),
                 lease,
                 queue: Arc::clone(&queue.name),
                 queue_index: offer.index,

@@ -23,6 +23,8 @@ pub struct Share {
 pub struct Asked {
     /// How many slots its jobs are meant for.
     pub jobs: usize,
+    /// Until when those slots are kept for it, if other databases could use them.
+    pub kept_until: Option<Instant>,
     pub cancelled: Vec<i64>,
     pub backed_off: Vec<BackOff>,
     /// The queue may have been paused since.
@@ -52,7 +54,8 @@ pub struct QueueState<H> {
     pub share: Share,
     /// A dropped queue stays until its jobs have ended.
     pub served: bool,
-    /// Its group, and the one that it has while it shares no slots.
+    /// Its group, and the one that it has while it shares no slots with other queues. The queues of
+    /// one name in several databases have one own group.
     pub group: usize,
     pub own_group: usize,
     /// Where it is counted.
@@ -148,10 +151,6 @@ impl<H: Handle> QueueState<H> {
         self.share.concurrency.map_or(slots, |own| own.min(slots))
     }
 
-    pub fn room(&self, slots: usize) -> usize {
-        self.limit(slots).saturating_sub(self.running)
-    }
-
     /// Jobs and chunks that wait for a slot.
     pub fn lined_up(&self) -> usize {
         self.ahead.len() + self.chunks.closed_count()
@@ -176,7 +175,7 @@ impl<H: Handle> QueueState<H> {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.running == 0 && self.coming() == 0 && self.chunks.is_empty()
+        self.running == 0 && self.lined_up() == 0 && self.asked.is_none() && self.chunks.is_empty()
     }
 
     /// Lines up a claim's jobs, which are sorted. Only newly urgent ones go to the front: if all

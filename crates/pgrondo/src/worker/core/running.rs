@@ -8,7 +8,7 @@ use super::back_off::BackOff;
 use super::job::Handle;
 use super::queue::QueueState;
 use super::source::Done;
-use super::state::{Core, Solo};
+use super::state::Core;
 
 /// A job that was given a slot.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl<H: Handle> Core<H> {
     /// The queue that gets a free slot of the group: the one that has the least of its share.
     pub(super) fn next_to_start(&mut self, group_index: usize, now: Instant) -> Option<usize> {
         let (group, queues) = (&mut self.groups[group_index], &self.queues);
-        if group.room() == 0 || self.solo == Some(Solo::Waiting) {
+        if group.room() == 0 || self.solo.is_some_and(|solo| !solo.may_start) {
             return None;
         }
         (group.stocked).retain(|&index| queues[index].lined_up() > 0);
@@ -35,7 +35,7 @@ impl<H: Handle> Core<H> {
         };
         let (index, _) = (group.stocked.iter())
             .map(|&index| (index, &queues[index]))
-            .filter(|(_, queue)| queue.room(group.slots) > 0 && self.may_work(queue.source, now))
+            .filter(|(_, queue)| self.room(queue) > 0 && self.may_work(queue.source, now))
             .reduce(|a, b| if rank(b.1) < rank(a.1) { b } else { a })?;
         Some(index)
     }
@@ -67,6 +67,7 @@ impl<H: Handle> Core<H> {
         queue.account(now);
         queue.running -= 1;
         self.groups[queue.group].running -= 1;
+        self.groups[queue.own_group].running_of_owner -= 1;
     }
 
     pub fn take_slot(&mut self, index: usize, now: Instant) {
@@ -74,6 +75,7 @@ impl<H: Handle> Core<H> {
         queue.account(now);
         queue.running += 1;
         self.groups[queue.group].running += 1;
+        self.groups[queue.own_group].running_of_owner += 1;
     }
 
     fn seat(&mut self, job: H, sharing: Option<Arc<AtomicUsize>>, at: Instant) -> Started<H> {
@@ -81,6 +83,7 @@ impl<H: Handle> Core<H> {
             self.seats.push(None);
             self.seats.len() - 1
         });
+        self.source(job.claim.source).running += 1;
         self.seats[seat] = Some(job.clone());
         Started {
             job,
@@ -98,6 +101,7 @@ impl<H: Handle> Core<H> {
             seat,
             sharing,
         } = started;
+        self.source(job.claim.source).running -= 1;
         self.seats[*seat] = None;
         self.free_seats.push(*seat);
         if let Some(back_off) = done.scope.and_then(|scope| BackOff::of(job, scope)) {

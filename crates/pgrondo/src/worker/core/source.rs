@@ -67,6 +67,20 @@ pub enum Request {
 
 #[derive(Debug, Default)]
 pub struct SourceState {
+    /// A worker's only database has none.
+    pub name: Option<Arc<str>>,
+    /// How many calls its pool has room for, if that is fewer than the rules allow.
+    pub most_claims: Option<usize>,
+    /// It starts no more jobs, for good.
+    pub draining: bool,
+    /// Its tasks have ended, so nothing more can land.
+    pub(super) is_gone: bool,
+    /// Its idle queues are in no line, where they would take a share that they cannot use.
+    pub(super) is_set_aside: bool,
+    /// How many of its jobs are running.
+    pub running: usize,
+    pub rescues: u64,
+    pub fences: u64,
     /// Jobs may start until then. The heartbeat moves it on.
     pub may_work_until: Option<Instant>,
     pub schema_is_wrong: bool,
@@ -93,8 +107,10 @@ pub struct SourceState {
 
 impl SourceState {
     pub fn push_done(&mut self, done: Done) {
-        self.done_bytes += done.bytes();
-        self.done.push(done);
+        if !self.is_gone {
+            self.done_bytes += done.bytes();
+            self.done.push(done);
+        }
     }
 
     /// Forgets jobs whose finish has landed.

@@ -15,20 +15,14 @@ use super::group::{Group, Waiter};
 use super::job::{Handle, Job, SourceId};
 use super::outcome::Outcome;
 use super::pace::Ramp;
-use super::queue::{Place, QueueState};
+use super::queue::{Place, QueueState, Share};
 use super::sleeper::{Command, Event};
+use super::solo::Solo;
 use super::source::{Done, Request, SourceState, Subscription};
 use super::stop::Stop;
 
 /// The most jobs that one claim may ask for.
 pub const LARGEST_CLAIM: usize = 100_000;
-
-/// The way of a job that must be the only one that the worker holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Solo {
-    Waiting,
-    Running,
-}
 
 /// The settings that the core's decisions depend on.
 #[derive(Debug, Clone)]
@@ -70,9 +64,14 @@ pub struct Core<H> {
     /// Running jobs to ask to stop, each with the time by which it must have, if there is one.
     pub stops: Vec<(H, Stop, Option<Instant>)>,
     /// Back-offs that the executor has yet to hear of.
-    pub(super) back_offs: Vec<BackOff>,
+    pub(super) back_offs: Vec<(SourceId, BackOff)>,
     pub(super) origin: Instant,
     pub(super) sources: Vec<SourceState>,
+    /// Those of them that are not gone.
+    pub(super) present: Vec<SourceId>,
+    /// What every source serves, by group and name, each with a number that gives their order.
+    pub(super) wanted: HashMap<(Option<Arc<str>>, Arc<str>), (u64, Share)>,
+    pub(super) next_wanted: u64,
     pub(super) queues: Vec<QueueState<H>>,
     pub(super) by_name: HashMap<Arc<str>, Vec<usize>>,
     /// Queues that are no longer served, whose entries new ones may take.
@@ -80,6 +79,8 @@ pub struct Core<H> {
     pub(super) watched: Vec<usize>,
     pub(super) timers: BTreeSet<(Duration, usize)>,
     pub(super) groups: Vec<Group>,
+    /// Those that no queue has any more.
+    pub(super) spare_groups: Vec<usize>,
     /// The groups of shared slots by name. The worker's own has none.
     pub(super) shared_groups: HashMap<Option<Arc<str>>, usize>,
     /// The kinds that run in chunks, by the name of their group.
@@ -103,6 +104,10 @@ impl<H: Handle> Core<H> {
             back_offs: Vec::new(),
             origin: now,
             sources: (0..sources).map(|_| SourceState::default()).collect(),
+            present: (0..sources).map(SourceId).collect(),
+            wanted: HashMap::new(),
+            next_wanted: 0,
+            spare_groups: Vec::new(),
             queues: Vec::new(),
             by_name: HashMap::new(),
             dropped: BTreeSet::new(),
@@ -149,17 +154,24 @@ impl<H: Handle> Core<H> {
 
     /// The size of the outcomes that have not landed.
     pub fn unsent_bytes(&self) -> usize {
-        self.sources.iter().map(|source| source.done_bytes).sum()
+        self.present_sources().map(|source| source.done_bytes).sum()
     }
 
-    pub fn is_claiming(&self) -> bool {
-        self.watched_queues().any(|queue| queue.asked.is_some())
+    pub fn is_claiming(&self, source: SourceId) -> bool {
+        self.watched_queues()
+            .any(|queue| queue.source == source && queue.asked.is_some())
+    }
+
+    /// How many more of a queue's jobs may run. Its limit holds over all databases together.
+    pub(super) fn room(&self, queue: &QueueState<H>) -> usize {
+        let limit = queue.limit(self.groups[queue.group].slots);
+        limit.saturating_sub(self.groups[queue.own_group].running_of_owner)
     }
 
     /// A process that was frozen finds here, before its heartbeat does, that its time ran out.
     pub(super) fn may_work(&self, source: SourceId, now: Instant) -> bool {
-        let until = self.sources[source.0].may_work_until;
-        !self.draining && until.is_some_and(|until| now < until)
+        let source = &self.sources[source.0];
+        !self.draining && !source.draining && source.may_work_until.is_some_and(|until| now < until)
     }
 
     /// Has the next pass visit a queue.
@@ -209,7 +221,10 @@ impl<H: Handle> Core<H> {
         let wants_claim = queue.sleeper.wants_claim(now - self.origin);
         let place = if !queue.is_idle() {
             Place::Busy
-        } else if !wants_claim || queue.share.concurrency == Some(0) {
+        } else if !wants_claim
+            || self.sources[queue.source.0].is_set_aside
+            || queue.share.concurrency == Some(0)
+        {
             Place::Resting
         } else if !queue.expects_work {
             Place::Doubtful

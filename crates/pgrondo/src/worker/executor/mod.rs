@@ -8,5 +8,6 @@ mod tasks;
 pub use slot::{Executor, Slot};
 pub(super) use tasks::{Handler, Tasks};
 
-pub use crate::worker::core::{Chunking, Due, Job, Outcome, RunId, Scope, StopState};
+pub use crate::worker::core::{Chunking, Due, Job, Outcome, RunId, Scope, SourceId, StopState};
 pub use crate::worker::source::{LargeArgs, LeasedJob, Signal};
+pub use crate::worker::supervised::Served;

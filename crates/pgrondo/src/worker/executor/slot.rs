@@ -1,11 +1,12 @@
 //! What the worker gives an executor, and what it expects back.
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::worker::core::{Done, Outcome, RunId, Started, Stop};
-use crate::worker::source::{LeasedJob, Run, Sources};
+use crate::worker::core::{Done, Outcome, RunId, SourceId, Started, Stop};
+use crate::worker::source::{LeasedJob, Roll, Run, Sources};
 
 /// Runs the jobs that the core starts.
 pub trait Executor: Send + Sync + 'static {
@@ -21,7 +22,7 @@ pub trait Executor: Send + Sync + 'static {
     }
 
     /// Releases the jobs of a queue, or of one of its keys, that it has taken and not yet begun.
-    fn back_off(&self, _queue: &str, _key: Option<&str>) {}
+    fn back_off(&self, _source: SourceId, _queue: &str, _key: Option<&str>) {}
 
     /// Has a job asked to stop, and forced to as its [`StopState`](super::StopState) says. The job
     /// may have ended meanwhile. This must not block.
@@ -29,10 +30,16 @@ pub trait Executor: Send + Sync + 'static {
 }
 
 /// A job that holds one of the worker's slots. Dropping this releases the job.
-#[derive(Debug)]
 pub struct Slot {
+    sources: Arc<Sources>,
     job: LeasedJob,
     started: Option<Started<Run>>,
+}
+
+impl fmt::Debug for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Slot").field(&self.run_id()).finish()
+    }
 }
 
 impl Deref for Slot {
@@ -44,10 +51,11 @@ impl Deref for Slot {
 }
 
 impl Slot {
-    pub(crate) fn new(sources: &Arc<Sources>, started: Started<Run>) -> Self {
+    pub(crate) fn new(sources: &Arc<Sources>, roll: &Roll, started: Started<Run>) -> Self {
         Self {
+            sources: Arc::clone(sources),
             job: LeasedJob {
-                sources: Arc::clone(sources),
+                source: Arc::clone(&roll[&started.job.claim.source]),
                 run: started.job.clone(),
             },
             started: Some(started),
@@ -70,11 +78,16 @@ impl Slot {
     /// says whether it woke the dispatcher.
     pub(super) fn pass_on(mut self, outcome: Outcome, now: Instant) -> Option<(Self, bool)> {
         let started = self.started.take()?;
-        let (shared, done) = (&self.job.sources.shared, Done::new(&started.job, outcome));
+        let (shared, done) = (&self.sources.shared, Done::new(&started.job, outcome));
         let (next, needs_pass) = {
             let mut core = shared.core();
             core.ended(&started, done, now);
-            core.start_after(&started.job, now)
+            let (next, needs_pass) = core.start_after(&started.job, now);
+            let source = next.as_ref().map(|next| next.job.claim.source);
+            if let Some(other) = source.filter(|source| *source != self.job.source.id) {
+                self.job.source = Arc::clone(&self.sources.roll()[&other]);
+            }
+            (next, needs_pass)
         };
         if needs_pass {
             shared.dispatch.notify_one();

@@ -72,6 +72,7 @@ fn span(job: &Run) -> tracing::Span {
     let span = tracing::info_span!(
         parent: None,
         "job",
+        database = job.database(),
         id = job.id,
         kind = job.kind(),
         queue = &*job.claim.queue,

@@ -6,21 +6,28 @@ use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot, watch};
+use tokio::time::timeout;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::call::{Tries, in_time, only};
 use super::feed_buffer::Feeds;
 use super::health::Health;
 use super::shared::Shared;
 use crate::client::Client;
+use crate::databases::Database;
 use crate::db::{Params, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::worker::core::SourceId;
 
 /// The driver's buffers never shrink, so a connection that has carried this much at once is closed.
 const LARGEST_BUFFER: usize = 8 << 20;
+
+/// How long a chore waits for another, before it takes a connection of its own.
+const CHORE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A step's result on its way to the database.
 pub struct StepToSave {
@@ -37,7 +44,19 @@ pub struct Source {
     pub id: SourceId,
     pub shared: Arc<Shared>,
     pub client: Client,
+    /// `None` for a worker's only database, which has no name.
+    pub database: Option<Database>,
+    /// The worker's id in this database. It has another in each, so that two sources that lead to
+    /// one installation, as an old and a new URL may, cannot disown each other's leases.
+    pub worker: String,
+    /// What tells its installation from the others, once that is known.
+    pub(super) installation: Mutex<Option<String>>,
     pub health: Health,
+    /// It is to drain, since it was removed or the worker shuts down.
+    pub leaving: CancellationToken,
+    pub ended: CancellationToken,
+    pub tasks: TaskTracker,
+    chores: Semaphore,
     /// `LISTEN` was found not to work.
     pub polling: AtomicBool,
     pub leads_upkeep: watch::Sender<bool>,
@@ -54,32 +73,29 @@ pub struct Source {
     pub(super) schedules_changed: Notify,
 }
 
-/// A worker's databases, and the core that they all report to.
-pub struct Sources {
-    pub shared: Arc<Shared>,
-    pub all: Vec<Arc<Source>>,
-}
-
-impl Sources {
-    pub fn new(clients: Vec<Client>) -> Self {
-        let shared = Arc::new(Shared::new(clients.len()));
-        let source = |(id, client)| Arc::new(Source::new(SourceId(id), &shared, client));
-        let all = clients.into_iter().enumerate().map(source).collect();
-        Self { shared, all }
-    }
-
-    pub fn get(&self, id: SourceId) -> &Arc<Source> {
-        &self.all[id.0]
-    }
-}
-
 impl Source {
-    fn new(id: SourceId, shared: &Arc<Shared>, client: Client) -> Self {
+    pub(super) fn new(
+        id: SourceId,
+        shared: &Arc<Shared>,
+        client: Client,
+        database: Option<Database>,
+    ) -> Self {
+        let name = database.as_ref().map(|database| Arc::clone(&database.name));
         Self {
             id,
             shared: Arc::clone(shared),
             client,
-            health: Health::new(),
+            worker: match database {
+                Some(_) => uuid::Uuid::new_v4().to_string(),
+                None => shared.id.clone(),
+            },
+            database,
+            installation: Mutex::default(),
+            health: Health::new(name, shared.ready.clone()),
+            leaving: shared.shutdown.child_token(),
+            ended: shared.ended.child_token(),
+            tasks: TaskTracker::new(),
+            chores: Semaphore::new(1),
             polling: AtomicBool::new(false),
             leads_upkeep: watch::Sender::new(false),
             steps: Mutex::default(),
@@ -93,6 +109,48 @@ impl Source {
             rescue_now: Notify::new(),
             schedules_changed: Notify::new(),
         }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.database.as_ref().map(Database::name)
+    }
+
+    /// Whether a schedule for this database, or for each, belongs here. A database with no name
+    /// stands for them all, as it does in development.
+    pub fn takes_schedule_for(&self, database: Option<&str>) -> bool {
+        (self.name().zip(database)).is_none_or(|(own, wanted)| own == wanted)
+    }
+
+    /// Spawns a task that ends with the source.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        (self.tasks).spawn(self.ended.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Ends those tasks, and gives the statements that they leave a moment to be cancelled.
+    pub async fn end(&self) {
+        self.ended.cancel();
+        self.tasks.close();
+        let _ = timeout(Duration::from_secs(1), self.tasks.wait()).await;
+        crate::db::finish_cancels().await;
+    }
+
+    /// Held during a call that no job waits for. Those of a named database take turns, so that it
+    /// needs only one connection of its pool while it is idle.
+    pub async fn turn_at_chores(&self) -> Option<SemaphorePermit<'_>> {
+        self.database.as_ref()?;
+        timeout(CHORE_PATIENCE, self.chores.acquire())
+            .await
+            .ok()?
+            .ok()
+    }
+
+    /// Like [`Self::value`], for a call that no job waits for.
+    pub(super) async fn chore<T>(&self, sql: &str, params: &Params<'_>, tries: Tries) -> Result<T>
+    where
+        T: for<'a> FromSql<'a>,
+    {
+        let _turn = self.turn_at_chores().await;
+        self.value(sql, params, tries).await
     }
 
     pub fn lease_period(&self) -> Duration {
@@ -150,7 +208,7 @@ impl Source {
         let mut tries = Tries::default();
         loop {
             let _ = self.health.watch().wait_for(|ready| *ready).await;
-            match self.value(sql, params, tries).await {
+            match self.chore(sql, params, tries).await {
                 Err(error) if error.is_transient() => tries.pause().await,
                 answer => return answer,
             }
@@ -158,7 +216,7 @@ impl Source {
     }
 
     pub(super) fn worker_param(&self) -> (&(dyn ToSql + Sync), Type) {
-        (&self.shared.id, Type::TEXT)
+        (&self.worker, Type::TEXT)
     }
 
     /// The other connections most likely lead to the same dead end as the one that failed.

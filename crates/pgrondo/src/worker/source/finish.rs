@@ -128,6 +128,7 @@ async fn fail(source: &Source, done: &Done, cause: &str) -> HashSet<i64> {
     };
     send(source, &[failed], 0).await.unwrap_or_else(|error| {
         tracing::error!(
+            database = source.name(),
             job = done.id,
             "the job cannot be finished, and is left to rescue: {error}"
         );

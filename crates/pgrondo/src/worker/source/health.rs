@@ -1,7 +1,7 @@
 //! What the worker is waiting for. Each change is logged once, however often a call is retried.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::watch;
 
@@ -51,14 +51,19 @@ impl Part {
 pub struct Health {
     troubles: Mutex<BTreeMap<Part, String>>,
     ready: watch::Sender<bool>,
+    database: Option<Arc<str>>,
+    /// How many of the worker's sources are ready.
+    all_ready: watch::Sender<usize>,
 }
 
 impl Health {
-    pub fn new() -> Self {
+    pub fn new(database: Option<Arc<str>>, all_ready: watch::Sender<usize>) -> Self {
         let starting = (Part::Lifecycle, "the worker has not started".to_owned());
         Self {
             troubles: Mutex::new([starting].into()),
             ready: watch::Sender::new(false),
+            database,
+            all_ready,
         }
     }
 
@@ -77,7 +82,10 @@ impl Health {
             None => troubles.remove(&part),
         };
         let ready = troubles.range(..Part::Listener).next().is_none();
-        (self.ready).send_if_modified(|was| std::mem::replace(was, ready) != ready);
+        if (self.ready).send_if_modified(|was| std::mem::replace(was, ready) != ready) {
+            (self.all_ready)
+                .send_modify(|count| *count = if ready { *count + 1 } else { *count - 1 });
+        }
         true
     }
 
@@ -90,15 +98,8 @@ impl Health {
         };
         let trouble = format!("waiting for {awaited}, to {}: {error}", part.task());
         if self.set(part, Some(trouble.clone())) {
-            tracing::warn!("{trouble}");
+            tracing::warn!(database = self.database.as_deref(), "{trouble}");
         }
-    }
-
-    /// The worker stops, for a mistake in its settings.
-    pub fn gave_up(&self, mistake: &Error) {
-        let trouble = format!("the worker has stopped: {mistake}");
-        tracing::error!("{trouble}");
-        self.set(Part::Mistake, Some(trouble));
     }
 
     pub fn started(&self) {
@@ -109,7 +110,11 @@ impl Health {
     pub fn succeeded(&self, part: Part) {
         let was_logged = self.troubles().get(&part).map(|text| text != FIRST_BEAT);
         if self.set(part, None) && was_logged == Some(true) {
-            tracing::info!("the worker can {} now", part.task());
+            tracing::info!(
+                database = self.database.as_deref(),
+                "the worker can {} now",
+                part.task()
+            );
         }
     }
 
@@ -120,6 +125,10 @@ impl Health {
             Err(error) => self.failed(part, error),
         }
         outcome.ok()
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.troubles().contains_key(&Part::Mistake)
     }
 
     pub fn is_ready(&self) -> bool {

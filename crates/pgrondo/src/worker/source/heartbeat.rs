@@ -1,4 +1,5 @@
-//! Keeps the worker's leases alive, from a thread and a connection that no handler can block.
+//! Keeps the worker's leases alive, from a thread and connections that no handler can block. All of
+//! its databases share the thread.
 //!
 //! The database counts a lease period from a beat's arrival, and we count it from before the beat
 //! was sent. If three quarters of it pass with no newer beat, every handler is stopped.
@@ -34,38 +35,57 @@ struct Answer {
 }
 
 /// The thread. It ends when this is dropped.
-pub struct Heartbeat {
-    leave: oneshot::Sender<()>,
-    left: oneshot::Receiver<()>,
+pub struct Heartbeats {
+    runtime: tokio::runtime::Handle,
+    _alive: oneshot::Sender<()>,
 }
 
-impl Heartbeat {
-    pub fn start(source: &Arc<Source>) -> Result<Self> {
+/// One source's beats. They end when this is dropped.
+pub struct Heartbeat {
+    leave: oneshot::Sender<()>,
+    left: tokio::task::JoinHandle<()>,
+}
+
+impl Heartbeats {
+    pub fn start() -> Result<Self> {
         let failed =
             |cause| Error::unavailable(format!("could not start the heartbeat's thread: {cause}"));
-        let (leave, leaving) = oneshot::channel();
-        let (alive, left) = oneshot::channel::<()>();
-        let source = Arc::clone(source);
+        let (_alive, dropped) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
         let runtime = runtime.map_err(failed)?;
+        let handle = runtime.handle().clone();
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
         let beat = move || {
             tracing::dispatcher::with_default(&subscriber, || {
-                runtime.block_on(run(&source, leaving));
+                let _ = runtime.block_on(dropped);
+                // The beats that were dropped with it first leave their statements.
+                runtime.block_on(tokio::task::yield_now());
                 runtime.block_on(crate::db::finish_cancels());
             });
             // A lookup of the host's name may still hang.
             runtime.shutdown_background();
-            drop(alive);
         };
         let thread = std::thread::Builder::new().name("pgrondo-beat".to_owned());
         thread.spawn(beat).map_err(failed)?;
-        Ok(Self { leave, left })
+        Ok(Self {
+            runtime: handle,
+            _alive,
+        })
     }
 
-    /// Signs off, which releases whatever the worker still holds.
+    pub fn add(&self, source: &Arc<Source>) -> Heartbeat {
+        let ((leave, leaving), source) = (oneshot::channel(), Arc::clone(source));
+        let left = self
+            .runtime
+            .spawn(async move { run(&source, leaving).await });
+        Heartbeat { leave, left }
+    }
+}
+
+impl Heartbeat {
+    /// Signs off, which releases whatever the worker still holds there.
     pub async fn leave(self) {
         let _ = self.leave.send(());
         let _ = self.left.await;
@@ -100,7 +120,10 @@ async fn run(source: &Source, leaving: oneshot::Receiver<()>) {
             .await
     };
     if let Err(error) = in_time(limit, leave).await {
-        tracing::warn!("the worker could not sign off, so its lease will lapse: {error}");
+        tracing::warn!(
+            database = source.name(),
+            "the worker could not sign off, so its lease will lapse: {error}"
+        );
     }
 }
 
@@ -129,11 +152,14 @@ fn give_up(source: &Source, last_sent: Instant) {
     let running = source.shared.update(|core, now| {
         core.source(source.id).may_work_until?;
         core.fence(source.id, last_sent + source.lease_period() * 9 / 10, now);
-        Some(core.running_count())
+        Some(core.source(source.id).running)
     });
     source.leads_upkeep.send_replace(false);
     if let Some(running @ 1..) = running {
-        tracing::warn!("no heartbeat got through in time, so {running} running jobs are stopped");
+        tracing::warn!(
+            database = source.name(),
+            "no heartbeat got through in time, so {running} running jobs are stopped"
+        );
     }
 }
 
@@ -291,7 +317,7 @@ fn report(source: &Source) -> (Vec<i64>, Vec<Progress>, Value) {
     let kinds = std::mem::take(&mut state.kinds);
     let running = core.running().filter(|run| run.claim.source == source.id);
     let progress: Vec<_> = running.filter_map(Run::take_progress).collect();
-    let (slots, is_leaving) = (core.slots(), core.draining);
+    let (slots, is_leaving) = (core.slots(), core.draining || source.leaving.is_cancelled());
     drop(core);
     let profile = source.shared.profile();
     let mut info = json!({
@@ -309,6 +335,10 @@ fn report(source: &Source) -> (Vec<i64>, Vec<Progress>, Value) {
     }
     if !kinds.is_empty() {
         info["kind_counts"] = kinds.to_json();
+    }
+    if let Some(name) = source.name() {
+        // Rescue learns from this that a job may have had company from other databases.
+        info["database"] = name.into();
     }
     if !progress.is_empty() {
         info["progress"] = json!(progress);

@@ -14,7 +14,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::call::{JsonText, Tries, check_name, only};
-use super::database::{Source, Sources, StepToSave, query_and_shrink};
+use super::database::{Source, StepToSave, query_and_shrink};
 use super::feed_buffer::Entry;
 use super::run::{LARGE, Progress, Run, Steps, lock};
 use crate::client::Client;
@@ -64,7 +64,7 @@ pub struct HeldSlot(LeasedJob);
 impl Drop for HeldSlot {
     fn drop(&mut self) {
         let job = &self.0;
-        (job.sources.shared).update(|core, now| core.free_slot(job.claim.queue_index, now));
+        (job.source.shared).update(|core, now| core.free_slot(job.claim.queue_index, now));
     }
 }
 
@@ -72,7 +72,7 @@ impl Drop for HeldSlot {
 /// is asked to stop. Clones are cheap.
 #[derive(Clone)]
 pub struct LeasedJob {
-    pub(crate) sources: Arc<Sources>,
+    pub(crate) source: Arc<Source>,
     pub(crate) run: Run,
 }
 
@@ -91,24 +91,20 @@ impl fmt::Debug for LeasedJob {
 }
 
 impl LeasedJob {
-    fn source(&self) -> &Source {
-        self.sources.get(self.claim.source)
-    }
-
     /// The client of the job's database.
     pub fn client(&self) -> &Client {
-        &self.source().client
+        &self.source.client
     }
 
     /// Rescue counts a job's timeout from a lease period after its claim, so a job that has one
     /// must start by then, or be released.
     pub fn latest_start(&self) -> Option<Instant> {
-        (self.timeout()).map(|_| self.claim.sent + self.source().lease_period())
+        (self.timeout()).map(|_| self.claim.sent + self.source.lease_period())
     }
 
     /// Keeps a slot of the job's queue taken after the job, which must still be running, has ended.
     pub(crate) fn hold_slot(&self) -> HeldSlot {
-        (self.sources.shared.core()).take_slot(self.claim.queue_index, Instant::now());
+        (self.source.shared.core()).take_slot(self.claim.queue_index, Instant::now());
         HeldSlot(self.clone())
     }
 
@@ -124,7 +120,7 @@ impl LeasedJob {
             message,
         };
         self.extras(|extras| extras.progress = Some(report.over(extras.progress.take())));
-        self.source().beat_soon.notify_one();
+        self.source.beat_soon.notify_one();
     }
 
     /// Adds an entry to the job's feed. This never waits, so the caller bounds the memory that
@@ -135,7 +131,7 @@ impl LeasedJob {
         self.extras(|extras| {
             extras.entries = extras.entries.saturating_add(1);
             let nth = extras.entries;
-            self.source().feeds.add(Entry {
+            self.source.feeds.add(Entry {
                 lease,
                 id,
                 nth,
@@ -147,22 +143,22 @@ impl LeasedJob {
 
     /// Whether too many entries, of this job or of others, are waiting to be written.
     pub fn feed_is_full(&self) -> bool {
-        self.source().feeds.is_full()
+        self.source.feeds.is_full()
     }
 
     /// Waits until the feed is not full, or the worker has stopped.
     pub async fn feed_room(&self) {
-        let source = self.source();
-        (source.shared.ended)
+        let source = &self.source;
+        (source.ended)
             .run_until_cancelled(source.feeds.room())
             .await;
     }
 
     /// Waits until the job's entries are written, or the worker has stopped.
     pub async fn flush_feed(&self) {
-        let source = self.source();
+        let source = &self.source;
         if self.has_fed() {
-            (source.shared.ended)
+            (source.ended)
                 .run_until_cancelled(source.feeds.flushed())
                 .await;
         }
@@ -182,7 +178,7 @@ impl LeasedJob {
         let params = [first, more].concat();
         let mut tries = Tries::default();
         loop {
-            match self.source().send(sql, &params, bytes, tries).await {
+            match self.source.send(sql, &params, bytes, tries).await {
                 Err(error) if self.may_retry(&error) => tries.pause().await,
                 answer => return answer,
             }
@@ -208,7 +204,7 @@ impl LeasedJob {
 
     fn expect_steps(&self) {
         if self.stored_steps().is_none() {
-            self.sources.shared.core().expect_steps(&self.claim);
+            self.source.shared.core().expect_steps(&self.claim);
         }
     }
 
@@ -230,7 +226,7 @@ impl LeasedJob {
     pub async fn save_step(&self, name: &str, result: &str) -> Result<Box<RawValue>> {
         check_name(name, "a step's name")?;
         self.expect_steps();
-        let (source, result) = (self.source(), Arc::from(clean_json(result)));
+        let (source, result) = (&self.source, Arc::from(clean_json(result)));
         let (mut tries, mut tries_while_locked) = (Tries::default(), Tries::default());
         let stored = loop {
             let (reply, answer) = oneshot::channel();
@@ -243,7 +239,7 @@ impl LeasedJob {
                 reply,
             });
             source.steps_wait.notify_one();
-            let answer = source.shared.ended.run_until_cancelled(answer).await;
+            let answer = source.ended.run_until_cancelled(answer).await;
             match answer.and_then(Result::ok) {
                 Some(Ok(Some(stored))) => break stored,
                 Some(Ok(None)) => tries_while_locked.pause_briefly().await,

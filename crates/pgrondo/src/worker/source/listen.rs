@@ -99,6 +99,7 @@ pub async fn listen(source: Arc<Source>, connector: Arc<Connector>) {
                 source.health.set(Part::Listener, None);
                 if !source.polling.swap(true, Relaxed) {
                     tracing::warn!(
+                        database = source.name(),
                         "LISTEN does not work on {}, as behind a transaction pooler, so the worker \
                          polls; give it a direct listen_url to start jobs at once",
                         connector.target()
@@ -121,6 +122,7 @@ pub async fn listen(source: Arc<Source>, connector: Arc<Connector>) {
 /// Opens a session, unless `LISTEN` does not work there.
 async fn open(source: &Source, connector: &Connector) -> Result<Option<(Session, Notifications)>> {
     let (session, mut notifications) = connector.listen().await?;
+    let _turn = source.turn_at_chores().await;
     let works = can_listen(source, &session, &mut notifications).await?;
     Ok(works.then_some((session, notifications)))
 }
@@ -143,12 +145,15 @@ async fn serve(source: &Source, session: &Session, notifications: Notifications)
         .shared
         .update(|core, now| core.set_listening(source.id, true, now));
     if source.polling.swap(false, Relaxed) {
-        tracing::info!("LISTEN works after all, so the worker no longer polls");
+        tracing::info!(
+            database = source.name(),
+            "LISTEN works after all, so the worker no longer polls"
+        );
     }
     source.health.succeeded(Part::Listener);
     // Control messages went unheard until now.
     source.schedules_changed.notify_one();
-    if source.shared.core().running_count() > 0 {
+    if source.shared.core().source(source.id).running > 0 {
         source.beat_soon.notify_one();
     }
     tokio::select! {

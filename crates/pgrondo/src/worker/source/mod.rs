@@ -16,13 +16,15 @@ mod listen_trial;
 pub mod poll;
 mod run;
 mod shared;
+mod sources;
 mod steps;
 pub mod upkeep;
 
 pub use call::{JsonText, Tries, check_name, in_time};
-pub use database::{Source, Sources};
+pub use database::Source;
 pub use health::Part;
-pub use heartbeat::Heartbeat;
+pub use heartbeat::Heartbeats;
 pub use leased::{HeldSlot, LeasedJob, Parent, Signal};
 pub use run::{LargeArgs, Run, lock};
 pub use shared::random_lease;
+pub use sources::{Roll, Sources};

@@ -49,7 +49,7 @@ fn queue_names(source: &Source) -> Vec<String> {
 /// Has the queues that are worth a claim make one. Returns whether there are any.
 async fn has_work(source: &Source, queues: &[String]) -> Result<bool> {
     let params: &crate::db::Params<'_> = &[(&queues, Type::TEXT_ARRAY)];
-    let found: Vec<String> = source.value(HAS_WORK, params, Tries::default()).await?;
+    let found: Vec<String> = source.chore(HAS_WORK, params, Tries::default()).await?;
     source.shared.update(|core, now| {
         found
             .iter()

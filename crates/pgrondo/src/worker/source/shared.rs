@@ -4,9 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::run::{Run, lock};
 use crate::worker::core::{Core, Rules, RunId, Stop};
@@ -37,14 +36,15 @@ pub struct Shared {
     pub shutdown: CancellationToken,
     pub stop_now: CancellationToken,
     pub ended: CancellationToken,
-    tasks: TaskTracker,
+    /// How many sources can take jobs.
+    pub ready: watch::Sender<usize>,
 }
 
 impl Shared {
-    pub fn new(sources: usize) -> Self {
+    pub fn new() -> Self {
         Self {
             id: uuid::Uuid::new_v4().to_string(),
-            core: Mutex::new(Core::new(sources, Instant::now())),
+            core: Mutex::new(Core::new(0, Instant::now())),
             rules: OnceLock::new(),
             profile: Mutex::default(),
             stops: Mutex::default(),
@@ -54,7 +54,7 @@ impl Shared {
             shutdown: CancellationToken::new(),
             stop_now: CancellationToken::new(),
             ended: CancellationToken::new(),
-            tasks: TaskTracker::new(),
+            ready: watch::Sender::new(0),
         }
     }
 
@@ -103,19 +103,6 @@ impl Shared {
             }
             passed.await;
         }
-    }
-
-    /// Spawns a task that ends with the worker.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        (self.tasks).spawn(self.ended.clone().run_until_cancelled_owned(task));
-    }
-
-    /// Ends those tasks, and gives the statements that they leave a moment to be cancelled.
-    pub async fn end(&self) {
-        self.ended.cancel();
-        self.tasks.close();
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.tasks.wait()).await;
-        crate::db::finish_cancels().await;
     }
 }
 

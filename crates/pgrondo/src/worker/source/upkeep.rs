@@ -27,12 +27,15 @@ pub async fn rescue(source: Arc<Source>) {
         loop {
             let sql = "SELECT pgrondo.rescue($1::uuid)::bigint";
             let params: &crate::db::Params<'_> = &[source.worker_param()];
-            let step = source.value::<i64>(sql, params, Tries::default()).await;
+            let step = source.chore::<i64>(sql, params, Tries::default()).await;
             let Some(jobs @ 1..) = source.health.note(Part::Rescue, step) else {
                 break;
             };
-            tracing::warn!("rescued {jobs} jobs from workers that lapsed");
-            source.shared.core().counts.rescues += jobs.unsigned_abs();
+            tracing::warn!(
+                database = source.name(),
+                "rescued {jobs} jobs from workers that lapsed"
+            );
+            source.shared.core().source(source.id).rescues += jobs.unsigned_abs();
         }
     }
 }
@@ -43,6 +46,7 @@ pub async fn upkeep(source: Arc<Source>) {
     while leads.wait_for(|leads| *leads).await.is_ok() {
         // Steps that were given up on cannot pile up: each only tries the upkeep lock.
         let step = in_time(tries.stretch(source.patience()), async {
+            let _turn = source.turn_at_chores().await;
             let connection = source.client.connection().await?;
             let sql = "SELECT pgrondo.upkeep_step()::float8";
             Ok(connection.query_to_the_end(sql).await?.try_get(0)?)
@@ -62,7 +66,7 @@ pub async fn schedules(source: Arc<Source>) {
     let mut tries = Tries::default();
     loop {
         let fired = source
-            .value("SELECT pgrondo.fire_schedules()::float8", &[], tries)
+            .chore("SELECT pgrondo.fire_schedules()::float8", &[], tries)
             .await;
         let Some::<Option<f64>>(next) = source.health.note(Part::Schedules, fired) else {
             tries.pause().await;

@@ -4,6 +4,7 @@ mod ahead;
 mod bytes;
 mod children;
 mod chunks;
+mod databases;
 mod doorbell;
 mod endings;
 mod executor;

@@ -1,11 +1,14 @@
 //! Two databases, whose ids and leases collide, behind one set of slots.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::simulation::{MS, weighing};
 use crate::worker::core::sleeper::Answer;
-use crate::worker::core::{Claimed, Core, Job, Row, SourceId};
+use crate::worker::core::{
+    Claimed, Core, Done, Job, Order, Outcome, Row, Share, SourceId, Started,
+};
 
 const BOTH: [SourceId; 2] = [SourceId(0), SourceId(1)];
 
@@ -65,4 +68,191 @@ fn a_source_that_may_not_claim_holds_up_no_other() {
         let orders = core.pass(now, 0, || 3).orders;
         assert!(matches!(&orders[..], [order] if order.claim.source == source));
     }
+}
+
+enum Step {
+    Answer(Order),
+    End(Started<Arc<Job>>),
+}
+
+/// Databases that never run out of jobs, in virtual time.
+struct Fleet {
+    core: Core<Arc<Job>>,
+    now: Instant,
+    steps: BTreeMap<(Instant, i64), Step>,
+    serial: i64,
+    /// How long each database's jobs take.
+    takes: Vec<Duration>,
+    /// Its claims are not answered, and its outcomes do not land.
+    stalled: Option<SourceId>,
+    /// The next claim there brings a job that must run alone.
+    solo: Option<SourceId>,
+    started: Vec<usize>,
+    most_running: usize,
+}
+
+impl Fleet {
+    fn new(slots: Option<usize>, concurrency: Option<usize>, takes: &[Duration]) -> Self {
+        let now = Instant::now();
+        let mut core = Core::new(0, now);
+        slots.inspect(|slots| core.set_slots(None, *slots, now));
+        core.serve(
+            None,
+            "q",
+            Share {
+                concurrency,
+                weight: 1,
+            },
+            now,
+        );
+        for _ in takes {
+            let source = core.add_source(None, 3, now);
+            core.source(source).may_work_until = Some(now + 86_400_000 * MS);
+        }
+        Self {
+            core,
+            now,
+            steps: BTreeMap::new(),
+            serial: 0,
+            takes: takes.to_vec(),
+            stalled: None,
+            solo: None,
+            started: vec![0; takes.len()],
+            most_running: 0,
+        }
+    }
+
+    /// Returns how many jobs of each database started.
+    fn run(&mut self, time: Duration) -> Vec<usize> {
+        let end = self.now + time;
+        self.started.fill(0);
+        while self.now < end {
+            let due = self.pass();
+            let next = self.steps.first_key_value().map(|((at, _), _)| *at);
+            self.now = due.into_iter().chain(next).fold(end, Instant::min);
+            if next == Some(self.now) {
+                let (_, step) = self.steps.pop_first().unwrap();
+                self.take(step);
+            }
+        }
+        self.started.clone()
+    }
+
+    fn pass(&mut self) -> Option<Instant> {
+        for source in (0..self.takes.len())
+            .map(SourceId)
+            .filter(|it| Some(*it) != self.stalled)
+        {
+            let done = std::mem::take(&mut self.core.source(source).done);
+            self.core.source(source).landed(&done);
+        }
+        let pass = self.core.pass(self.now, 0, || {
+            self.serial += 1;
+            self.serial
+        });
+        self.most_running = self.most_running.max(self.core.running_count());
+        let mut steps = Vec::new();
+        for started in pass.starts {
+            let source = started.job.claim.source.0;
+            assert!(!started.job.is_solo() || self.core.running_count() == 1);
+            self.started[source] += 1;
+            steps.push((self.takes[source], Step::End(started)));
+        }
+        let answered = pass
+            .orders
+            .into_iter()
+            .filter(|it| Some(it.claim.source) != self.stalled);
+        steps.extend(answered.map(|order| (MS, Step::Answer(order))));
+        for (time, step) in steps {
+            self.serial += 1;
+            self.steps.insert((self.now + time, self.serial), step);
+        }
+        let has_outcomes = |id| Some(id) != self.stalled && !self.core.source(id).done.is_empty();
+        match (0..self.takes.len()).map(SourceId).any(has_outcomes) {
+            true => Some(self.now + MS / 10),
+            false => pass.deadline,
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::End(started) => {
+                let done = Done::new(&started.job, Outcome::Completed { result: None });
+                self.core.ended(&started, done, self.now);
+            }
+            Step::Answer(order) => {
+                let is_solo = self.solo.take_if(|it| *it == order.claim.source).is_some();
+                let options = if is_solo { r#"{"solo": true}"# } else { "" };
+                let row = Row {
+                    options,
+                    ..Row::default()
+                };
+                let job = |_| Arc::new(Job::new(Arc::clone(&order.claim), &row));
+                let claimed = Claimed {
+                    jobs: (0..order.jobs).map(job).collect(),
+                    answer: Answer {
+                        jobs: order.jobs,
+                        full: true,
+                        more: true,
+                        ..Answer::default()
+                    },
+                    limited: false,
+                    hint: None,
+                };
+                self.core.claimed(&order.claim, claimed, self.now);
+            }
+        }
+    }
+}
+
+#[test]
+fn databases_share_the_slots_and_a_queues_limit_evenly() {
+    let takes = [MS, 5 * MS, 40 * MS];
+    for (slots, concurrency, limit) in [
+        (Some(6), None, 6),
+        (None, Some(6), 6),
+        (Some(50), Some(6), 6),
+        (Some(50), Some(1), 1),
+    ] {
+        let mut fleet = Fleet::new(slots, concurrency, &takes);
+        let started = fleet.run(4000 * MS);
+        assert_eq!(fleet.most_running, limit);
+        for (jobs, takes) in started.iter().zip(takes) {
+            let share = *jobs as f64 * takes.as_secs_f64() / (4.0 * limit as f64);
+            assert!(
+                (0.2..0.45).contains(&share),
+                "{slots:?}, {concurrency:?}: {started:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_stalled_claim_keeps_no_slot_idle() {
+    for slots in [1, 8] {
+        let mut fleet = Fleet::new(Some(slots), None, &[20 * MS; 2]);
+        fleet.stalled = Some(BOTH[0]);
+        assert!(fleet.run(2000 * MS)[1] > 85 * slots);
+    }
+}
+
+#[test]
+fn databases_that_are_away_take_no_share() {
+    let mut fleet = Fleet::new(Some(200), None, &[20 * MS; 50]);
+    for away in 1..50 {
+        fleet.core.source(SourceId(away)).may_work_until = None;
+    }
+    assert!(fleet.run(200 * MS)[0] > 1600);
+}
+
+#[test]
+fn a_solo_job_waits_only_briefly_for_a_stalled_database() {
+    let mut fleet = Fleet::new(Some(4), None, &[20 * MS; 2]);
+    fleet.run(110 * MS);
+    (fleet.stalled, fleet.solo) = (Some(BOTH[0]), Some(BOTH[1]));
+    fleet.run(100 * MS);
+    assert_eq!(fleet.run(800 * MS), [0, 0]);
+    assert_eq!(fleet.run(700 * MS), [0, 1]);
+    fleet.run(700 * MS);
+    assert!(fleet.run(1000 * MS)[1] > 150);
 }

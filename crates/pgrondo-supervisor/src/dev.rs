@@ -26,8 +26,8 @@ pub async fn beside_dev(client: Client, url: String, stop: &CancellationToken) -
         return Ok(());
     };
     let supervisor = Supervisor {
-        worker: Worker::new(client.clone()).shutdown_grace(GRACE),
-        client,
+        schema: client.schema().clone(),
+        worker: Worker::new(client).shutdown_grace(GRACE),
         plan: Plan::default(),
         probes: None,
         application: None,

@@ -9,6 +9,7 @@ mod config;
 mod dev;
 mod engine;
 mod http;
+mod keeper;
 mod os;
 mod probe;
 pub mod protocol;
@@ -21,14 +22,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use futures_util::{Stream, StreamExt};
 use pgrondo::worker::Control;
-use pgrondo::{Client, Worker};
+use pgrondo::{Database, Schema, Worker};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 pub use config::{BadConfig, DEFAULT_FILE, Databases, Mistake, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
-use engine::{Application, Engine, Inbox, Input, Metrics, Processes, Surroundings, declarations};
+use engine::{Application, Engine, Inbox, Input, Metrics, Processes, Surroundings};
+use keeper::Keeper;
 pub use os::{inherited_socket, log, terminal, watchdog};
 pub use watch::Watcher;
 
@@ -39,12 +41,15 @@ pub enum Order {
     /// Drain; the second time, stop at once.
     Stop,
     Reload(Plan),
+    /// Serve these databases from now on, and drain the others.
+    Databases(Vec<Database>),
     /// Replace the children of the pool with this name.
     Restart(String),
 }
 
 pub struct Supervisor {
-    pub client: Client,
+    /// What lasting children get as `PGRONDO_SCHEMA`.
+    pub schema: Schema,
     /// Configured, but for its executor.
     pub worker: Worker,
     pub plan: Plan,
@@ -75,7 +80,7 @@ impl Supervisor {
     }
 
     async fn supervise(self, orders: impl Stream<Item = Order>) -> Result<()> {
-        let Self { client, plan, .. } = self;
+        let Self { schema, plan, .. } = self;
         let (inbox, inputs) = mpsc::unbounded_channel();
         let _guard = StopOnDrop(inbox.clone());
         let mut worker = self.worker.executor(Processes(inbox.clone()));
@@ -91,13 +96,15 @@ impl Supervisor {
             chores.spawn(probe::serve(listener, control.clone(), metrics.clone()));
         }
         chores.spawn(open_gates_when_ready(control.clone(), inbox.clone()));
-        let keeper = declarations::Keeper::new(&client, &control);
-        let (declarations, declared) = mpsc::unbounded_channel();
-        chores.spawn(declarations::save_in_order(control.clone(), declared));
+        if control.served().len() != 1 {
+            os::allow_many_files();
+        }
+        let mut keeper = Keeper::new(&control, plan.declarations);
+        let (declarations, mut declared) = mpsc::unbounded_channel();
         let _ = inbox.send(Input::Configure(plan.pools));
         let (configured, mut engine) = start_engine(
             Surroundings {
-                client: client.clone(),
+                schema,
                 control: control.clone(),
                 runtime: tokio::runtime::Handle::current(),
                 inbox: inbox.clone(),
@@ -114,8 +121,8 @@ impl Supervisor {
 
         let mut orders = std::pin::pin!(orders.fuse());
         let mut working = std::pin::pin!(worker.run_until(std::future::pending::<()>()));
-        let mut first_save = keeper.save(plan.declarations);
-        let (mut worked, mut supervised, mut saved) = (None, None, None);
+
+        let (mut worked, mut supervised, mut mistake) = (None, None, None);
         let mut stops = 0;
         let drain = || {
             control.shutdown();
@@ -131,11 +138,11 @@ impl Supervisor {
                     supervised = Some(outcome.unwrap_or_else(|_| Err(anyhow!("the supervisor failed"))));
                     drain();
                 }
-                outcome = &mut first_save, if saved.is_none() => {
-                    if saved.insert(outcome).is_err() {
-                        drain();
-                    }
+                found = keeper.mistake(), if mistake.is_none() => {
+                    mistake = Some(found);
+                    drain();
                 }
+                Some(declared) = declared.recv() => keeper.save_code(declared),
                 Some(order) = orders.next() => match order {
                     Order::Stop => {
                         stops += 1;
@@ -149,12 +156,15 @@ impl Supervisor {
                     }
                     Order::Reload(plan) => {
                         let _ = inbox.send(Input::Configure(plan.pools));
-                        let saving = keeper.save(plan.declarations);
-                        chores.spawn(async {
-                            if let Err(cause) = saving.await {
-                                tracing::error!("{cause:#}");
-                            }
-                        });
+                        keeper.save_file(plan.declarations);
+                    }
+                    Order::Databases(databases) => {
+                        os::allow_many_files();
+                        if let Err(cause) = control.set_databases(databases) {
+                            tracing::error!("the databases stay as they were: {cause}");
+                        } else if keeper.follow_databases() {
+                            let _ = inbox.send(Input::DeclareAgain);
+                        }
                     }
                     Order::Restart(pool) => drop(inbox.send(Input::Restart(pool))),
                 },
@@ -162,7 +172,7 @@ impl Supervisor {
         }
         worked.transpose()?;
         supervised.transpose()?;
-        saved.unwrap_or(Ok(()))
+        mistake.map_or(Ok(()), Err)
     }
 }
 

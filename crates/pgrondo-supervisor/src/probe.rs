@@ -28,12 +28,16 @@ pub async fn serve(listener: TcpListener, control: Control, metrics: Metrics) {
     let health = async move || verdict(vitals.is_stuck().then(|| "the loop is stuck".to_owned()));
     let readiness = async move || {
         let status = control.status();
-        let waiting = || {
-            status
-                .waiting_for
-                .unwrap_or_else(|| "not running".to_owned())
-        };
-        verdict(metrics.trouble().or((!status.ready).then(waiting)))
+        let waiting = || (status.waiting_for).unwrap_or_else(|| "not running".to_owned());
+        let (code, mut text) = verdict(metrics.trouble().or((!status.ready).then(waiting)));
+        for database in status.databases {
+            let trouble = database.waiting_for.filter(|_| !database.ready);
+            let trouble = trouble
+                .as_deref()
+                .map_or("ok", |text| text.lines().next().unwrap_or(text));
+            text += &format!("{}: {trouble}\n", database.name);
+        }
+        (code, text)
     };
     let routes = Router::new()
         .route("/metrics", get(scrape))

@@ -120,11 +120,25 @@ export class App extends Runner {
     return task;
   }
 
-  /** Declare a schedule. It is saved whenever a child that serves this app starts. */
-  schedule(name: string, spec: string, job: NewJob, timing: Timing = {}): void {
+  /**
+   * Declare a schedule. It is saved whenever a child that serves this app starts. Of several
+   * databases, it fires in each, or only in the one that `database` names.
+   */
+  schedule(
+    name: string,
+    spec: string,
+    job: NewJob,
+    { database, ...timing }: Timing & { database?: string } = {},
+  ): void {
     const spelt = spell(job);
     const options = { ...spelt.options, ...timing };
-    declare(this.#schedules, "schedule", name, { name, spec, ...spelt, options });
+    declare(this.#schedules, "schedule", name, {
+      name,
+      spec,
+      ...(database === undefined ? {} : { database }),
+      ...spelt,
+      options,
+    });
   }
 
   /** Declare that `task` gets a job for each message on `topic`. It is saved as a schedule is. */

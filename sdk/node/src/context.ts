@@ -66,6 +66,8 @@ export class Context {
   readonly id: number;
   readonly kind: string;
   readonly queue: string;
+  /** The name of the job's database, if the worker has several. */
+  readonly database: string | null;
   /** Counts from 1. */
   readonly attempt: number;
   readonly maxAttempts: number;
@@ -89,6 +91,7 @@ export class Context {
     this.id = job.id;
     this.kind = job.kind;
     this.queue = job.queue;
+    this.database = job.database ?? null;
     this.attempt = job.attempt;
     this.maxAttempts = job.max_attempts;
     this.key = job.key ?? null;

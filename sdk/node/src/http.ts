@@ -18,6 +18,8 @@ export interface HandlerOptions {
   secret: string | readonly string[] | undefined;
   /** A pool of connections to the queue's database. Steps, waits, children and the feed need it. */
   db?: Target;
+  /** The same for a worker over several databases, by their names. */
+  databases?: Readonly<Record<string, Target>>;
 }
 
 export interface HttpHandler {
@@ -45,9 +47,14 @@ type Posted = JobFrame & { lease: string; schema: string };
 /** @internal */
 export function httpHandler(
   tasks: ReadonlyMap<string, Runnable>,
-  { secret, db }: HandlerOptions,
+  { secret, db, databases = {} }: HandlerOptions,
 ): HttpHandler {
   const keys = keysOf(secret);
+  // For a job that names its database, `db` may be another's, where this id is another job.
+  const dbOf = ({ database }: Posted): Target | undefined => {
+    if (database == null) return db;
+    return Object.hasOwn(databases, database) ? databases[database] : undefined;
+  };
 
   const answer = async ({ method, header, body, signal }: Delivery): Promise<Reply> => {
     if (method !== "POST") return refusal(405, "jobs are delivered by POST", { allow: "POST" });
@@ -61,7 +68,11 @@ export function httpHandler(
     const job = decode(bytes);
     if (typeof job === "string") return refusal(400, job);
     const headers = { "content-type": "application/json", "pgrondo-outcome": "1" };
-    return { status: 200, headers, text: await outcome(tasks.get(job.kind), job, db, signal) };
+    return {
+      status: 200,
+      headers,
+      text: await outcome(tasks.get(job.kind), job, dbOf(job), signal),
+    };
   };
 
   return (async (request: Request | IncomingMessage, response: ServerResponse) => {
@@ -161,7 +172,7 @@ async function outcome(
 
 function needsDatabase(): Fatal {
   return new Fatal(
-    "over HTTP, steps, waits, children, checkpoints and the feed need a database connection: app.handler({ secret, db })",
+    "over HTTP, steps, waits, children, checkpoints and the feed need a database connection: app.handler({ secret, db }), or `databases` if the worker has several",
   );
 }
 

@@ -10,6 +10,7 @@ export interface JobFrame {
   id: number;
   kind: string;
   queue: string;
+  database?: string | null;
   attempt: number;
   max_attempts: number;
   key?: string | null;

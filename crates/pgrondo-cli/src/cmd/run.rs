@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures_util::stream;
-use pgrondo::Worker;
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
+use pgrondo::{Database, Schema, Worker};
 use pgrondo_supervisor::{
-    DEFAULT_FILE, DEFAULT_LEASE, Mistake, Order, Plan, PoolSettings, Span, Supervisor, Watcher,
-    inherited_socket,
+    DEFAULT_FILE, DEFAULT_LEASE, Databases, Mistake, Order, Plan, PoolSettings, Span, Supervisor,
+    Watcher, inherited_socket,
 };
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -28,12 +29,17 @@ Examples:
   pgrondo run --queue mail --concurrency 200 --jobs-per-child 100 -- node tasks.js
   pgrondo run --exec --timeout 10m -- ./resize.sh
   pgrondo run --url https://example.com/jobs --secret-env JOBS_SECRET
+  pgrondo run --database eu=$EU_URL --database us=$US_URL -- python tasks.py
   pgrondo run --metrics 127.0.0.1:8187
   pgrondo run --upkeep-only")]
 pub struct Args {
     /// The file of pools and schedules [default: pgrondo.toml]
     #[arg(long, value_name = "PATH", conflicts_with_all = ["command", "url"])]
     config: Option<PathBuf>,
+
+    /// One of several databases to serve; repeat it. It replaces the file's [databases]
+    #[arg(long = "database", value_name = "NAME=URL")]
+    databases: Vec<String>,
 
     /// Replace the children when their source or the file changes, for development
     #[arg(long, conflicts_with = "upkeep_only")]
@@ -109,14 +115,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         watcher.follow(&plan);
         watcher
     });
-    let client = globals.builder()?.build()?;
-    if args.until_empty {
-        // A script waits for this run, so it must not wait for the database.
-        client.check_schema().await?;
-    }
+    let databases = args.databases(&plan, globals)?;
+    let has_names = databases.is_some();
+    let (worker, schema) = args.connect(databases, globals).await?;
     let supervisor = Supervisor {
-        worker: args.worker(Worker::new(client.clone())),
-        client,
+        worker: args.worker(worker),
+        schema,
         plan,
         probes: args.listen().await?,
         application,
@@ -142,7 +146,23 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         let mut watcher = watcher?;
         Some((watcher.next().await, Some(watcher)))
     });
-    supervisor.run(stream::select(orders, changes)).await
+    // The file comes first, so that a new database is never given the schedules of the old one.
+    let orders = stream::select(orders, changes).flat_map(|order| {
+        let Order::Reload(plan) = &order else {
+            return stream::iter(vec![order]);
+        };
+        let all = match args.databases(plan, globals) {
+            Ok(Some(databases)) if has_names => Ok(vec![order, Order::Databases(databases)]),
+            Ok(None) if !has_names => Ok(vec![order]),
+            Ok(_) => Err(anyhow!(
+                "to add or remove [databases] itself takes a restart"
+            )),
+            Err(cause) => Err(cause),
+        };
+        let all = all.inspect_err(|cause| tracing::error!("not reloaded: {cause:#}"));
+        stream::iter(all.unwrap_or_default())
+    });
+    supervisor.run(orders).await
 }
 
 /// The working directory by the name under which it was entered. That may be a link, such as
@@ -228,6 +248,48 @@ impl Args {
             }
         }
         Ok(plan)
+    }
+
+    /// `None` stands for the one database that has no name.
+    fn databases(&self, plan: &Plan, globals: &Globals) -> Result<Option<Vec<Database>>> {
+        let named = match (&self.databases[..], &plan.databases) {
+            ([], None) => return Ok(None),
+            ([], Some(in_file)) => in_file.clone(),
+            (flags, _) => Databases::from_flags(flags)?,
+        };
+        // The variable is often set for the children's sake, but the flag can only be a mistake.
+        if globals.database_url.is_some()
+            && globals.database_url != std::env::var("DATABASE_URL").ok()
+        {
+            return Err(wrong_call(
+                "--database-url cannot be used with named databases",
+            ));
+        }
+        Ok(Some(named.build(&globals.schema()?)?))
+    }
+
+    /// A script waits for a run with --until-empty, so that run must not wait for a database.
+    async fn connect(
+        &self,
+        databases: Option<Vec<Database>>,
+        globals: &Globals,
+    ) -> Result<(Worker, Schema)> {
+        let Some(databases) = databases else {
+            let client = globals.builder()?.build()?;
+            if self.until_empty {
+                client.check_schema().await?;
+            }
+            let schema = client.schema().clone();
+            return Ok((Worker::new(client), schema));
+        };
+        if self.until_empty {
+            try_join_all(databases.iter().map(async |database| {
+                let checked = database.client().check_schema().await;
+                checked.with_context(|| format!("the database {}", database.name()))
+            }))
+            .await?;
+        }
+        Ok((Worker::over(databases), globals.schema()?))
     }
 
     fn worker(&self, worker: Worker) -> Worker {

@@ -43,7 +43,7 @@ impl What {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Item {
     pub what: What,
     pub name: String,
@@ -76,6 +76,7 @@ struct ScheduleSettings {
     missed: Option<String>,
     overlap: Option<String>,
     jitter: Option<Value>,
+    database: Option<String>,
     #[serde(default)]
     options: Table,
 }
@@ -236,7 +237,12 @@ impl ScheduleSettings {
             to_json(self.options.into())?,
         );
         let (spec, kind, queue) = (self.spec, self.kind, self.queue);
-        Ok(json!({ "spec": spec, "kind": kind, "args": args, "queue": queue, "options": options }))
+        let mut json =
+            json!({ "spec": spec, "kind": kind, "args": args, "queue": queue, "options": options });
+        if let Some(database) = self.database {
+            json["database"] = database.into();
+        }
+        Ok(json)
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pgrondo::duration;
 use pgrondo::worker::Stop;
-use pgrondo::worker::executor::Chunking;
+use pgrondo::worker::executor::{Chunking, Job, Slot};
 use tokio_util::sync::DropGuard;
 
 use super::callers::Expected;
@@ -45,6 +45,8 @@ pub struct Child {
     pub wants_steps: bool,
     pub kinds: Option<Arc<HashSet<String>>>,
     pub chunks: HashMap<String, Chunking>,
+    /// The runs that it holds under an alias, by the ids that it knows.
+    pub aliases: HashMap<i64, JobId>,
     /// The last job whose feed it added to.
     pub fed: Option<JobId>,
     /// How many jobs it was sent and has not answered.
@@ -91,9 +93,9 @@ impl Child {
         self.link.as_mut()
     }
 
-    pub fn retag(&mut self, job: Option<JobId>) {
+    pub fn retag(&mut self, job: Option<&Slot>) {
         if let Some(running) = &mut self.running {
-            running.retag(job);
+            running.retag(job.map(|slot| -> &Job { slot }));
         }
     }
 }
@@ -126,6 +128,7 @@ impl Engine {
             wants_steps: false,
             kinds: None,
             chunks: HashMap::new(),
+            aliases: HashMap::new(),
             fed: None,
             held: 0,
             last_sent: None,
@@ -168,12 +171,7 @@ impl Engine {
             jobs_per_child,
             is_parent: false,
         };
-        match spawn::lasting(
-            &config,
-            self.around.client.schema(),
-            place,
-            self.waker_of(id),
-        ) {
+        match spawn::lasting(&config, &self.around.schema, place, self.waker_of(id)) {
             Ok((running, link)) => self.take_charge(id, running).link = Some(link),
             Err(cause) => self.fail_to_launch(id, &cause),
         }
@@ -224,12 +222,13 @@ impl Engine {
             if child.config.says_hello()
                 && let Some(outbox) = child.outbox(id, &mut self.unflushed)
             {
+                let mut stop = |job: &JobId| {
+                    let id = self.runs.get(job).map_or(*job, |run| run.slot.id);
+                    encode::stop(outbox, id, reason);
+                };
                 match self.chunks.get(&job) {
-                    Some(chunk) => chunk
-                        .unanswered
-                        .iter()
-                        .for_each(|job| encode::stop(outbox, *job, reason)),
-                    None => encode::stop(outbox, job, reason),
+                    Some(chunk) => chunk.unanswered.iter().for_each(stop),
+                    None => stop(&job),
                 }
             }
         }

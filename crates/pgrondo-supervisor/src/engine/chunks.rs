@@ -57,10 +57,10 @@ impl Engine {
         let Some(pool) = entered.iter().map(|(pool, _)| *pool).max() else {
             return;
         };
-        self.chunks_made += 1;
+
         let members = || entered.iter().map(|(_, job)| job);
         let job = Job {
-            id: -self.chunks_made,
+            id: self.new_negative_id(),
             timeout: members().filter_map(|job| job.timeout).min(),
             solo: false,
             may_go_ahead: false,
@@ -78,6 +78,7 @@ impl Engine {
             self.runs
                 .entry(*id)
                 .and_modify(|run| run.chunk = Some(job.id));
+            self.keep_from_twins(*id);
         }
         self.chunks.insert(job.id, chunk);
         self.tell(Event::Job { pool, job });
@@ -101,9 +102,10 @@ impl Engine {
         chunk.child = Some(id);
         for job in &chunk.jobs {
             self.runs.entry(*job).and_modify(|run| run.child = Some(id));
+            child.learn(self.runs[job].slot.id, *job);
         }
         child.held += chunk.jobs.len();
-        child.retag((child.held == 1).then_some(chunk.jobs[0]));
+        child.retag((child.held == 1).then(|| &self.runs[&chunk.jobs[0]].slot));
         let with_steps = child.wants_steps;
         if let Some(link) = child.link_to_write(id, &mut self.unflushed) {
             let runs: Vec<_> = chunk.jobs.iter().map(|job| &self.runs[job]).collect();
@@ -137,7 +139,7 @@ impl Engine {
                     && let Some(outbox) =
                         child.and_then(|it| it.outbox(child_id, &mut self.unflushed))
                 {
-                    encode::stop(outbox, job, reason);
+                    encode::stop(outbox, self.runs[&job].slot.id, reason);
                 }
                 chunk.cancelled.len() == chunk.jobs.len()
             }

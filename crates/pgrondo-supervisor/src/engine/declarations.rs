@@ -3,21 +3,15 @@
 //! With an app's name, the database removes what a declaration lacks. So one call must hold all
 //! that this supervisor declares for that app, from every pool.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use pgrondo::Client;
 use pgrondo::worker::Control;
+use pgrondo::worker::executor::Served;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::sync::{Mutex, mpsc};
 
 use super::Engine;
-use crate::config::{Declarations, Item, What, bad_config};
+use crate::config::{Declarations, What};
 use crate::os::terminal::escape;
 use crate::protocol::Hello;
 
@@ -38,6 +32,8 @@ struct UnnamedSchedule {
     args: Option<Box<RawValue>>,
     queue: Option<String>,
     options: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    database: Option<String>,
 }
 
 impl Declared {
@@ -65,19 +61,45 @@ impl Declared {
         }
     }
 
-    /// Logs the warnings, and gives the problems.
-    async fn save(&self, control: &Control, source: &str) -> Vec<String> {
+    pub fn from_file(file: &Declarations) -> Self {
+        let texts = |what| {
+            let items = file.items.iter().filter(|item| item.what == what);
+            items.map(|item| item.json.to_string()).collect()
+        };
+        Self {
+            app: file.app.clone(),
+            schedules: texts(What::Schedule),
+            subscriptions: texts(What::Subscription),
+        }
+    }
+
+    pub fn warn_of_unknown_databases(&self, control: &Control) {
+        for placed in self.schedules.iter().filter_map(|text| Placed::read(text)) {
+            control.warn_if_nowhere(&placed.name, Some(&placed.database));
+        }
+    }
+
+    /// Saves what belongs in this database. Logs the warnings, and gives the problems.
+    pub async fn save(&self, served: &Served, source: &str) -> Vec<String> {
         #[derive(Default, Deserialize)]
         struct Answer {
             problems: Vec<String>,
             warnings: Vec<String>,
         }
-        if *self == Self::default() || !control.ready().await {
+        if *self == Self::default() {
             return Vec::new();
         }
-        let (schedules, subscriptions) = (self.schedules.join(","), self.subscriptions.join(","));
+        let schedules: Vec<_> = (self.schedules.iter())
+            .filter_map(|text| match Placed::read(text) {
+                Some(it) => served
+                    .takes_schedule_for(Some(&it.database))
+                    .then_some(it.rest),
+                None => Some(text.clone()),
+            })
+            .collect();
+        let (schedules, subscriptions) = (schedules.join(","), self.subscriptions.join(","));
         let json = format!(r#"{{"schedules":[{schedules}],"subscriptions":[{subscriptions}]}}"#);
-        let answer: Answer = match control.declare(self.app.as_deref(), source, &json).await {
+        let answer: Answer = match served.declare(self.app.as_deref(), source, &json).await {
             Ok(answer) => serde_json::from_value(answer).unwrap_or_default(),
             // Only the worker's end cuts short the wait for the database.
             Err(cause) if cause.is_transient() => return Vec::new(),
@@ -88,18 +110,28 @@ impl Declared {
             }
         };
         for warning in answer.warnings {
-            tracing::warn!("{}", escape(&warning));
+            tracing::warn!(database = served.name(), "{}", escape(&warning));
         }
         answer.problems
     }
 }
 
-/// Saves what children declare, in the order of their hellos.
-pub async fn save_in_order(control: Control, mut queue: mpsc::UnboundedReceiver<Declared>) {
-    while let Some(declared) = queue.recv().await {
-        for problem in declared.save(&control, "code").await {
-            tracing::error!("{}", escape(&problem));
-        }
+/// A schedule that is for one database.
+struct Placed {
+    name: String,
+    database: String,
+    /// The schedule as SQL takes it, which knows of no other database.
+    rest: String,
+}
+
+impl Placed {
+    fn read(text: &str) -> Option<Self> {
+        let mut keys: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+        Some(Self {
+            database: serde_json::from_str(keys.remove("database")?.get()).ok()?,
+            name: serde_json::from_str(keys.get("name")?.get()).ok()?,
+            rest: serde_json::to_string(&keys).ok()?,
+        })
     }
 }
 
@@ -116,6 +148,19 @@ impl Engine {
                 app: None,
                 ..declared
             });
+        }
+    }
+
+    pub(super) fn declare_again(&self) {
+        let has_declared_apps = self.declare_apps();
+        let open = self.pools.iter().filter(|pool| !pool.closed);
+        for declared in open.filter_map(|pool| pool.declared.clone()) {
+            if !has_declared_apps || declared.app.is_none() {
+                let _ = self.around.declarations.send(Declared {
+                    app: None,
+                    ..declared
+                });
+            }
         }
     }
 
@@ -149,82 +194,4 @@ impl Engine {
         }
         true
     }
-}
-
-/// Keeps the database in step with pgrondo.toml.
-pub struct Keeper {
-    client: Client,
-    control: Control,
-    /// What the last version of the file declared under no app's name, and so is ours to remove.
-    /// The lock keeps versions in order.
-    unowned: Arc<Mutex<Vec<Item>>>,
-}
-
-impl Keeper {
-    pub fn new(client: &Client, control: &Control) -> Self {
-        Self {
-            client: client.clone(),
-            control: control.clone(),
-            unowned: Arc::default(),
-        }
-    }
-
-    /// Saves every good item and removes those that have left the file. The error names the bad ones.
-    pub fn save(&self, file: Declarations) -> BoxFuture<'static, Result<()>> {
-        let (client, control) = (self.client.clone(), self.control.clone());
-        let unowned = Arc::clone(&self.unowned);
-        async move {
-            let mut unowned = unowned.lock().await;
-            let texts = |what| {
-                let items = file.items.iter().filter(|item| item.what == what);
-                items.map(|item| item.json.to_string()).collect()
-            };
-            let declared = Declared {
-                app: file.app.clone(),
-                schedules: texts(What::Schedule),
-                subscriptions: texts(What::Subscription),
-            };
-            let problems = declared.save(&control, "file").await.into_iter();
-            let mut mistakes: Vec<_> = problems.map(|it| with_place(it, &file.items)).collect();
-            for Item { what, name, .. } in unowned.drain(..) {
-                if file
-                    .items
-                    .iter()
-                    .any(|item| item.what == what && item.name == name)
-                {
-                    continue;
-                }
-                let removed = match what {
-                    What::Schedule => client.remove_schedule(&name).await,
-                    What::Subscription => client.unsubscribe(&name).await,
-                };
-                if let Err(cause) = removed {
-                    mistakes.push(format!("{} {name} was not removed: {cause}", what.noun()));
-                }
-            }
-            if file.app.is_none() {
-                *unowned = file.items;
-            }
-            match mistakes.is_empty() {
-                true => Ok(()),
-                false => Err(bad_config(mistakes.join("\n"))),
-            }
-        }
-        .boxed()
-    }
-}
-
-/// Puts the file and line before a problem that `declare` found with one item.
-fn with_place(problem: String, items: &[Item]) -> String {
-    let placed = items.iter().find_map(
-        |Item {
-             what, name, place, ..
-         }| {
-            let what = what.noun();
-            let cause =
-                problem.strip_prefix(&format!("the {what} {} was not saved: ", json!(name)))?;
-            Some(format!("{place}: {what} {name}: {cause}"))
-        },
-    );
-    placed.unwrap_or(problem)
 }

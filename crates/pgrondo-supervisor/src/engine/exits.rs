@@ -164,7 +164,7 @@ impl Engine {
         };
         self.watchdog.forget(running.process.pid);
         if let Some(run) = self.runs.get_mut(&job).filter(|_| !status.success()) {
-            run.last_lines = running.last_lines(job);
+            run.last_lines = running.last_lines(run.slot.id);
         }
         (child.exit, child.done) = (None, child.done + 1);
         let outcome = running.outcome(status);
@@ -236,7 +236,14 @@ impl Engine {
         }
         if let Some(running) = &mut child.running {
             self.watchdog.forget(running.process.pid);
-            if let Some(run) = running.tag.job.and_then(|job| self.runs.get_mut(&job)) {
+            let key = running
+                .tag
+                .job
+                .map(|job| child.aliases.get(&job).copied().unwrap_or(job));
+            if let Some(run) = key
+                .and_then(|key| self.runs.get_mut(&key))
+                .filter(|run| run.child == Some(id))
+            {
                 run.last_lines = running.last_lines(run.slot.id);
             }
         }

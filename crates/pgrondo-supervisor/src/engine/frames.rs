@@ -74,35 +74,44 @@ impl Engine {
         if self.children[&id].garbage.is_some() {
             return Ok(());
         }
+        let key = frame.job().map_or(0, |job| self.children[&id].key_of(job));
         match frame {
             Frame::Garbage(complaint) => return Err(complaint),
             Frame::Hello(hello) => return self.greet(id, *hello),
             Frame::Fork(_) => return Err("a frame that only a parent may write".to_owned()),
             Frame::Retire if self.children[&id].is_application() => self.shut_down(),
             Frame::Retire => self.tell(Event::Retire { child: id }),
-            Frame::Started { id: job } => self.tell(Event::Started { child: id, job }),
-            Frame::Emit { id: job, value } => self.feed(id, job, "emit", &value),
-            Frame::Outcome { id: job, outcome } if self.state.was_taken_back(id, job) => {
+            Frame::Started { .. } => self.tell(Event::Started {
+                child: id,
+                job: key,
+            }),
+            Frame::Emit { value, .. } => self.feed(id, key, "emit", &value),
+            Frame::Outcome { id: job, outcome } if self.state.was_taken_back(id, key) => {
                 if matches!(outcome, Outcome::Completed { .. }) {
                     return Err(format!("that it completed job {job} after its `start_by`"));
                 }
                 let (child, answer) = (id, Answer::Returned);
-                self.tell(Event::Answer { child, job, answer });
+                self.tell(Event::Answer {
+                    child,
+                    job: key,
+                    answer,
+                });
             }
             Frame::Outcome { id: job, outcome } => {
-                if !self.holds(id, job) {
+                if !self.holds(id, key) {
                     return Err(format!("an outcome for job {job}, which it did not hold"));
                 }
                 let child = self.children.get_mut(&id).expect("a child that spoke");
                 child.held -= 1;
                 child.done += 1;
+                child.learn(job, job);
                 child.retag(None);
                 if let (Outcome::Failed { .. }, Some(running), Some(run)) =
-                    (&outcome, &mut child.running, self.runs.get_mut(&job))
+                    (&outcome, &mut child.running, self.runs.get_mut(&key))
                 {
                     run.last_lines = running.last_lines(job);
                 }
-                self.answer(id, job, outcome);
+                self.answer(id, key, outcome);
             }
             Frame::Request {
                 id: job,
@@ -110,12 +119,10 @@ impl Engine {
                 call,
             } => self.request(id, job, reference, call),
             Frame::Progress {
-                id: job,
-                fraction,
-                message,
+                fraction, message, ..
             } => {
-                if self.holds(id, job) {
-                    self.runs[&job].slot.report_progress(fraction, message);
+                if self.holds(id, key) {
+                    self.runs[&key].slot.report_progress(fraction, message);
                 }
             }
             Frame::Log {
@@ -126,10 +133,21 @@ impl Engine {
                 let child = &self.children[&id];
                 let pool = Arc::clone(&self.pools[child.pool].name);
                 let pid = child.pid().unwrap_or_default();
-                Tag { pool, pid, job }.log(None, &record);
-                if let Some(job) = job.filter(|_| feed) {
+                let run = self
+                    .runs
+                    .get(&key)
+                    .filter(|run| job.is_some() && run.child == Some(id));
+                let database = run.and_then(|run| run.slot.claim.database.clone());
+                Tag {
+                    pool,
+                    pid,
+                    job,
+                    database,
+                }
+                .log(None, &record);
+                if feed && job.is_some() {
                     let entry = serde_json::to_string(&record).expect("two texts");
-                    self.feed(id, job, "log", &entry);
+                    self.feed(id, key, "log", &entry);
                 }
             }
         }
@@ -194,7 +212,8 @@ impl Engine {
     }
 
     fn request(&mut self, id: ChildId, job: JobId, reference: i64, call: Result<Call, String>) {
-        let run = self.runs.get_mut(&job).filter(|run| run.child == Some(id));
+        let key = self.children[&id].key_of(job);
+        let run = self.runs.get_mut(&key).filter(|run| run.child == Some(id));
         let (code, error) = match (run, call) {
             (_, Err(complaint)) => ("invalid", format!("the request was {complaint}")),
             (None, _) => ("stale", format!("this child does not hold job {job}")),
@@ -234,6 +253,21 @@ impl Engine {
         let child = self.children.get_mut(&id);
         if let Some(outbox) = child.and_then(|child| child.outbox(id, &mut self.unflushed)) {
             encode::reply(outbox, job, reference, answer);
+        }
+    }
+}
+
+impl Frame {
+    /// The job that it is about, by the id that the child knows.
+    fn job(&self) -> Option<i64> {
+        match *self {
+            Self::Started { id }
+            | Self::Emit { id, .. }
+            | Self::Outcome { id, .. }
+            | Self::Request { id, .. }
+            | Self::Progress { id, .. } => Some(id),
+            Self::Log { id, .. } => id,
+            Self::Garbage(_) | Self::Hello(_) | Self::Fork(_) | Self::Retire => None,
         }
     }
 }

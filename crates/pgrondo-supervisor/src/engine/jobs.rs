@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use pgrondo::duration;
 use pgrondo::worker::Stop;
-use pgrondo::worker::executor::{Executor, Outcome, RunId, Slot};
+use pgrondo::worker::executor::{Executor, Outcome, RunId, Slot, SourceId};
 
 use super::chunks::write_chunk;
 use super::{Engine, Inbox, Input};
@@ -29,8 +29,12 @@ impl Executor for Processes {
         let _ = self.0.send(Input::Chunk(slots));
     }
 
-    fn back_off(&self, queue: &str, key: Option<&str>) {
-        let _ = (self.0).send(Input::BackOff(queue.to_owned(), key.map(str::to_owned)));
+    fn back_off(&self, source: SourceId, queue: &str, key: Option<&str>) {
+        let _ = (self.0).send(Input::BackOff(
+            source,
+            queue.to_owned(),
+            key.map(str::to_owned),
+        ));
     }
 
     fn stop(&self, run: RunId, reason: Stop, deadline: Option<Instant>) {
@@ -47,6 +51,7 @@ pub struct Run {
     pub answer: Option<Outcome>,
     pub open_requests: usize,
     pub was_asked: bool,
+    pub has_twin: bool,
     may_go_back: bool,
     /// Its queue or key has backed off, so it is released if a child gives it back.
     is_withdrawn: bool,
@@ -93,6 +98,7 @@ impl Engine {
 
     pub(super) fn admit(&mut self, slot: Slot) {
         if let Some((pool, job)) = self.enter(slot) {
+            self.keep_from_twins(job.id);
             self.tell(Event::Job { pool, job });
         }
     }
@@ -101,14 +107,18 @@ impl Engine {
     pub(super) fn enter(&mut self, slot: Slot) -> Option<(PoolId, Job)> {
         let pool = slot.group().and_then(|name| self.pool_named(name))?;
         // A child knows a job by its id, so a new run waits until the old one has been stopped.
-        let id = slot.id;
-        if let Some(old) = self.runs.get(&id).map(|run| run.slot.run_id()) {
-            self.successors.insert(id, slot);
-            self.stop(old, Stop::LeaseLost, None);
-            return None;
+        let mut id = self.key_of(slot.run_id());
+        match self.runs.get(&id).map(|run| run.slot.run_id()) {
+            Some(old) if old.source == slot.claim.source => {
+                self.successors.insert(id, slot);
+                self.stop(old, Stop::LeaseLost, None);
+                return None;
+            }
+            Some(_) => id = self.new_alias(slot.run_id()),
+            None => {}
         }
         let (pool, solo) = (&self.pools[pool], slot.is_solo());
-        let runs_apart = solo || self.stubborn.contains(&id);
+        let runs_apart = solo || self.stubborn.contains(&(slot.id, slot.claim.source));
         let is_single = !pool.chunks.contains_key(slot.kind());
         let job = Job {
             id,
@@ -132,6 +142,7 @@ impl Engine {
             answer: None,
             open_requests: 0,
             was_asked: false,
+            has_twin: false,
             may_go_back: job.may_go_back,
             is_withdrawn: false,
             last_lines: None,
@@ -144,10 +155,12 @@ impl Engine {
     }
 
     /// Gives back the jobs of a queue or key that have not started. One that has goes on.
-    pub(super) fn back_off(&mut self, queue: &str, key: Option<&str>) {
+    pub(super) fn back_off(&mut self, source: SourceId, queue: &str, key: Option<&str>) {
         let mut held = Vec::new();
         for run in self.runs.values_mut().filter(|run| run.answer.is_none()) {
-            if *run.slot.claim.queue == *queue && key.is_none_or(|key| run.slot.key() == Some(key))
+            if run.slot.claim.source == source
+                && *run.slot.claim.queue == *queue
+                && key.is_none_or(|key| run.slot.key() == Some(key))
             {
                 run.is_withdrawn = true;
                 held.push((run.slot.run_id(), run.child));
@@ -162,11 +175,12 @@ impl Engine {
     }
 
     pub(super) fn current(&mut self, run: RunId) -> Option<&mut Run> {
-        (self.runs.get_mut(&run.id)).filter(|held| held.slot.run_id() == run)
+        let key = self.key_of(run);
+        (self.runs.get_mut(&key)).filter(|held| held.slot.run_id() == run)
     }
 
     pub(super) fn stop(&mut self, run: RunId, reason: Stop, deadline: Option<Instant>) {
-        let (job, deadline) = (run.id, deadline.map(|at| self.time_of(at)));
+        let (job, deadline) = (self.key_of(run), deadline.map(|at| self.time_of(at)));
         if let Some(run) = self.current(run) {
             if let Some(chunk) = run.chunk {
                 return self.stop_in_chunk(chunk, job, reason, deadline);
@@ -208,7 +222,8 @@ impl Engine {
             return self.execute(id, job);
         }
         child.held += 1;
-        child.retag((child.held == 1).then_some(job));
+        child.learn(run.slot.id, job);
+        child.retag((child.held == 1).then_some(&run.slot));
         let with_steps = child.wants_steps;
         if let Some(link) = child.link_to_write(id, &mut self.unflushed) {
             if is_chunked {
@@ -248,8 +263,13 @@ impl Engine {
         let Some(run) = self.runs.remove(&job) else {
             return self.finish_chunk(job, verdict);
         };
-        if verdict == Verdict::Stopped(Stop::Timeout) && run.answer.is_none() {
-            self.stubborn.insert(job);
+        let name = (run.slot.id, run.slot.claim.source);
+        if job != run.slot.id {
+            self.aliases.remove(&name);
+        }
+        let waited_for_twin = run.has_twin && verdict == Verdict::Released && run.child.is_none();
+        if (verdict == Verdict::Stopped(Stop::Timeout) || waited_for_twin) && run.answer.is_none() {
+            self.stubborn.insert(name);
             if self.stubborn.len() > MOST_STUBBORN {
                 self.stubborn.pop_first();
             }

@@ -18,16 +18,17 @@ mod posts;
 mod report;
 mod request;
 mod spawn;
+mod twins;
 mod vigil;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::unistd::Pid;
-use pgrondo::Client;
-use pgrondo::worker::executor::{Outcome, RunId, Slot};
+use pgrondo::Schema;
+use pgrondo::worker::executor::{Outcome, RunId, Slot, SourceId};
 use pgrondo::worker::{Control, Stop};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
@@ -64,7 +65,7 @@ pub enum Input {
     Stop(RunId, Stop, Option<Instant>),
     Chunk(Vec<Slot>),
     /// This queue, or one key of it, is to start nothing for now.
-    BackOff(String, Option<String>),
+    BackOff(SourceId, String, Option<String>),
     Socket(ChildId),
     /// The socket of the parent with this slot.
     Parent(String),
@@ -76,6 +77,8 @@ pub enum Input {
     Configure(Vec<PoolConfig>),
     /// Replace the children of the pool with this name.
     Restart(String),
+    /// A database was added, and has yet to hear what the children declare.
+    DeclareAgain,
     Tick,
     Drain,
     StopNow,
@@ -83,7 +86,8 @@ pub enum Input {
 
 /// What the loop is given by the code around it.
 pub struct Surroundings {
-    pub client: Client,
+    /// What lasting children are told. A job from a named database may be in another.
+    pub schema: Schema,
     pub control: Control,
     /// Where calls to the database run.
     pub runtime: Handle,
@@ -114,9 +118,12 @@ pub struct Engine {
     jobs_end_by: Option<Instant>,
     runs: HashMap<JobId, Run>,
     chunks: HashMap<JobId, Chunk>,
-    chunks_made: JobId,
-    /// Jobs whose child had to be killed for their timeout. They run apart from then on.
-    stubborn: BTreeSet<JobId>,
+    /// How many were made, for chunks and as aliases.
+    negative_ids: JobId,
+    aliases: BTreeMap<(i64, SourceId), JobId>,
+    /// Jobs whose child had to be killed for their timeout, or that found no child without a twin.
+    /// They run apart from then on.
+    stubborn: BTreeSet<(i64, SourceId)>,
     /// New runs of jobs whose old run has not ended.
     successors: HashMap<JobId, Slot>,
     draining: bool,
@@ -150,7 +157,8 @@ impl Engine {
             jobs_end_by: None,
             runs: HashMap::new(),
             chunks: HashMap::new(),
-            chunks_made: 0,
+            negative_ids: 0,
+            aliases: BTreeMap::new(),
             stubborn: BTreeSet::new(),
             successors: HashMap::new(),
             draining: false,
@@ -232,7 +240,7 @@ impl Engine {
             Input::Job(slot) => self.admit(slot),
             Input::Stop(run, reason, deadline) => self.stop(run, reason, deadline),
             Input::Chunk(slots) => self.admit_chunk(slots),
-            Input::BackOff(queue, key) => self.back_off(&queue, key.as_deref()),
+            Input::BackOff(source, queue, key) => self.back_off(source, &queue, key.as_deref()),
             Input::Parent(slot) => self.serve_parent(&slot),
             Input::Caller(caller) => self.receive(caller),
             Input::Socket(child) => self.serve_socket(child),
@@ -240,6 +248,7 @@ impl Engine {
             Input::Reply(run, reference, answer) => self.reply(run, reference, &answer),
             Input::Configure(pools) => self.configure(pools),
             Input::Restart(name) => self.restart(&name),
+            Input::DeclareAgain => self.declare_again(),
             Input::Tick => self.tick(),
             Input::Drain => self.drain(),
             Input::StopNow => {

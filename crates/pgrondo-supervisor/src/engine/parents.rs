@@ -61,7 +61,7 @@ impl Engine {
             jobs_per_child: config.policy.jobs_per_child,
             is_parent: true,
         };
-        let (schema, wake) = (self.around.client.schema(), self.waker_of_parent(&slot));
+        let (schema, wake) = (&self.around.schema, self.waker_of_parent(&slot));
         let (running, link) = spawn::lasting(&config, schema, place, wake)?;
         let parent = Parent {
             pool,

@@ -65,8 +65,8 @@ impl Pool {
                 }
                 .unwrap_or_default();
                 let line = escape(&line[..line.floor_char_boundary(500)]);
-                let (attempt, job) = (job.attempt, job.id);
-                tracing::warn!(pool, job, kind, attempt, "the job failed: {line}");
+                let (attempt, database, job) = (job.attempt, job.database(), job.id);
+                tracing::warn!(pool, database, job, kind, attempt, "the job failed: {line}");
             }
             Outcome::UnknownKind { .. }
                 if self.unknown_kinds.len() < 100 && self.unknown_kinds.insert(kind.to_owned()) =>
@@ -204,7 +204,7 @@ impl Engine {
     }
 
     pub(super) fn tend_gates(&mut self) {
-        let is_ready = *self.around.control.watch_ready().borrow();
+        let is_ready = *self.around.control.watch_ready().borrow() > 0;
         for index in 0..self.pools.len() {
             let pool = &mut self.pools[index];
             let is_paused = |name: &String| self.around.control.is_paused(name);

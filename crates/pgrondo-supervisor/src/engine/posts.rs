@@ -33,7 +33,7 @@ impl Engine {
             && let Some(child) = self.children.get_mut(&id)
         {
             (child.request, child.done) = (None, child.done + 1);
-            self.answer(id, run.id, outcome);
+            self.answer(id, self.key_of(run), outcome);
         }
     }
 }

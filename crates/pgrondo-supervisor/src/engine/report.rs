@@ -150,7 +150,13 @@ impl Engine {
             }
             if children.len() < MOST_LISTED {
                 let jobs = jobs.iter().flat_map(|job| self.members_of(job));
-                let jobs: Vec<_> = jobs.take(MOST_LISTED).collect();
+                let runs = jobs.take(MOST_LISTED).filter_map(|job| self.runs.get(job));
+                let jobs: Vec<Value> = runs
+                    .map(|run| match run.slot.database() {
+                        Some(database) => format!("{database}:{}", run.slot.id).into(),
+                        None => run.slot.id.into(),
+                    })
+                    .collect();
                 children.push(json!({
                     "pid": pid,
                     "state": state,

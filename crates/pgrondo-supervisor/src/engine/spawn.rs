@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use pgrondo::Schema;
-use pgrondo::worker::executor::{LeasedJob, Outcome};
+use pgrondo::worker::executor::{Job, LeasedJob, Outcome};
 use serde::Deserialize;
 use serde_json::value::to_raw_value;
 use tokio::io::AsyncWriteExt;
@@ -43,6 +43,7 @@ fn command(config: &PoolConfig, schema: &Schema) -> Command {
         // A supervisor that a child has started must not pass on that child's.
         .env_remove("PGRONDO_SOCKET")
         .env_remove("PGRONDO_PRELOAD")
+        .env_remove("PGRONDO_DATABASE")
         .envs(&config.env)
         .env("PGRONDO_POOL", &config.name)
         .env("PGRONDO_SCHEMA", schema.name())
@@ -101,6 +102,12 @@ pub fn for_job(config: &PoolConfig, job: &LeasedJob) -> io::Result<Running> {
         .env("PGRONDO_MAX_ATTEMPTS", job.max_attempts().to_string())
         .env("PGRONDO_LEASE", job.lease().to_string())
         .stdin(stdin.into_blocking_fd()?);
+    if let Some(database) = job.database() {
+        command.env("PGRONDO_DATABASE", database);
+        if !config.env.contains_key("DATABASE_URL") {
+            command.env("DATABASE_URL", job.client().url());
+        }
+    }
     let trace = job.meta().and_then(|meta| serde_json::from_str(meta).ok());
     let Trace {
         traceparent,
@@ -112,7 +119,7 @@ pub fn for_job(config: &PoolConfig, job: &LeasedJob) -> io::Result<Running> {
             None => command.env_remove(name),
         };
     }
-    let mut running = Running::start(config, command, None, Some(job.id))?;
+    let mut running = Running::start(config, command, None, Some(job))?;
     // It has the lease, and may complete the job in a transaction of its own.
     job.keep_running();
     let job = job.clone();
@@ -131,7 +138,7 @@ impl Running {
         config: &PoolConfig,
         command: Command,
         socket: Option<BorrowedFd<'_>>,
-        job: Option<JobId>,
+        job: Option<&Job>,
     ) -> io::Result<Self> {
         let (process, child) = Process::spawn(command, socket)?;
         let (stdout, stderr) = child.stdout.zip(child.stderr).expect("two pipes");
@@ -142,12 +149,13 @@ impl Running {
         config: &PoolConfig,
         process: Process,
         [stdout, stderr]: [OwnedFd; 2],
-        job: Option<JobId>,
+        job: Option<&Job>,
     ) -> io::Result<Self> {
         let tag = Tag {
             pool: config.name.as_str().into(),
             pid: process.pid.as_raw(),
-            job,
+            job: job.map(|job| job.id),
+            database: job.and_then(|job| job.claim.database.clone()),
         };
         let result = Keep::First(if config.exec { RESULT_BYTES } else { 0 });
         let last_lines = LastLines::default();
@@ -170,10 +178,15 @@ impl Running {
         self.last_lines.take(job)
     }
 
-    pub fn retag(&mut self, job: Option<JobId>) {
-        if std::mem::replace(&mut self.tag.job, job) != job {
-            self.stdout.retag(job);
-            self.stderr.retag(job);
+    pub fn retag(&mut self, job: Option<&Job>) {
+        let (id, database) = (
+            job.map(|job| job.id),
+            job.and_then(|job| job.claim.database.as_ref()),
+        );
+        if (self.tag.job, self.tag.database.as_ref()) != (id, database) {
+            (self.tag.job, self.tag.database) = (id, database.cloned());
+            self.stdout.retag(&self.tag);
+            self.stderr.retag(&self.tag);
         }
     }
 

@@ -58,7 +58,12 @@ async fn send(
     let large = job.take_args();
     body.extend(large.as_deref().unwrap_or(job.args()).as_bytes());
     body.push(b'}');
-    let (id, time) = (format!("job_{}", job.id), Timestamp::now().as_second());
+    // A receiver may drop a request whose id it has seen.
+    let id = match job.database() {
+        Some(database) => format!("job_{database}_{}", job.id),
+        None => format!("job_{}", job.id),
+    };
+    let time = Timestamp::now().as_second();
     let request = (client(endpoint)?.post(endpoint.url().clone()))
         .header(CONTENT_TYPE, "application/json")
         .header("webhook-signature", endpoint.sign(&id, time, &body))

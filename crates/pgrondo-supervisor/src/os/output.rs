@@ -28,11 +28,13 @@ pub struct Tag {
     pub pool: Arc<str>,
     pub pid: i32,
     pub job: Option<JobId>,
+    pub database: Option<Arc<str>>,
 }
 
 impl Tag {
     pub fn log(&self, stream: Option<&str>, record: &Record) {
         let (pool, pid, job) = (&*self.pool, self.pid, self.job);
+        let database = self.database.as_deref();
         // A child's text must not drive the terminal. The log's format sets later lines apart.
         let clean = |text: &str| {
             let is_unsafe = |c: char| c.is_control() && !matches!(c, '\t' | '\n');
@@ -44,7 +46,7 @@ impl Tag {
         let text = clean(record.message.trim_end_matches(['\r', '\n']));
         macro_rules! log {
             ($level:ident) => {
-                tracing::$level!(target: "child", pool, pid, job, stream, fields, "{text}")
+                tracing::$level!(target: "child", pool, pid, database, job, stream, fields, "{text}")
             };
         }
         match record.level {
@@ -136,11 +138,11 @@ impl Output {
     }
 
     /// What was written until now keeps the old tag, and is no part of the new job's story.
-    pub fn retag(&self, job: Option<JobId>) {
+    pub fn retag(&self, tag: &Tag) {
         self.0.flush();
         let mut drain = self.0.lock();
-        drain.tag.job = job;
-        if job.is_some() {
+        (drain.tag.job, drain.tag.database) = (tag.job, tag.database.clone());
+        if tag.job.is_some() {
             drain.kept.clear();
         }
     }

@@ -85,6 +85,7 @@ pub fn job_start(out: &mut Vec<u8>, job: &Job, terms: Terms<'_>) {
         .put("queue", &*job.claim.queue)
         .put("attempt", job.attempt)
         .put("max_attempts", job.max_attempts())
+        .put_if("database", job.database())
         .put_if("key", job.key())
         .put_if("batch", job.batch())
         .put_if("timeout", timeout.map(|limit| limit.as_secs_f64()))

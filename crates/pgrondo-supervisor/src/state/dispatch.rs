@@ -35,10 +35,19 @@ impl State {
     }
 
     pub(super) fn dispatch(&mut self, pool: PoolId) {
-        while let Some(&held) = self.pools[pool].pending.front()
-            && let Some(id) = self.taker(pool, held.job)
+        let mut next = 0;
+        while let Some(&held) = self.pools[pool].pending.get(next)
+            && let Some(mut id) = self.taker(pool, held.job)
         {
-            self.pools[pool].pending.pop_front();
+            if self.holds_twin(id, held.job.id) {
+                // It may have to wait long, and the jobs behind it need not.
+                let Some(other) = self.taker_of_twin(pool, held.job.id) else {
+                    next += 1;
+                    continue;
+                };
+                id = other;
+            }
+            self.pools[pool].pending.remove(next);
             if held.job.latest_start.is_some_and(|at| at <= self.now) {
                 self.finish(pool, held.job.id, Verdict::Released);
             } else {
@@ -209,6 +218,7 @@ impl State {
 
     pub(super) fn finish(&mut self, pool: PoolId, job: JobId, verdict: Verdict) {
         self.pools[pool].held -= 1;
+        self.shared_ids.remove(&job);
         self.commands.push_back(Command::Finish { job, verdict });
     }
 

@@ -21,8 +21,9 @@ mod pace;
 mod pool;
 #[cfg(test)]
 mod tests;
+mod twins;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use child::Children;
@@ -56,6 +57,8 @@ pub struct State {
     start_queue: VecDeque<ChildId>,
     time_queue: BTreeSet<(Time, Alarm)>,
     commands: VecDeque<Command>,
+    /// For each job that has a twin, the ids that it would show to a child and that others show too.
+    shared_ids: BTreeMap<JobId, BTreeSet<i64>>,
     #[cfg(test)]
     without: Option<Protection>,
 }

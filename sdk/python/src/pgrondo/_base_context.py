@@ -18,6 +18,8 @@ class BaseContext:
     id: int
     kind: str
     queue: str
+    database: str | None
+    """The name of the job's database, if the worker has several."""
     attempt: int
     """Counts from 1."""
     max_attempts: int
@@ -30,7 +32,7 @@ class BaseContext:
         self.id, self.kind, self.queue = run.id, frame["kind"], frame["queue"]
         self.attempt, self.max_attempts = frame["attempt"], frame["max_attempts"]
         self.key, self.batch = frame.get("key"), frame.get("batch")
-        self.meta = frame.get("meta") or {}
+        self.meta, self.database = frame.get("meta") or {}, frame.get("database")
         self._run = run
 
     @property

@@ -125,7 +125,8 @@ class Serving:
         """Run the jobs that a pool with a `url` posts, signed with `secret`.
 
         Steps, waits, children and the feed need `database`: a pool or an engine, or a function
-        that returns one. A request of over `max_body` bytes is refused.
+        that returns one. For a worker over several databases, it is a mapping from their names to
+        those. A request of over `max_body` bytes is refused.
         """
         return Handler(self, secret, database, max_body)
 

@@ -46,7 +46,9 @@ class SqlLink:
         schema: str,
         lease: str,
         loop: Callable[[], asyncio.AbstractEventLoop],
+        name: str | None = None,
     ) -> None:
+        self._name = name
         self._database, self._schema, self._lease, self._loop = database, schema, lease, loop
         self._thread, self._is_used = ThreadPoolExecutor(1, "pgrondo-requests"), False
         self._feed_error: str | None = None
@@ -59,7 +61,8 @@ class SqlLink:
             self._is_used = True
             self._thread.submit(self._answer, type, id, fields, deliver)
         elif type not in ("log", "progress"):
-            advice = "give one to app.handler(database=...)"
+            wanted = "..." if self._name is None else f"{{{self._name!r}: ...}}"
+            advice = f"give one to app.handler(database={wanted})"
             raise Refused(f"over HTTP, {type} needs a database: {advice}", "unavailable")
 
     def close(self) -> Future[None] | None:

@@ -96,12 +96,24 @@ class App(Client, Serving):
             return stored
         return task._codecs.result.decode(stored, f"the result of {kind}")
 
-    def schedule(self, name: str, spec: str, job: NewJob, **timing: Unpack[Timing]) -> None:
-        """Declare a schedule. It is saved whenever a child that serves this app starts."""
+    def schedule(
+        self,
+        name: str,
+        spec: str,
+        job: NewJob,
+        *,
+        database: str | None = None,
+        **timing: Unpack[Timing],
+    ) -> None:
+        """Declare a schedule. It is saved whenever a child that serves this app starts.
+
+        Of several databases, it fires in each, or only in the one that `database` names.
+        """
         if name in self._schedules:
             raise ValueError(f"there is already a schedule named {name!r}")
         timed = NewJob(job.kind, job.args, {**self._with_defaults(job).options, **timing})
-        self._schedules[name] = {"name": name, "spec": spec, **spell(timed, {})}
+        place = {} if database is None else {"database": database}
+        self._schedules[name] = {"name": name, "spec": spec, **place, **spell(timed, {})}
 
     def subscribe(self, name: str, topic: str, task: Task[..., Any]) -> None:
         """Declare that each `publish` to `topic` makes a job of `task`, with the task's options.

@@ -62,8 +62,9 @@ class Handler:
     def __init__(self, app: "Serving", secret: str, database: object, max_body: int) -> None:
         self._app, self._verifier, self._max_body = app, Verifier(secret), max_body
         self._database = database
-        if not inspect.isroutine(database):
-            _check_database(database)
+        for each in database.values() if isinstance(database, Mapping) else [database]:
+            if not inspect.isroutine(each):
+                _check_database(each)
         self._started: Future[None] | None = None
         self._starting = threading.Lock()
         self.asgi = _Asgi(self)
@@ -179,14 +180,19 @@ class Handler:
         return run
 
     def _link(self, run: Run, loop: Loop) -> SqlLink:
-        database = self._database
+        database, name = self._database, run.frame.get("database")
+        if isinstance(database, Mapping):
+            database = database.get(name)
+        elif name is not None:
+            # It may be another's, where this id is another job.
+            database = None
         if inspect.isroutine(database):
             _check_database(database := database())
         if database is None:
             # So that a step fails before its work, and not when its result cannot be saved.
             run.frame.pop("steps", None)
         schema = run.frame.get("schema") or self._app.schema
-        run.link = link = SqlLink(database, schema, run.frame.get("lease", "0"), loop)
+        run.link = link = SqlLink(database, schema, run.frame.get("lease", "0"), loop, name)
         return link
 
     def _start(self, loop: Loop) -> Future[None]:

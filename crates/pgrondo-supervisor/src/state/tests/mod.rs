@@ -4,6 +4,7 @@ mod cases;
 mod model;
 mod random;
 mod story;
+mod twins;
 mod world;
 
 use std::time::Duration;

@@ -107,6 +107,8 @@ def main() -> None:
         url, pgbench = options.url, "pgbench"
         if programs:
             settings = SETTINGS | (COUNTING_STATEMENTS if "idle-workers" in chosen else {})
+            if "idle-databases" in chosen:
+                settings |= {"max_connections": "700"}
             url = stack.enter_context(private_server(programs, **settings)).url
             pgbench = str(programs / "pgbench")
         sizes = options.scale, options.repeats, options.snapshot_seconds, options.long_seconds

@@ -9,6 +9,7 @@ from ..supervisor import children
 from ..systems import BINARY, EVERYDAY_PEERS, QUEUES, SUPERVISED
 from . import (
     dashboard,
+    databases,
     django_project,
     drain,
     drop_in,
@@ -105,6 +106,10 @@ CELLS: dict[str, list[Side]] = {
         for name, round_trip in (("near", 0.0), ("far", 0.02))
     ],
     "idle-workers": [Side("workers", BINARY, idle_workers.measure, once=True)],
+    "many-databases": [
+        Side(name, "pgrondo-python", partial(databases.per_job, count))
+        for name, count in (("one-database", 1), ("eight-databases", 8))
+    ],
     "many-queues": [Side("queues", "pgrondo", partial(timed.many_queues, None), once=True)],
     "large-jobs": [Side("large", "pgrondo-python", supervised.memory_with_large_jobs, once=True)],
     "preload": [
@@ -160,6 +165,7 @@ ON_REQUEST: dict[str, list[Side]] = {
     "many-queues-14": [Side("queues", "pgrondo", partial(timed.many_queues, 14), once=True)],
     "old-snapshot-long": [*long_runs("bulk", singles=False), *long_runs("singles", singles=True)],
     "drop-in-snapshot": [*drop_ins(snapshot=True)],
+    "idle-databases": [Side("databases", BINARY, databases.idle, once=True)],
     "dashboard": [Side("pages", BINARY, dashboard.measure, once=True)],
 }
 CELLS |= ON_REQUEST

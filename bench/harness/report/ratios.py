@@ -25,6 +25,7 @@ UNITS = {
     "claims_each": "claims for each worker",
     "cpu_ms": "ms of processor time a second",
     "cpu_us": "µs of processor time",
+    "server_us": "µs of processor time",
     "child_us": "µs for each child",
     "connections": "in use",
     "peak_mb": "MB",
@@ -139,6 +140,13 @@ def costs() -> Iterator[Line]:
     yield Line(title, alone("large-jobs", "large", "peak_mb"), most=300)
     title = "its memory 5 s after those jobs"
     yield Line(title, alone("large-jobs", "large", "later_mb"), most=40)
+    for whose, name, most in (("supervisor", "cpu_us", 1.25), ("server", "server_us", math.inf)):
+        title = f"the {whose}'s cost for a job over 8 databases, against one"
+        yield Line(title, ratio("many-databases", "eight-databases", "one-database", name), 0, most)
+    title = "the supervisor's memory over 100 idle databases"
+    yield Line(title, alone("idle-databases", "databases", "peak_mb"), most=100)
+    title = "the most connections to one of them"
+    yield Line(title, alone("idle-databases", "databases", "connections"), most=3)
     for side, words, most in (
         ("preload", "with `--preload`", 1 + TIE),
         ("manage.py", "from `manage.py pgrondo run`", 1 + TIE),

@@ -151,6 +151,11 @@ impl<H: Handle> QueueState<H> {
         self.share.concurrency.map_or(slots, |own| own.min(slots))
     }
 
+    /// Whether it has a limit besides the slots of its group.
+    pub fn has_own_limit(&self) -> bool {
+        self.share.concurrency.is_some() && self.group != self.own_group
+    }
+
     /// Jobs and chunks that wait for a slot.
     pub fn lined_up(&self) -> usize {
         self.ahead.len() + self.chunks.closed_count()

@@ -146,8 +146,8 @@ impl<H: Handle> Core<H> {
         &'a self,
         queue: &'a QueueState<H>,
     ) -> impl Iterator<Item = &'a QueueState<H>> {
-        let has_own_limit = queue.share.concurrency.is_some() && queue.group != queue.own_group;
-        let entries = (has_own_limit && self.present.len() > 1).then(|| &self.by_name[&queue.name]);
+        let has_any = queue.has_own_limit() && self.present.len() > 1;
+        let entries = has_any.then(|| &self.by_name[&queue.name]);
         (entries
             .into_iter()
             .flatten()
@@ -165,7 +165,9 @@ impl<H: Handle> Core<H> {
     /// any from a queue that always has jobs ahead.
     pub(super) fn owes_a_turn(&self, queue: &QueueState<H>, now: Instant) -> bool {
         self.namesakes(queue).any(|other| {
-            matches!(other.place, Place::Waiting(_))
+            matches!(other.place, Place::Waiting(_) | Place::Busy)
+                && other.coming() == 0
+                && other.sleeper.wants_claim(now - self.origin)
                 && other.usage < queue.usage
                 && self.may_claim(other.source, now)
         })

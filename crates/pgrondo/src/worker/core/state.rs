@@ -162,10 +162,15 @@ impl<H: Handle> Core<H> {
             .any(|queue| queue.source == source && queue.asked.is_some())
     }
 
-    /// How many more of a queue's jobs may run. Its limit holds over all databases together.
+    /// How many more of a queue's jobs may run, if its group has the slots. A limit of its own holds
+    /// over all databases together. The group's slots do not count here: a queue whose namesakes
+    /// have filled them must still be seen to want one.
     pub(super) fn room(&self, queue: &QueueState<H>) -> usize {
         let limit = queue.limit(self.groups[queue.group].slots);
-        limit.saturating_sub(self.groups[queue.own_group].running_of_owner)
+        limit.saturating_sub(match queue.has_own_limit() {
+            true => self.groups[queue.own_group].running_of_owner,
+            false => queue.running,
+        })
     }
 
     /// A process that was frozen finds here, before its heartbeat does, that its time ran out.

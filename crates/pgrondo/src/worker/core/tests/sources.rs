@@ -211,6 +211,7 @@ fn databases_share_the_slots_and_a_queues_limit_evenly() {
     for (slots, concurrency, limit) in [
         (Some(6), None, 6),
         (None, Some(6), 6),
+        (Some(6), Some(6), 6),
         (Some(50), Some(6), 6),
         (Some(50), Some(1), 1),
     ] {

@@ -1,4 +1,5 @@
-# Prometheus alert rules for pgrondo. The thresholds are starting points: see docs/telemetry.md.
+# Prometheus alert rules for pgrondo. The thresholds are starting points:
+# see docs/reference/telemetry.md.
 # Every `pgrondo serve` reports the same queue, so `without (instance)` makes one alert of them all.
 groups:
   - name: pgrondo-queues

@@ -14,5 +14,6 @@ def test_every_test_that_a_page_names_exists(page):
     sources += ROOT.glob("crates/**/*.rs")
     definition = re.compile(r"(?:^def test_|#\[(?:tokio::)?test.*\]\s+(?:async )?fn )(\w+)", re.M)
     defined = {name for path in sources for name in definition.findall(path.read_text())}
-    named = set(re.findall(r"`([a-z]+(?:_[a-z]+){3,})`", (ROOT / "docs" / page).read_text()))
+    text = (ROOT / "docs/internals" / page).read_text()
+    named = set(re.findall(r"`([a-z]+(?:_[a-z]+){3,})`", text))
     assert named and named - defined == set()

@@ -1,4 +1,4 @@
-"""Measures pgrondo beside other job queues, and rewrites the figures of docs/performance.md."""
+"""Measures pgrondo beside other job queues, and rewrites docs/reference/performance.md."""
 
 import argparse
 import signal

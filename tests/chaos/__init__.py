@@ -1,1 +1,1 @@
-"""A mixed workload under faults, checked against a ledger: see docs/reliability.md."""
+"""A mixed workload under faults, checked against a ledger: see docs/internals/reliability.md."""

@@ -58,7 +58,7 @@ def open_as_version_1_did(db, role):
 
 
 def test_the_query_in_the_docs_finds_what_an_earlier_grant_opened(db, role):
-    page = (ROOT / "docs/deploying.md").read_text()
+    page = (ROOT / "docs/guides/deploying.md").read_text()
     query = re.search(r"```sql\n(SELECT format\('REVOKE.*?)```", page, re.S)[1]
     revoke = open_as_version_1_did(db, role)
     assert db.column(query) == [revoke]

@@ -1,4 +1,4 @@
-"""Rewrites the generated blocks of docs/performance.md and of the README, and the charts."""
+"""Rewrites the generated blocks of docs/reference/performance.md and the README, and the charts."""
 
 import re
 import sys
@@ -14,12 +14,12 @@ from .ratios import print_targets
 
 __all__ = ["print_targets", "rewrite_pages"]
 
-PAGE = ROOT / "docs/performance.md"
+PAGE = ROOT / "docs/reference/performance.md"
 EVERYDAY = """## The everyday job
 
 It is enqueued singly with `max_attempts`, a `timeout`, a priority and a `traceparent` of its own,
 and returns a small result. Each peer is given
-[as much of that as it has](../bench/README.md#the-everyday-job)."""
+[as much of that as it has](../../bench/README.md#the-everyday-job)."""
 
 
 def section(opening: str, *parts: str) -> str:

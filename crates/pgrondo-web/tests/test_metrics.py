@@ -86,6 +86,6 @@ def test_the_manual_lists_every_metric_and_the_rules_use_no_other(db, web):
             supervisor.terminate()
     types = re.findall(r"# TYPE (\w+) (\w+)", text)
     exported = {name + "_total" * (kind == "counter") for name, kind in types}
-    manual = (ROOT / "docs/telemetry.md").read_text()
+    manual = (ROOT / "docs/reference/telemetry.md").read_text()
     assert set(re.findall(r"`(pgrondo_\w+)", manual)) == exported
     assert set(re.findall(r"pgrondo_\w+", (ROOT / "monitoring/alerts.yml").read_text())) <= exported

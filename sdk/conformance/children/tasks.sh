@@ -1,5 +1,5 @@
 #!/bin/sh
-# The conformance tasks, written from docs/protocol.md with no SDK and no JSON parser.
+# The conformance tasks, written from docs/reference/protocol.md with no SDK and no JSON parser.
 
 send() { printf '%s\n' "$1" >&3; }
 

@@ -1,4 +1,4 @@
-// The statement in docs/moving-over.md, against pg-boss itself.
+// The statement in docs/guides/moving-over.md, against pg-boss itself.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
@@ -30,7 +30,8 @@ test("waiting jobs move with their tries and times, and a flow stays whole in pg
     { ref: "c", name: "receipt", data: { n: "child" }, dependsOn: ["b"] },
   ]);
 
-  const page = readFileSync(new URL("../../../docs/moving-over.md", import.meta.url), "utf8");
+  const guide = new URL("../../../docs/guides/moving-over.md", import.meta.url);
+  const page = readFileSync(guide, "utf8");
   await db.query(/```sql\n(WITH taken.*?)```/s.exec(page)[1]);
 
   const moved = (await enqueued(app, db)).map((job) => [job.args.n, job.maxAttempts, job.state]);

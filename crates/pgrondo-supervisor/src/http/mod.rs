@@ -1,4 +1,4 @@
-//! Pools that post their jobs to an address. docs/over-http.md has the protocol.
+//! Pools that post their jobs to an address. docs/reference/over-http.md has the protocol.
 
 mod answer;
 mod endpoint;

@@ -1,4 +1,4 @@
-//! The frames of docs/protocol.md, with no I/O.
+//! The frames of docs/reference/protocol.md, with no I/O.
 
 mod decode;
 pub mod encode;

@@ -1,4 +1,4 @@
--- pgmq's API on the engine. docs/pgmq.md lists every difference.
+-- pgmq's API on the engine. docs/reference/pgmq.md lists every difference.
 --
 -- A message is a job, alone on its ticket, whose queue and kind are the pgmq queue's name in lower
 -- case. A read moves it to timer, with its read count as the attempt. The texts of errors are

@@ -7,7 +7,7 @@ const ONCE: &str = r#"{"max_attempts": 1}"#;
 #[tokio::test]
 async fn the_shell_child_on_the_protocols_page_works() {
     let site = Site::new().await;
-    let page = include_str!("../../../../../docs/protocol.md");
+    let page = include_str!("../../../../../docs/reference/protocol.md");
     let script = page
         .split("```sh\n")
         .nth(1)

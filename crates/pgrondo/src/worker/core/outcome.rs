@@ -21,7 +21,7 @@ pub enum Scope {
     Queue,
 }
 
-/// Each is described in `docs/sql-workers.md`.
+/// Each is described in `docs/reference/sql-workers.md`.
 #[derive(Debug, Clone)]
 pub enum Outcome {
     /// The job is done.

@@ -12,15 +12,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from time import monotonic, sleep
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from . import _binary
 from ._channel import Channel
 from ._child import Child
+from ._served import Served
 from ._threads import is_main_thread, spawn
-
-if TYPE_CHECKING:
-    from ._serving import Serving
 
 _RESTART_AFTER = 1.0
 # How long a stop waits for jobs that have outlasted both the grace and their interrupt.
@@ -61,7 +59,7 @@ class _Binary:
 class Worker:
     """Runs an app's jobs in this process for the length of a `with` or an `async with`."""
 
-    def __init__(self, app: "Serving", flags: Sequence[str], database_url: str | None) -> None:
+    def __init__(self, app: Served, flags: Sequence[str], database_url: str | None) -> None:
         self._app, self._flags = app, flags
         self._env = {"PGRONDO_SCHEMA": app.schema}
         if database_url is not None:

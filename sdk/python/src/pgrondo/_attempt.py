@@ -7,14 +7,10 @@ import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ._values import clean, dumps, setting
 from .errors import CallFailed, Fatal, Parked, Retry, Snooze, Unstorable
-
-if TYPE_CHECKING:
-    from ._flow import Flow
-    from .context import AsyncContext, Context
 
 _ERROR_HALF = 32_000
 _LARGEST_FRAME = 64 << 20
@@ -57,8 +53,10 @@ class Run:
         """Takes work for the job's own thread, while that waits for the loop."""
         self.root: asyncio.Task[Any] | None = None
         """The asyncio task in which an async task's function runs, while it does."""
-        self.context: Context | AsyncContext | None = None
-        self.flow: Flow | None = None
+        self.context: Any = None
+        """Made by `context_of`, when it is first needed."""
+        self.flow: Any = None
+        """Made by `flow_of`, when it is first needed."""
         self.keywords: dict[str, Any] | None = None
         self.members: list[Run] | None = None
         """The jobs of a chunk, if this run is the one call that stands for them all."""

@@ -15,18 +15,16 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import CLOCK_MONOTONIC, clock_gettime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _tracing
 from ._attempt import Run, line
 from ._channel import Channel
 from ._crossing import new_loop
 from ._perform import perform, perform_async
+from ._served import Served
 from ._threads import Interrupter, die, interrupter, spawn
 from ._values import seconds
-
-if TYPE_CHECKING:
-    from ._serving import Serving
 
 _NAME = "pgrondo-job"
 
@@ -36,7 +34,7 @@ Inbox = queue.SimpleQueue[Run | None]
 class Child:
     channel: Channel
 
-    def __init__(self, app: "Serving", loop: asyncio.AbstractEventLoop | None = None) -> None:
+    def __init__(self, app: Served, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.app = app
         self.lock = threading.Lock()
         self.slots = self.free = 0

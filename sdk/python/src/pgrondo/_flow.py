@@ -69,7 +69,8 @@ def flow_of(run: Run) -> "Flow":
     if run.flow is None:
         with _creating:
             run.flow = run.flow or Flow(run)
-    return run.flow
+    flow: Flow = run.flow
+    return flow
 
 
 class Flow:

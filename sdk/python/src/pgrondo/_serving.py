@@ -5,34 +5,21 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from . import _supervised
 from ._attached import Worker
 from ._runnable import is_async
+from ._served import Served
 from ._values import seconds
 from .errors import Duration
 from .handler import Handler
-
-if TYPE_CHECKING:
-    from .task import Task
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
 Middleware = TypeVar("Middleware", bound=Callable[[Any, Any], object])
 
 
-class Serving:
-    schema: str
-    _tasks: "dict[str, Task[..., Any]]"
-
-    def __init__(self) -> None:
-        self._on_start: list[Callable[[], object]] = []
-        self._on_stop: list[Callable[[], object]] = []
-        self._middleware: list[tuple[Callable[[Any, Any], Any], bool]] = []
-
-    def _declaration(self) -> dict[str, Any]:
-        raise NotImplementedError
-
+class Serving(Served):
     def _find_tasks(self) -> None:
         """Import the modules that declare tasks, for an app that knows where they are."""
 

@@ -5,15 +5,13 @@ import os
 import signal
 import socket
 import sys
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from . import _logs, _preload
 from ._channel import Channel
 from ._child import Child
+from ._served import Served
 from ._threads import is_main_thread, spawn
-
-if TYPE_CHECKING:
-    from ._serving import Serving
 
 
 class Launch(NamedTuple):
@@ -47,7 +45,7 @@ class Launch(NamedTuple):
         return socket.socket(fileno=int(self.descriptor)), {}
 
 
-def serve(app: "Serving", launch: Launch, *, capture_logs: bool) -> None:
+def serve(app: Served, launch: Launch, *, capture_logs: bool) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     if launch.preload:

@@ -273,7 +273,8 @@ def context_of(run: Run) -> Context | AsyncContext:
     """The one that the task gets, if it takes one."""
     if run.context is None:
         run.context = run.task._context_type(run)
-    return run.context
+    context: Context | AsyncContext = run.context
+    return context
 
 
 def current_job() -> Context | AsyncContext | None:

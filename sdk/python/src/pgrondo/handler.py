@@ -7,19 +7,17 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from . import _drivers, _tracing
 from ._attempt import Run, line
 from ._channel import parse
 from ._crossing import spare_loop, spare_threads
 from ._perform import perform, perform_async
+from ._served import Served
 from ._sql_link import SqlLink
 from ._threads import interrupter
 from ._webhooks import Verifier
-
-if TYPE_CHECKING:
-    from ._serving import Serving
 
 Message = Mapping[str, Any]
 Loop = Callable[[], asyncio.AbstractEventLoop]
@@ -59,7 +57,7 @@ def _check_database(database: object) -> None:
 class Handler:
     """`App.handler` makes one. Call it with a request's raw body and its headers."""
 
-    def __init__(self, app: "Serving", secret: str, database: object, max_body: int) -> None:
+    def __init__(self, app: Served, secret: str, database: object, max_body: int) -> None:
         self._app, self._verifier, self._max_body = app, Verifier(secret), max_body
         self._database = database
         for each in database.values() if isinstance(database, Mapping) else [database]:

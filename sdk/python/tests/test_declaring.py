@@ -1,5 +1,8 @@
 """An app's name, defaults and hooks, and the refusal of options that do not exist."""
 
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
 import pgrondo
 import pytest
 from conftest import SCHEMA
@@ -53,6 +56,23 @@ def test_celerys_habits_get_a_hint_at_the_enqueue(app, greet):
         greet.options(retry_on=KeyError)
     with pytest.raises(AttributeError, match=r"Celery's name; use enqueue\(conn"):
         greet.delay("Ada")
+    with pytest.raises(TypeError, match=r"an option goes in options\(delay="):
+        greet.enqueue(Recorder(), "Ada", delay=5)
+
+
+def test_a_schedule_that_no_worker_could_declare_fails_at_the_import(app, greet):
+    with pytest.raises(TypeError, match=r"make one with task\.job"):
+        app.schedule("greeting", "@daily", greet)
+    with pytest.raises(TypeError, match="@every 5m"):
+        app.schedule("greeting", timedelta(minutes=5), greet.job("Ada"))
+    with pytest.raises(TypeError, match="the schedule greeting: JSON has no bytes"):
+        app.schedule("greeting", "@daily", greet.job(b"Ada"))
+
+
+def test_a_schedules_zone_may_be_an_object(conn, app, greet, queue):
+    app.set_schedule(conn, queue, "@yearly", greet.job("Ada"), timezone=ZoneInfo("Asia/Tokyo"))
+    assert [each.timezone for each in app.schedules(conn) if each.name == queue] == ["Asia/Tokyo"]
+    app.remove_schedule(conn, queue)
 
 
 def test_a_bad_name_is_refused():

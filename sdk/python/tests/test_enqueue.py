@@ -1,5 +1,7 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from enum import Enum
+from uuid import uuid4
 
 import psycopg
 import pytest
@@ -95,3 +97,34 @@ def test_a_job_enqueued_without_a_bell_runs_after_a_wake(conn, app, greet, queue
 def test_two_tasks_cannot_share_a_kind(app, greet):
     with pytest.raises(ValueError, match="already a task named 'greet'"):
         app.task("greet")(lambda: None)
+
+
+def test_an_enum_names_its_value_in_every_call(conn, app, queue):
+    names = Enum("Names", {"QUEUE": queue, "KIND": "send"}, type=str)
+    send = app.task(names.KIND, queue=names.QUEUE)(lambda: None)
+    ids = [
+        send.enqueue(conn),
+        *send.enqueue_many(conn, [{}]),
+        *app.enqueue_jobs(conn, [send.job()]),
+    ]
+    assert {(job.kind, job.queue) for job in (app.job(conn, id) for id in ids)} == {("send", queue)}
+    assert app.pause(conn, names.QUEUE) and app.resume(conn, queue)
+    assert drain(app, conn) == 3
+
+
+def test_an_object_that_prints_as_code_is_not_taken_for_a_name(conn, app, greet):
+    with pytest.raises(TypeError, match="not a Task; give its kind"):
+        app.enqueue(conn, greet, {"name": "Ada"})
+    with pytest.raises(TypeError, match="a text or a number, not a list"):
+        app.pause(conn, ["mail"])
+    with pytest.raises(TypeError, match="wait_all takes a list of ids"):
+        app.wait_all(conn, "12", timeout=0)
+
+
+def test_a_task_and_a_uuid_find_a_unique_job(conn, app, greet, queue):
+    order = uuid4()
+    id = greet.options(key=order, unique_key=order).enqueue(conn, "Ada")
+    assert [(job.id, job.key) for job in enqueued(app, conn, key=order)] == [(id, str(order))]
+    assert app.signal_unique(conn, greet, order, "paid")
+    assert not app.cancel_unique(conn, greet, order, "default")
+    assert app.cancel_unique(conn, greet, order)

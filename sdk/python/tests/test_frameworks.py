@@ -1,5 +1,7 @@
 """Each job is like a request. One child serves all the cases, since its imports are slow."""
 
+from kit.waiting import wait_until
+
 
 def test_connections_are_checked_returned_and_rolled_back_between_jobs(jobs, conn, tmp_path):
     def all_of(kind, args):
@@ -20,3 +22,8 @@ def test_connections_are_checked_returned_and_rolled_back_between_jobs(jobs, con
             booked = conn.execute(f"DELETE FROM {jobs.queue} RETURNING n").fetchall()
             assert sorted(n for (n,) in booked) == list(range(0, 20, 2))
         assert "preload:" not in worker.log()
+
+        for inside in (False, True):
+            jobs.result(jobs.add("take_a_step", {"inside": inside}))
+        wait_until("the warning", lambda: "runs inside atomic()" in worker.log())
+        assert "step 'inside' of take_a_step" in worker.log()

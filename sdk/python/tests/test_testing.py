@@ -231,3 +231,15 @@ def test_emptying_keeps_just_the_tables_that_a_new_installation_fills():
         tables = conn.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'pgrondo'")
         filled = [t for (t,) in tables if conn.execute(f"TABLE pgrondo.{t} LIMIT 1").rowcount]
     assert sorted(filled) == KEPT
+
+
+def test_drain_in_an_async_test_points_to_adrain(conn, app, queue):
+    @app.task(queue=queue)
+    async def nothing(): ...
+
+    async def test():
+        drain(app, conn)
+
+    nothing.enqueue(conn)
+    with pytest.raises(RuntimeError, match="await adrain"):
+        asyncio.run(test())

@@ -1,6 +1,7 @@
 """Children, signals, chunks, feeds and declarations, as a task uses them."""
 
 import asyncio
+import logging
 import threading
 from decimal import Decimal
 
@@ -208,3 +209,58 @@ def test_a_named_app_owns_what_it_declares(jobs):
             wait_until("only it is declared", lambda name=name: declared() == [name, name])
             (id,) = jobs.app.publish(jobs.conn, f"{jobs.queue}.paid", {"order": 7})
             assert jobs.result(id) == {"order": 7}
+
+
+def test_a_log_entry_is_kept_whatever_its_level_is_called(app, jobs):
+    @app.task
+    def talk(ctx):
+        for level in ("warning", "CRITICAL", logging.DEBUG, "notice"):
+            ctx.log(KeyError(7), level)
+
+    jobs.result(id := jobs.run(talk))
+    expected = [{"level": level, "message": "7"} for level in ("warn", "error", "debug", "info")]
+    assert [entry.value for entry in app.feed(jobs.conn, id)] == expected
+
+
+def test_a_cause_is_the_line_that_names_the_exception(app, jobs):
+    @app.task(queue=jobs.queue, max_attempts=1)
+    def query():
+        raise OSError("no such table\n(Background on this error at: the manual)")
+
+    @app.task
+    def parent(ctx):
+        ctx.call("query", query.job())
+
+    @app.task
+    async def grouped():
+        async def fetch():
+            raise KeyError("page")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fetch())
+
+    for task in (parent, grouped):
+        jobs.error(jobs.run(task))
+    assert {each.kind: each.cause for each in app.dead_causes(jobs.conn, queue=jobs.queue)} == {
+        "query": "OSError: no such table",
+        "parent": "pgrondo.errors.ChildFailed: "
+        "child query ended dead: OSError: no such table (job #)",
+        "grouped": "ExceptionGroup of KeyError: 'page'",
+    }
+
+
+def test_a_step_that_is_written_wrongly_says_how_to_write_it(app, jobs):
+    async def fetch(): ...
+
+    @app.task
+    def wrong(ctx, how):
+        ctx.step(*{"called": ("a", len("")), "unnamed": (len, ""), "async": ("a", fetch)}[how])
+
+    @app.task
+    async def hasty():
+        return asyncio.get_running_loop().create_future()
+
+    for how in ("called", "unnamed"):
+        assert "a function that is not yet called" in jobs.error(jobs.run(wrong, {"how": how}))
+    assert "must be an `async def`" in jobs.error(jobs.run(wrong, {"how": "async"}))
+    assert "an await is missing" in jobs.error(jobs.run(hasty))

@@ -166,11 +166,23 @@ def describe(error: BaseException) -> str:
     """The traceback, without the SDK's frames, and without the exception's attributes."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
-    text = masked("".join(report.format()).rstrip())
+    text = "".join(report.format()).rstrip()
+    if isinstance(error, BaseExceptionGroup):
+        # A group's report ends with a ruled line, which would be the cause of every such death.
+        text += f"\n{type(error).__name__} of {_first_of(error)}"
+    text = masked(text)
     # The database cuts a long error at its end, which is where Python names the exception.
     if len(text) > 2 * _ERROR_HALF:
         text = f"{text[:_ERROR_HALF]}\n[...]\n{text[-_ERROR_HALF:]}"
     return clean(text)
+
+
+def _first_of(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    # A SyntaxError begins with indented lines that show the place.
+    lines = "".join(traceback.format_exception_only(error)).splitlines()
+    return next(each for each in lines if not each.startswith(" "))
 
 
 def masked(text: str) -> str:

@@ -7,11 +7,12 @@ from . import _drivers
 from ._attempt import Run, result_text
 from ._enqueue import NewJob
 from ._flow import flow_of, warn_of_reuse
+from ._logs import level_name
 from ._statement import Statement, nothing
 from ._values import clean, dumps
 from .errors import CallFailed, Refused, Unstorable
 
-Level = Literal["error", "warn", "info", "debug"]
+Level = Literal["critical", "error", "warning", "warn", "info", "debug"]
 
 
 class BaseContext:
@@ -59,9 +60,9 @@ class BaseContext:
             raise ValueError(f"progress is a fraction from 0 to 1, not {fraction}")
         self._tell("progress", fraction=fraction, message=message and clean(message))
 
-    def log(self, message: str, level: Level = "info") -> None:
-        """Write to the job's feed, and to the supervisor's log."""
-        self._feed("log", level=level, message=clean(message))
+    def log(self, message: str, level: Level | int = "info") -> None:
+        """Write to the job's feed, and to the supervisor's log. `logging`'s levels work too."""
+        self._feed("log", level=level_name(level), message=clean(str(message)))
 
     def emit(self, value: object) -> None:
         """Add a value to the job's feed, which others can follow while the job runs."""
@@ -79,8 +80,13 @@ class BaseContext:
             what = "an emitted value" if type == "emit" else f"a {type} request"
             self._run.link.ask(type, self.id, dumps(fields, what), None)
 
-    def _enter_step(self, owner: object, name: str) -> dict[str, Any] | None:
+    def _enter_step(self, owner: object, name: str, work: object) -> dict[str, Any] | None:
         """Answers as `load_step` would, if the job came with its steps."""
+        if callable(name) or not callable(work):
+            raise TypeError(
+                "a step takes a name, a function that is not yet called, and its args: "
+                'ctx.step("charge", charge, order)'
+            )
         flow, steps = flow_of(self._run), self._run.frame.get("steps")
         flow.check_new(name)
         if name in flow.tried and any(name == other for _, other in list(flow.steps)):

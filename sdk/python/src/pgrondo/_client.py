@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Protocol, TypeVar, Unpack, cast, overload
+from uuid import UUID
 
 from . import _enqueue, _tracing, _typed, _wait
 from ._drivers import AsyncConnection, Connection, Pending, operation
 from ._enqueue import NewJob, OutgoingJob
-from ._hints import refuse_foreign
+from ._hints import check_spec, refuse_foreign
 from ._operating import Operating, as_json
 from ._statement import Statement, nothing, row, rows
 from ._values import dumps
@@ -27,6 +28,26 @@ from .records import (
 )
 
 EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[OutgoingJob], Mapping[str, Any] | None])
+
+
+class _Task(Protocol):
+    kind: str
+
+    @property
+    def _queue(self) -> str: ...
+
+
+class _Unnamed(str):
+    """The queue of a call that names none, which a task's own queue replaces."""
+
+
+_DEFAULT_QUEUE = _Unnamed("default")
+
+
+def _kind_and_queue(task: str | _Task, queue: str) -> tuple[str, str]:
+    if isinstance(task, str) or not hasattr(task, "_queue"):
+        return cast(str, task), queue
+    return task.kind, task._queue if queue is _DEFAULT_QUEUE else queue
 
 
 class Client(Operating):
@@ -54,6 +75,8 @@ class Client(Operating):
         return _typed.by_value(args, what) if self._typed else args
 
     def _with_defaults(self, job: NewJob) -> NewJob:
+        if not isinstance(job, NewJob):
+            raise TypeError(f"{job!r} is not a job: make one with task.job(...)")
         if not self._job_defaults:
             return job
         return NewJob(job.kind, job.args, merge(self._job_defaults, job.options))
@@ -75,8 +98,6 @@ class Client(Operating):
         """The jobs with the app's defaults, the active trace and what the hooks add."""
         trace = _tracing.current()
         for job in jobs:
-            if not isinstance(job, NewJob):
-                raise TypeError(f"{job!r} is not a job: make one with task.job(...)")
             yield self._with_meta(self._with_defaults(job), trace)
 
     def _spell(self, job: NewJob) -> dict[str, Any]:
@@ -157,6 +178,8 @@ class Client(Operating):
     ) -> Any:
         """The jobs' results, in order. The first failure is raised at once, as `wait` raises it,
         or with `return_exceptions` takes the place of its result."""
+        if isinstance(ids, str | bytes | int):
+            raise TypeError(f"wait_all takes a list of ids, not {ids!r}: for one job, use wait")
         return self._results(conn, ids, timeout, return_exceptions=return_exceptions)
 
     @overload
@@ -231,8 +254,11 @@ class Client(Operating):
         return self._ask(bool, "pgrondo.cancel($1::bigint)", id)
 
     @operation
-    def cancel_unique(self, kind: str, unique_key: str, queue: str = "default") -> Statement[bool]:
-        """Cancel the job that holds a unique key."""
+    def cancel_unique(
+        self, kind: str | _Task, unique_key: str | UUID, queue: str = _DEFAULT_QUEUE
+    ) -> Statement[bool]:
+        """Cancel the job that holds a unique key. A task stands for its kind and its queue."""
+        kind, queue = _kind_and_queue(kind, queue)
         return self._ask(bool, "pgrondo.cancel_unique($1, $2, $3)", kind, unique_key, queue)
 
     @operation
@@ -248,9 +274,18 @@ class Client(Operating):
 
     @operation
     def signal_unique(
-        self, kind: str, unique_key: str, name: str, payload: object = None, queue: str = "default"
+        self,
+        kind: str | _Task,
+        unique_key: str | UUID,
+        name: str,
+        payload: object = None,
+        queue: str = _DEFAULT_QUEUE,
     ) -> Statement[bool]:
-        """Signal the job that holds a unique key. False if none does."""
+        """Signal the job that holds a unique key. False if none does.
+
+        A task stands for its kind and its queue.
+        """
+        kind, queue = _kind_and_queue(kind, queue)
         call = "pgrondo.signal_unique($1, $2, $3, $4::jsonb, $5)"
         text = dumps(payload, "the signal's payload")
         return self._ask(bool, call, kind, unique_key, name, text, queue)
@@ -291,6 +326,7 @@ class Client(Operating):
         self, name: str, spec: str, job: NewJob, **timing: Unpack[Timing]
     ) -> Statement[bool]:
         """Save a schedule that enqueues `job` at each instant of `spec`. False if unchanged."""
+        check_spec(name, spec)
         queue, options = _enqueue.split({**self._with_defaults(job).options, **timing}, {})
         args, rest = (
             dumps(job.args, f"the args of {job.kind}"),

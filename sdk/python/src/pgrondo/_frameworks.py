@@ -19,6 +19,7 @@ from ._attempt import Run
 
 _log = logging.getLogger("pgrondo")
 _request: ContextVar["Request | AsyncRequest"] = ContextVar("pgrondo.request")
+_warned_kinds: set[str] = set()
 
 
 def in_use() -> bool:
@@ -67,6 +68,22 @@ def _close_old(connections: set[Any]) -> None:
         _tidy(connection.close_if_unusable_or_obsolete)
         if connection.connection is None:
             connections.discard(connection)
+
+
+def note_step(run: Run, name: str) -> None:
+    """A step is stored on another connection, so no transaction of the task's can take it back."""
+    if (
+        run.is_request
+        and run.task.kind not in _warned_kinds
+        and any(connection.in_atomic_block for connection in _open_in_django())
+    ):
+        _warned_kinds.add(run.task.kind)
+        _log.warning(
+            "step %r of %s runs inside atomic(). A failure, a sleep or a wait rolls back what it "
+            "writes, but later runs still skip it: put atomic() inside the step",
+            name,
+            run.task.kind,
+        )
 
 
 def _tidy(clean: Callable[[], object]) -> None:

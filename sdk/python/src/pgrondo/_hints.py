@@ -66,3 +66,11 @@ def refuse_foreign(given: Collection[str]) -> None:
     if not _OPTIONS.keys().isdisjoint(given):
         name = next(name for name in given if name in _OPTIONS)
         raise TypeError(f"an enqueue has no option {name}: {_OPTIONS[name]}")
+
+
+def check_spec(name: str, spec: object) -> None:
+    """Celery's beat also takes a number, a `timedelta` or a `crontab`."""
+    if not isinstance(spec, str):
+        raise TypeError(
+            f'schedule {name}: a spec is a text, such as "0 3 * * *" or "@every 5m", not {spec!r}'
+        )

@@ -58,7 +58,7 @@ def _frame(handler: logging.Handler, record: logging.LogRecord) -> dict[str, obj
     frame: dict[str, object] = {"type": "log"}
     if (run := CURRENT.get()) is not None and not run.is_over:
         frame["id"] = run.id
-    frame |= {"level": _level(record.levelno), "logger": clean(record.name), "feed": False}
+    frame |= {"level": level_name(record.levelno), "logger": clean(record.name), "feed": False}
     if len(message) > _LONGEST:
         message = f"{message[: _LONGEST // 2]}\n[...]\n{message[-_LONGEST // 2 :]}"
     frame["message"] = clean(message)
@@ -74,10 +74,13 @@ def _as_object(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _level(number: int) -> str:
-    if number >= logging.WARNING:
-        return "error" if number >= logging.ERROR else "warn"
-    return "info" if number >= logging.INFO else "debug"
+def level_name(level: str | int) -> str:
+    """The protocol's name for a level of `logging`. It would drop a record with any other."""
+    if not isinstance(level, int):
+        level = logging.getLevelNamesMapping().get(str(level).upper(), logging.INFO)
+    if level >= logging.WARNING:
+        return "error" if level >= logging.ERROR else "warn"
+    return "info" if level >= logging.INFO else "debug"
 
 
 def _plain(value: object, room: list[int], depth: int) -> object:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Literal, TypeVar, Unpack
+from uuid import UUID
 
 from ._drivers import operation
 from ._enqueue import for_sql
@@ -84,7 +85,9 @@ class Operating:
         return self._ask(bool, "pgrondo.resume($1)", queue)
 
     @operation
-    def back_off(self, queue: str, duration: Duration, key: str | None = None) -> Statement[None]:
+    def back_off(
+        self, queue: str, duration: Duration, key: str | UUID | None = None
+    ) -> Statement[None]:
         """Start no job of a queue, or of one of its keys, for this long."""
         text = dumps(setting(duration), "the duration")
         return self._ask(nothing, "pgrondo.back_off($1, $2::jsonb, $3)::text", queue, text, key)

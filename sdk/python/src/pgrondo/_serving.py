@@ -11,7 +11,7 @@ from . import _supervised
 from ._attached import Worker
 from ._runnable import is_async
 from ._served import Served
-from ._values import seconds
+from ._values import as_text, seconds
 from .errors import Duration
 from .handler import Handler
 
@@ -24,7 +24,7 @@ class Serving(Served):
         """Import the modules that declare tasks, for an app that knows where they are."""
 
     def _queues(self) -> list[str]:
-        return sorted({task._options.get("queue") or "default" for task in self._tasks.values()})
+        return sorted({task._queue for task in self._tasks.values()})
 
     def _database_url(self) -> str | None:
         """For a worker in this process that is given none. None leaves it to the program."""
@@ -101,7 +101,7 @@ class Serving(Served):
         self._find_tasks()
         if queues is None:
             queues = self._queues() or ["default"]
-        if not (given := [f"--queue={queue}" for queue in queues]):
+        if not (given := [f"--queue={as_text(queue)}" for queue in queues]):
             raise ValueError("a worker needs at least one queue")
         given.append(f"--concurrency={concurrency}")
         if grace is not None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from ._values import loads
+from ._values import as_text, loads
 
 T = TypeVar("T")
 Style = Literal["dollar", "percent", "colon"]
@@ -31,7 +31,7 @@ class Statement(NamedTuple, Generic[T]):
         return _render(self.schema, self.expression, style, self.checks_version)
 
     def values(self) -> list[str | None]:
-        return [None if param is None else str(param) for param in self.params]
+        return [None if param is None else as_text(param) for param in self.params]
 
     def answer(self, text: str | None) -> "T | Statement[T]":
         return self.decode(None if text is None else loads(text))

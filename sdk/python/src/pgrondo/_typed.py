@@ -13,6 +13,8 @@ from functools import cached_property, lru_cache, partial
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from ._values import advice_for
+
 _EMPTY = inspect.Parameter.empty
 _SCALARS = (str, int, float, bool, NoneType)
 # What pydantic writes in the place of a SecretStr or SecretBytes.
@@ -124,6 +126,8 @@ class _Annotated(Codec):
                 ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
                 for each in error.errors()[:5]
             ]
+            if advice := advice_for(value):
+                problems.append(f"it is a {type(value).__name__}: {advice}")
             raise TypeError(f"{failure}: {'; '.join(problems)}") from None
 
 

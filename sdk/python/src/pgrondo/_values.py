@@ -1,14 +1,16 @@
 """JSON that keeps every value as it is, or refuses it with the cause."""
 
+import inspect
 import json
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from dataclasses import is_dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from typing import Any
+from uuid import UUID
 
 # The C encoder cannot emit raw text, so a Decimal passes through it as a marked string.
 _MARK = secrets.token_hex(12)
@@ -31,6 +33,8 @@ _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _PART = rf"{_NUMBER}\s*({'|'.join(_UNITS)})(?![a-z])"
 # A fraction with a zero at its end, such as the price 19.90, which a float would forget.
 _PADDED = re.compile(r"\.\d+0[,}\]]")
+_AS_TEXT = (UUID, tzinfo)
+_NO_TEXTS = (bytes, dict, list, tuple, set, frozenset, Coroutine)
 _TYPED_MODULES = ("datetime", "uuid", "pathlib", "ipaddress")
 
 
@@ -52,12 +56,33 @@ def _encode_other(value: object) -> object:
         return f"{_MARK}{value}"
     if isinstance(value, Mapping):
         return dict(value)
-    advice = "convert it to a str, number or dict"
+    advice = advice_for(value) or "convert it to a str, number or dict"
     if _could_be_typed(value):
-        advice += ", or annotate it in the task or step, and use App(typed=True)"
-    elif hasattr(value, "_meta") and hasattr(value, "pk"):
-        advice = "pass its primary key, and load the row in the task"
+        advice += ", or if it is an arg or a result, annotate it: App(typed=True) converts those"
     raise TypeError(f"JSON has no {type(value).__name__}; {advice}")
+
+
+def advice_for(value: object) -> str | None:
+    """For the objects that are most often passed by mistake."""
+    if inspect.isawaitable(value):
+        return "an await is missing"
+    if hasattr(value, "_meta") and hasattr(value, "pk"):
+        return "pass its primary key, and load the row in the task"
+    return "give its kind, as task.kind" if hasattr(type(value), "_as_on_dead") else None
+
+
+def as_text(value: object) -> str:
+    """A name, a key or an id. An enum stands for its value, as it does in JSON."""
+    if value.__class__ is str:
+        return value
+    if isinstance(value, Enum):
+        return as_text(value.value)
+    # These print as code, which would be stored as a name or would match nothing.
+    if callable(value) or isinstance(value, _NO_TEXTS):
+        advice = advice_for(value)
+        found = f"{type(value).__name__}{'; ' + advice if advice else ''}"
+        raise TypeError(f"a name, a key or an id is a text or a number, not a {found}")
+    return str(value)
 
 
 def _decode_fraction(text: str) -> float | Decimal:
@@ -131,7 +156,7 @@ def seconds(duration: float | str | timedelta) -> float:
 
 
 def setting(value: object) -> Any:
-    """A duration or a time as SQL takes it; anything else as it is."""
+    """A duration, a time, a zone or a key as SQL takes it; anything else as it is."""
     if isinstance(value, timedelta):
         # The server checks whole numbers sooner than it does 30.0.
         return value.total_seconds() if value.microseconds else int(value.total_seconds())
@@ -141,7 +166,7 @@ def setting(value: object) -> Any:
         return value.isoformat()
     if isinstance(value, set | frozenset | range):
         return list(value)
-    return value
+    return str(value) if isinstance(value, _AS_TEXT) else value
 
 
 def settings(values: Mapping[str, object]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overl
 from ._client import Client
 from ._drivers import operation
 from ._enqueue import NewJob, spell
-from ._hints import refuse_unknown
+from ._hints import check_spec, refuse_unknown
 from ._policy import Policy, RunOptions
 from ._serving import Serving
 from ._statement import Statement
@@ -111,9 +111,14 @@ class App(Client, Serving):
         """
         if name in self._schedules:
             raise ValueError(f"there is already a schedule named {name!r}")
-        timed = NewJob(job.kind, job.args, {**self._with_defaults(job).options, **timing})
+        check_spec(name, spec)
+        job = self._with_defaults(job)
+        timed = NewJob(job.kind, job.args, {**job.options, **timing})
         place = {} if database is None else {"database": database}
-        self._schedules[name] = {"name": name, "spec": spec, **place, **spell(timed, {})}
+        declared = {"name": name, "spec": spec, **place, **spell(timed, {})}
+        # Refused here, where the traceback shows the line, and not when a worker says hello.
+        dumps(declared, f"the schedule {name}")
+        self._schedules[name] = declared
 
     def subscribe(self, name: str, topic: str, task: Task[..., Any]) -> None:
         """Declare that each `publish` to `topic` makes a job of `task`, with the task's options.

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from . import _drivers, _waits
+from . import _drivers, _frameworks, _waits
 from ._attempt import CURRENT, Run
 from ._base_context import BaseContext, check_transaction, value_of
 from ._enqueue import NewJob
@@ -44,9 +44,12 @@ class Context(BaseContext):
         flow, me = flow_of(self._run), threading.get_ident()
         if flow.is_closing or self._run.is_over:
             raise CallFailed(f"this run of job {self.id} has ended", "stale")
+        if inspect.iscoroutinefunction(work):
+            raise TypeError(f"step {name} is async, so its task must be an `async def`")
         try:
-            stored = self._enter_step(me, name) or self._call("load_step", name=name)
+            stored = self._enter_step(me, name, work) or self._call("load_step", name=name)
             if not stored["found"]:
+                _frameworks.note_step(self._run, name)
                 saving = self._saving(name, work, work(*args, **kwargs))
                 stored["result"] = self._send("save_step", saving)
         finally:
@@ -191,7 +194,7 @@ class AsyncContext(BaseContext):
         self._end_if_left_behind()
         me, shelter = asyncio.current_task(), None
         try:
-            stored = self._enter_step(me, name)
+            stored = self._enter_step(me, name, work)
             async with racing(self._run, f"step {name}", self._call):
                 stored = stored or await self._call("load_step", name=name)
                 if not stored["found"]:

@@ -101,5 +101,14 @@ class ChildFailed(JobFailed):
         self.kind = kind
 
     def __str__(self) -> str:
-        cause = (self.error or "").rstrip().rpartition("\n")[2]
+        cause = _telling_line(self.error or "")
         return f"child {self.kind} ended {self.state}{cause and ': '}{cause} (job {self.id})"
+
+
+def _telling_line(error: str) -> str:
+    """In a traceback it follows the last frame, and more of its message may follow it."""
+    lines = error.strip().splitlines() or [""]
+    if "Traceback (most recent call last)" not in error:
+        return lines[0]
+    after = error.rpartition("\n  File ")[2].splitlines()[1:]
+    return next((line for line in after if line[:1].strip()), lines[-1])

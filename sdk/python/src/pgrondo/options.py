@@ -1,8 +1,9 @@
 """The keyword arguments that SQL takes as JSON. SQL checks them, and suggests the nearest name."""
 
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any, Literal, Protocol, TypedDict
+from uuid import UUID
 
 from .errors import Duration
 
@@ -38,11 +39,11 @@ class Options(TypedDict, total=False):
     step_attempts: int | None
     backoff: Duration | None
     timeout: Duration | None
-    unique_key: str | None
+    unique_key: str | UUID | None
     on_duplicate: Literal["keep", "replace"] | None
     unique_while: Literal["live", "waiting"] | None
     unique_for: Duration | None
-    key: str | None
+    key: str | UUID | None
     key_limit: int | None
     key_rate: str | None
     key_burst: int | None
@@ -58,7 +59,7 @@ class Options(TypedDict, total=False):
 class Timing(TypedDict, total=False):
     """How a schedule reads its times, and what it does about missed and overlapping runs."""
 
-    timezone: str
+    timezone: str | tzinfo
     missed: Literal["once", "skip", "all"]
     overlap: Literal["allow", "skip"]
     jitter: Duration | None
@@ -84,8 +85,8 @@ class Filter(TypedDict, total=False):
 
     queue: str
     kind: str
-    key: str
-    unique_key: str
+    key: str | UUID
+    unique_key: str | UUID
     state: State
     batch: int
     since: datetime | str

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from . import _enqueue, _hints, _typed
 from ._client import Client
-from ._drivers import AsyncConnection, Connection, Pending, operation, run
+from ._drivers import AsyncConnection, Connection, HasDefaultConnection, Pending, operation, run
 from ._enqueue import NewJob
 from ._policy import Policy
 from ._runnable import Runnable
 from ._statement import Statement
+from ._values import as_text
 from .errors import Duration
 from .options import Options, merge
 from .records import JobId
@@ -74,6 +75,10 @@ class Task(Runnable, Generic[P, R_co]):
         # A mistake in an option's value shows at the import, as far as Python can see it.
         _enqueue.for_sql(self._options)
 
+    @property
+    def _queue(self) -> str:
+        return as_text(self._options.get("queue") or "default")
+
     def __repr__(self) -> str:
         return f"<pgrondo task {self.kind}>"
 
@@ -84,6 +89,8 @@ class Task(Runnable, Generic[P, R_co]):
 
         def __getattr__(self, name):
             hint = _hints.METHODS.get(name)
+            if hint and isinstance(self, HasDefaultConnection):
+                hint = hint.replace("conn, ", "")
             advice = f": that is Celery's name; use {hint}" if hint else ""
             raise AttributeError(f"a task has no attribute {name!r}{advice}", name=name, obj=self)
 
@@ -181,7 +188,11 @@ class Task(Runnable, Generic[P, R_co]):
         try:
             self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"task {self.kind}{self._signature}: {error}") from None
+            strays = sorted(
+                kwargs.keys() & Options.__optional_keys__ - {*self._signature.parameters}
+            )
+            hint = f"; an option goes in options({strays[0]}=...)" if strays else ""
+            raise TypeError(f"task {self.kind}{self._signature}: {error}{hint}") from None
 
     def _as_handler(self, without: Collection[str] = ()) -> dict[str, Any]:
         """This task as the target of a subscription or of `on_dead`, which supply the args."""

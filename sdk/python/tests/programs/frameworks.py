@@ -7,7 +7,7 @@ import django
 import pgrondo
 from asgiref.sync import sync_to_async
 from django.conf import settings
-from django.db import connections
+from django.db import connections, transaction
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker, create_async_engine
@@ -44,6 +44,14 @@ def query(alias):
 @app.task
 async def async_query(alias):
     return await sync_to_async(query.function)(alias)
+
+
+@app.task
+def take_a_step(ctx, inside):
+    if inside:
+        with transaction.atomic():
+            ctx.step("inside", int)
+    ctx.step("around", transaction.atomic(int))
 
 
 @app.task

@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 from .._attempt import Deliver, Run, is_failure, unwrap
@@ -93,11 +94,22 @@ class _Host(NamedTuple):
     around: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
+def _run_on(runner: asyncio.Runner, work: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        work.close()
+        raise RuntimeError("drain cannot run async code in an async test: await adrain")
+    return runner.run(work)
+
+
 @contextmanager
 def _on_this_thread(conn: Any) -> Iterator[_Host]:
     if not hasattr(conn, "ensure_connection"):
         with closing(asyncio.Runner()) as runner:
-            yield _Host(conn, runner.run)
+            yield _Host(conn, partial(_run_on, runner))
         return
     # Django's connection serves only this thread. `async_to_sync` brings an async task's queries
     # back here, into the test's transaction, and its requests use the driver's connection beneath.

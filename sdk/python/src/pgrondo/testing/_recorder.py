@@ -27,7 +27,7 @@ class Recorder:
         return [{"id": id, "duplicate": False} for id in range(first, len(self.jobs) + 1)]
 
     def _record(self, statement: Statement[Any]) -> str:
-        params = [str(param) for param in statement.params]
+        params = [value or "" for value in statement.values()]
         if statement.expression == _enqueue.MIXED:
             return dumps(self._add(loads(params[0])), "ids")
         if statement.expression == _enqueue.PUBLISH:

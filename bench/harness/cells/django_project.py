@@ -116,7 +116,7 @@ def start_children(side: str, bench: Bench) -> Run:
         service.await_notes("ran", LOOK_UPS)
         imports = service.noted("imported")
         figures["pss_mb"] = sum(map(proportional_megabytes, service.pids()))
-        figures["one_process_mb"] = megabytes(imports[-1], peak=False)
+        figures["one_process_mb"] = megabytes(service.noted("started")[0], peak=False)
         figures["imports"] = len(imports)
 
         before = sum(map(processor_seconds, service.pids()))

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -85,15 +86,16 @@ def sentry():
         server.shutdown()
 
 
-def test_the_projects_own_tests_pass_under_manage_py_on_django_5(env):
+def test_the_projects_own_tests_pass_under_manage_py_on_django_5_with_psycopg2(env):
+    env["DJANGO_SETTINGS_MODULE"] = "psycopg2_settings"
     output = run(env, sys.executable, "manage.py", "test", "--noinput", "readers", "vendor")
-    assert "Ran 23 tests" in output
+    assert "Ran 25 tests" in output
 
 
 def test_they_pass_under_pytest_without_migrations_on_django_6(env):
     flags = ["-c", os.devnull, "-p", "no:cacheprovider", "--noconftest", "--nomigrations"]
     flags.append("--pyargs")
-    assert "23 passed" in run(env, NEWER, "-m", "pytest", *flags, "readers.tests", "vendor.tests")
+    assert "25 passed" in run(env, NEWER, "-m", "pytest", *flags, "readers.tests", "vendor.tests")
 
 
 def test_the_example_runs_and_its_failures_reach_sentry_on_django_6(env, sentry, tmp_path):
@@ -135,6 +137,11 @@ def test_the_example_runs_and_its_failures_reach_sentry_on_django_6(env, sentry,
         assert APP.wait(conn, late, PATIENCE) == [None, env["DATABASE_URL"]]
         command = run(env, "ps", "-ww", "-o", "args=", "-p", str(worker.pid))
         assert "--preload" in command and "password" not in command
+
+        assert worker_log.read_text().count("the project is imported") == 1
+        worker.send_signal(signal.SIGHUP)
+        wait_until("a new parent", lambda: worker_log.read_text().count("ready to fork") == 2)
+        assert worker_log.read_text().count("the project is imported") == 2
 
         shown = run(env, *manage, "pgrondo", "jobs", "show", str(job), "--settings=wider_settings")
         assert "readers.tasks.welcome" in shown

@@ -34,6 +34,16 @@ def fork_children(connected: socket.socket, names: dict[str, object]) -> str:
     return str(asked["slot"])
 
 
+def is_clean() -> bool:
+    """Whether a fork would have all that this process has. It closes what would open again."""
+    return not _frameworks.prepare_to_fork() and not _threads_left_behind()
+
+
+def _threads_left_behind() -> list[str]:
+    others = [each.name for each in threading.enumerate() if each is not threading.current_thread()]
+    return [name for name in others if not name.startswith(_FORK_SAFE_THREADS)]
+
+
 def _prepare() -> bool:
     _tracing.load()
     if still_open := _frameworks.prepare_to_fork():
@@ -42,8 +52,7 @@ def _prepare() -> bool:
             "so each starts on its own. Open it in an @app.on_start hook"
         )
         return False
-    others = [each.name for each in threading.enumerate() if each is not threading.current_thread()]
-    if others := [name for name in others if not name.startswith(_FORK_SAFE_THREADS)]:
+    if others := _threads_left_behind():
         _warn(
             f"the import started threads, which children will not have: {', '.join(others)}. "
             "Start them in an @app.on_start hook"

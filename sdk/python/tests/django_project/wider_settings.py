@@ -3,6 +3,11 @@
 import django
 from newsletter.settings import *  # noqa: F403
 from newsletter.settings import DATABASES, INSTALLED_APPS, PGRONDO
+from pgrondo import _handover
+
+print("the project is imported")
+# However slow the machine, the worker's first parent is then the process that was forked for it.
+_handover._OFFER_LASTS = 600
 
 _TASKS = "django.tasks" if django.VERSION >= (6, 0) else "django_tasks"
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.db import connections
 
-from .... import _binary
+from .... import _binary, _handover, _preload
 from ... import _database
 from ..._app import app
 
@@ -14,6 +14,8 @@ from ..._app import app
 _EARLIER_PASSWORD = "PGRONDO_EARLIER_PGPASSWORD"
 # With these, `run` takes no command from us.
 _OWN_POOLS = {"--", "--config", "--upkeep-only", "--url", "--help", "-h"}
+# With these, a child may need other code or another schema than this process has imported.
+_FRESH_IMPORT = {"--watch", "--schema"}
 
 
 class Command(BaseCommand):
@@ -34,7 +36,6 @@ class Command(BaseCommand):
             if "PGRONDO_FD" in os.environ or "PGRONDO_SOCKET" in os.environ:
                 return _serve()
             self.check()
-            args += _pool(args)
         try:
             binary = _binary.find()
         except FileNotFoundError as error:
@@ -46,6 +47,13 @@ class Command(BaseCommand):
         if password := parameters.pop("password", None):
             env |= {"PGPASSWORD": password, _EARLIER_PASSWORD: env.get("PGPASSWORD", "")}
         connections.close_all()
+        flags = {arg.partition("=")[0] for arg in args}
+        if args[0] == "run" and not flags & _OWN_POOLS:
+            can_spare = not flags & _FRESH_IMPORT and _preload.is_clean()
+            launcher = _handover.fork_spare() if can_spare else []
+            if launcher is None:
+                return _serve()
+            args += _pool(flags, launcher)
         sys.stdout.flush()
         sys.stderr.flush()
         os.execve(binary, [binary, "--database-url", _database.conninfo(parameters), *args], env)
@@ -60,14 +68,11 @@ def _without_djangos_flags(args: tuple[str, ...]) -> list[str]:
     return [*parser.parse_known_args(args[:end])[1], *args[end:]]
 
 
-def _pool(args: list[str]) -> list[str]:
-    flags = {arg.partition("=")[0] for arg in args}
-    if flags & _OWN_POOLS:
-        return []
+def _pool(flags: set[str], launcher: list[str]) -> list[str]:
     queues = [] if flags & {"--queue", "-q"} else [f"--queue={name}" for name in app._queues()]
     preload = [] if "--preload" in flags else ["--preload"]
     # The child is this same command, so whatever manage.py sets up, it has too.
-    return [*queues, *preload, "--", sys.executable, *sys.orig_argv[1:]]
+    return [*queues, *preload, "--", *launcher, sys.executable, *sys.orig_argv[1:]]
 
 
 def _serve() -> None:

@@ -1,11 +1,8 @@
-//! Enqueues two jobs and runs a worker, until Ctrl-C. It connects by `DATABASE_URL`.
-
-use std::time::Duration;
+//! The README's example: it enqueues a job and runs a worker on `DATABASE_URL`, until Ctrl-C.
 
 use pgrondo::{Client, Job, Worker};
-use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Greet {
     name: String,
 }
@@ -18,13 +15,7 @@ impl Job for Greet {
 async fn main() -> pgrondo::Result<()> {
     let db = Client::from_env().await?;
     db.migrate().await?;
-
     Greet { name: "Ada".into() }.enqueue(&db).await?;
-    let later = Duration::from_secs(2);
-    Greet { name: "Bo".into() }
-        .enqueue(&db)
-        .delay(later)
-        .await?;
 
     Worker::new(db)
         .handle(|job: Greet, _ctx| async move {

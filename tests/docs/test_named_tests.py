@@ -1,11 +1,9 @@
 """The pages that cite tests as evidence cite only tests that exist."""
 
 import re
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parent.parent
+from kit.programs import ROOT
 
 
 @pytest.mark.parametrize("page", ["reliability.md", "failure-cases.md"])

@@ -264,3 +264,30 @@ def test_a_step_that_is_written_wrongly_says_how_to_write_it(app, jobs):
         assert "a function that is not yet called" in jobs.error(jobs.run(wrong, {"how": how}))
     assert "must be an `async def`" in jobs.error(jobs.run(wrong, {"how": "async"}))
     assert "an await is missing" in jobs.error(jobs.run(hasty))
+
+
+@pytest.mark.parametrize("padding", [0, 1 << 20], ids=["steps sent", "steps asked for"])
+def test_a_signal_that_a_stored_step_took_is_not_given_out_again(app, jobs, padding):
+    @app.task
+    def votes(ctx):
+        def both():
+            return [ctx.step("inner", ctx.wait_for_signal, "vote"), ctx.wait_for_any(["a", "b"])]
+
+        ctx.step("padding", lambda: "x" * padding)
+        first = ctx.step("outer", both)
+        ctx.sleep("pause", "50ms")
+        return [*first, ctx.wait_for_signal("vote"), ctx.wait_for_any(["a", "b"])]
+
+    @app.task
+    async def async_votes(ctx):
+        await ctx.step("padding", lambda: "x" * padding)
+        first = await ctx.step("long " * 60, ctx.wait_for_signal, "vote")
+        await ctx.sleep("pause", "50ms")
+        return [first, await ctx.wait_for_signal("vote")]
+
+    ids = [jobs.add(task) for task in (votes, async_votes)]
+    for id in ids:
+        for name, payload in [("vote", 1), ("vote", 2), ("a", 3), ("b", 4)]:
+            jobs.signal(id, name, payload)
+    jobs.start()
+    assert list(map(jobs.result, ids)) == [[1, ["a", 3], 2, ["b", 4]], [1, 2]]

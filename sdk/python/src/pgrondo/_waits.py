@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ._attempt import Run
+from ._counts import count_wait
 from ._enqueue import NewJob
-from ._flow import Flow, Wait, flow_of, warn_of_reuse
+from ._flow import Wait, flow_of, warn_of_reuse
 from ._values import dumps, setting
 from .errors import ChildFailed, Duration, Fatal, SignalTimeout
 
@@ -25,14 +26,14 @@ def _asked(type: str, read: Callable[[Any], Any], **fields: object) -> Asked:
     return Asked(type, dumps(fields, f"a {type} request"), read, key)
 
 
-def _flow(run: Run) -> Flow:
+def _refuse_in_chunk(run: Run) -> None:
     if run.task._policy.chunk is not None:
         raise Fatal("a job of a chunk cannot sleep or wait, which would unwind the others too")
-    return flow_of(run)
 
 
 def sleep(run: Run, name: str, duration: Duration) -> Asked:
-    flow = _flow(run)
+    _refuse_in_chunk(run)
+    flow = flow_of(run)
     flow.check_new(name)
 
     def read(left: float) -> Wait | None:
@@ -45,8 +46,8 @@ def sleep(run: Run, name: str, duration: Duration) -> Asked:
 
 
 def signal(run: Run, name: str, timeout: Duration | None) -> Asked:
-    waits = _flow(run).waits
-    waits[name] += 1
+    _refuse_in_chunk(run)
+    nth = count_wait(run, name)
 
     def read(answer: dict[str, Any]) -> Any:
         if answer["status"] == "waiting":
@@ -55,7 +56,7 @@ def signal(run: Run, name: str, timeout: Duration | None) -> Asked:
             raise SignalTimeout(f"the signal {name!r} did not come in time")
         return answer.get("payload")
 
-    return _asked("await_signal", read, name=name, nth=waits[name], timeout=setting(timeout))
+    return _asked("await_signal", read, name=name, nth=nth, timeout=setting(timeout))
 
 
 def any_signal(run: Run, names: Sequence[str], timeout: Duration | None) -> Asked:
@@ -63,8 +64,8 @@ def any_signal(run: Run, names: Sequence[str], timeout: Duration | None) -> Aske
         raise TypeError(f"wait_for_any takes a list of names, not the one text {names!r}")
     # A replay must ask with the same list, and a set's order differs from process to process.
     listed = tuple(sorted(names) if isinstance(names, set | frozenset) else names)
-    waits = _flow(run).waits
-    waits[listed] += 1
+    _refuse_in_chunk(run)
+    nth = count_wait(run, listed)
 
     def read(answer: dict[str, Any]) -> Any:
         if answer["status"] == "waiting":
@@ -73,13 +74,14 @@ def any_signal(run: Run, names: Sequence[str], timeout: Duration | None) -> Aske
             raise SignalTimeout(f"none of the signals {list(listed)} came in time")
         return answer["name"], answer.get("payload")
 
-    return _asked("await_signals", read, names=listed, nth=waits[listed], timeout=setting(timeout))
+    return _asked("await_signals", read, names=listed, nth=nth, timeout=setting(timeout))
 
 
 def children(
     run: Run, name: str, jobs: list[NewJob[Any]], return_exceptions: bool, detach: bool
 ) -> Asked:
-    flow, task = _flow(run), run.task
+    _refuse_in_chunk(run)
+    flow, task = flow_of(run), run.task
     flow.check_new(name)
     for job in jobs:
         if not isinstance(job, NewJob):

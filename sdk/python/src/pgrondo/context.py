@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from . import _drivers, _frameworks, _waits
+from . import _counts, _drivers, _frameworks, _waits
 from ._attempt import CURRENT, Run
 from ._base_context import BaseContext, check_transaction, value_of
 from ._enqueue import NewJob
@@ -48,9 +48,16 @@ class Context(BaseContext):
             raise TypeError(f"step {name} is async, so its task must be an `async def`")
         try:
             stored = self._enter_step(me, name, work) or self._call("load_step", name=name)
-            if not stored["found"]:
+            if stored["found"]:
+                sent = _counts.sent_with_job(self._run, name)
+                sent = sent or self._call("load_step", name=_counts.name_for(name))
+                _counts.skip(self._run, sent)
+            else:
                 _frameworks.note_step(self._run, name)
-                saving = self._saving(name, work, work(*args, **kwargs))
+                with _counts.counting(self._run) as counts:
+                    saving = self._saving(name, work, work(*args, **kwargs))
+                if counts:
+                    self._call("save_step", name=_counts.name_for(name), result=[*counts.items()])
                 stored["result"] = self._send("save_step", saving)
         finally:
             flow.steps.pop((me, name), None)
@@ -197,11 +204,19 @@ class AsyncContext(BaseContext):
             stored = self._enter_step(me, name, work)
             async with racing(self._run, f"step {name}", self._call):
                 stored = stored or await self._call("load_step", name=name)
-                if not stored["found"]:
-                    result = work(*args, **kwargs)
-                    if inspect.isawaitable(result):
-                        result = await (shelter := Shelter(self._run, result))
+                if stored["found"]:
+                    sent = _counts.sent_with_job(self._run, name)
+                    sent = sent or await self._call("load_step", name=_counts.name_for(name))
+                    _counts.skip(self._run, sent)
+                else:
+                    with _counts.counting(self._run) as counts:
+                        result = work(*args, **kwargs)
+                        if inspect.isawaitable(result):
+                            result = await (shelter := Shelter(self._run, result))
                     saving = self._saving(name, work, result)
+                    if counts:
+                        pairs = [*counts.items()]
+                        await self._call("save_step", name=_counts.name_for(name), result=pairs)
                     stored["result"] = await self._send("save_step", saving)
         finally:
             flow_of(self._run).steps.pop((me, name), None)

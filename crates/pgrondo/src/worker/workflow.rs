@@ -34,7 +34,8 @@ impl Context {
     /// Runs `work` and stores its result, unless an earlier run did: then that result is returned.
     /// A name stands for one step of the job, so in a loop give each its own.
     ///
-    /// A crash between the work and the store repeats the work.
+    /// A crash between the work and the store repeats the work. A result that cannot be encoded
+    /// is a fatal failure.
     ///
     /// ```no_run
     /// # async fn charge() -> std::io::Result<String> { Ok(String::new()) }
@@ -51,7 +52,9 @@ impl Context {
         let (mut turn, name) = (self.turn(), name.to_owned());
         let mut stored = turn.ask(Question::LoadStep { name: name.clone() }).await?;
         if stored.value.is_none() {
-            let result = turn.run(async { Ok(encode(&work.await?, &what)?) }).await?;
+            // Fatal, since another attempt would only repeat the work.
+            let encoded = async { encode(&work.await?, &what).map_err(Failure::fatal) };
+            let result = turn.run(encoded).await?;
             stored = turn.ask(Question::SaveStep { name, result }).await?;
         }
         // Decoded on the first run too, so that every run sees the same.
@@ -84,13 +87,13 @@ impl Context {
     /// or `None` after the timeout. Pass the error on with `?`, as for [`Self::sleep`].
     ///
     /// A signal that was sent earlier counts. Each wait on a name takes the next signal of that
-    /// name, so wait outside of steps, which later runs skip.
+    /// name.
     pub async fn wait_for_signal<T: DeserializeOwned>(
         &self,
         name: &str,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Option<T>, Failure> {
-        let (nth, timeout) = (self.leased().next_wait(name), timeout.into());
+        let (nth, timeout) = (self.line().next_wait(name), timeout.into());
         let name = name.to_owned();
         let answer = self
             .turn()
@@ -118,7 +121,7 @@ impl Context {
         names.sort_unstable();
         names.dedup();
         // No name has a NUL, so this list is counted apart from any one signal.
-        let nth = self.leased().next_wait(&format!("\0{}", names.join("\0")));
+        let nth = self.line().next_wait(&format!("\0{}", names.join("\0")));
         let timeout = timeout.into();
         let answer = self
             .turn()
@@ -138,6 +141,7 @@ impl Context {
             r#"{{"checkpoint":{}}}"#,
             encode(checkpoint, "the checkpoint")?
         );
+        self.leased().check_not_completing().await?;
         self.leased().save_progress(&progress).await
     }
 
@@ -169,6 +173,7 @@ impl Context {
     pub async fn isolate(&self) -> Result<Completion, Failure> {
         // The handler has not passed that on, and must not complete the job as if its wait were over.
         self.line().suspension().map_or(Ok(()), Err)?;
+        self.leased().check_not_completing().await?;
         match self.leased().isolate().await? {
             true => Ok(Completion(self.clone())),
             false => Err(Stop::LeaseLost.into()),
@@ -185,6 +190,8 @@ impl Completion {
     /// Completes the job with `result` if the transaction commits. Whatever the handler returns
     /// after that is ignored, and if it returns `Ok` with no commit, the attempt fails. If the job
     /// is no longer this worker's, the transaction fails.
+    ///
+    /// Until the transaction ends, the job's steps, waits and checkpoints fail.
     pub async fn complete(
         &self,
         transaction: impl Target,

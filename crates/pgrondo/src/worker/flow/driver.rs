@@ -55,6 +55,8 @@ pub struct Driver<'a> {
     due: BTreeMap<Rank, Due>,
     held: Vec<Held>,
     pause: Duration,
+    /// The wait that got the last answer, if that was taken back.
+    last_withdrawn: Option<u64>,
     /// Not read afresh between a wait's answer and its suspension, which so has its whole delay.
     now: Instant,
 }
@@ -74,6 +76,7 @@ impl<'a> Driver<'a> {
             due: BTreeMap::new(),
             held: Vec::new(),
             pause: FIRST_PAUSE,
+            last_withdrawn: None,
             now: Instant::now(),
         }
     }
@@ -203,14 +206,21 @@ impl<'a> Driver<'a> {
         if request.reply.send(reply).is_err() {
             return;
         }
-        // The order among steps alone is stored only if one lost, so that joining them costs nothing.
-        let is_stored = is_new && has_company && has_waits;
-        if is_stored {
+        if is_new {
+            self.order.note_end(request.turn);
+        }
+        if is_new && has_company {
             self.order.push(request.question.key());
         }
+        let is_stored = is_new && has_company && has_waits;
+        if is_stored {
+            self.order.mark_urgent();
+        }
         // A deadline that is pinned outside a loop is not polled between two rounds. If it kept its
-        // answer, it would win the next round even where an earlier run had it lose.
-        let may_withdraw = request.question.is_wait() && has_company;
+        // answer, it would win the next round even where an earlier run had it lose. A lone
+        // wait keeps its second answer in a row, since one on another thread may never be in time.
+        let is_again = self.last_withdrawn.take() == Some(request.turn);
+        let may_withdraw = request.question.is_wait() && (has_company || !is_again);
         for _ in 0..MOST_POLLS_FOR_AN_ANSWER {
             self.line.driver.wake();
             pending!();
@@ -229,17 +239,22 @@ impl<'a> Driver<'a> {
                 .take()
                 .is_some_and(|turn| state.withdrawn.insert(turn))
         };
-        if may_withdraw && self.line.with(withdraw) && is_stored {
-            self.order.pop();
-        }
-        if is_new && !is_stored && self.line.with(|state| state.has_dropped) {
-            self.order.push(request.question.key());
+        if may_withdraw && self.line.with(withdraw) {
+            self.last_withdrawn = Some(request.turn);
+            if is_stored {
+                self.order.pop();
+            }
+        } else if is_new && !is_stored && self.line.with(|state| state.has_dropped) {
+            if !has_company {
+                self.order.push(request.question.key());
+            }
+            self.order.mark_urgent();
         }
     }
 
     /// All at once, so that the quick ones share a commit.
     async fn start_steps(&mut self) {
-        let saved = self.order.save(self.job).await;
+        let saved = self.order.save_winners(self.job).await;
         self.line.with(|state| {
             for request in self.unstored.drain(..) {
                 let reply = saved.clone().map(|()| Reply::Ready(Answer::default()));

@@ -1,6 +1,6 @@
 //! Where an attempt's steps and waits put their questions, and wait for their answers.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -12,6 +12,7 @@ use futures_util::task::AtomicWaker;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::counts::Counts;
 use super::question::{Answer, Question, Reply, Waits};
 use crate::error::Result;
 use crate::worker::failure::Failure;
@@ -66,7 +67,22 @@ pub struct State {
     /// The keys of what has ended in this run, until one has come twice.
     ended: HashSet<String>,
     has_warned: bool,
+    /// How many waits for signals this run has begun or skipped, by their counter's name.
+    waits: HashMap<String, i32>,
+    /// The same for each step under way that has such waits in it.
+    waits_in_steps: HashMap<u64, Counts>,
     closed: CancellationToken,
+}
+
+impl State {
+    fn count_wait(&mut self, counter: &str, nth: i32) {
+        let count = self.waits.entry(counter.to_owned()).or_default();
+        *count = nth.max(*count);
+        for step in ENCLOSING.try_with(Vec::clone).unwrap_or_default() {
+            let counts = self.waits_in_steps.entry(step).or_default();
+            counts.0.insert(counter.to_owned(), *count);
+        }
+    }
 }
 
 /// It allocates nothing for a job that has no steps or waits.
@@ -100,6 +116,15 @@ impl Line {
         Some(state.as_ref()?.suspended.clone()?.0.suspension())
     }
 
+    /// Counts this run's waits for a signal of this name, from 1.
+    pub fn next_wait(&self, counter: &str) -> i32 {
+        self.with(|state| {
+            let nth = state.waits.get(counter).map_or(1, |count| count + 1);
+            state.count_wait(counter, nth);
+            nth
+        })
+    }
+
     /// Begins a step or a wait.
     pub fn turn<'a>(&'a self, job: &'a LeasedJob) -> Turn<'a> {
         self.is_used.store(true, SeqCst);
@@ -128,6 +153,12 @@ pub struct Turn<'a> {
 impl Turn<'_> {
     /// Fails with the suspension, if this is a wait that is not over.
     pub async fn ask(&mut self, question: Question) -> Result<Answer, Failure> {
+        self.job.check_not_completing().await?;
+        if let Question::SaveStep { name, .. } = &question
+            && let Some(counts) = (self.line).with(|state| state.waits_in_steps.remove(&self.id))
+        {
+            counts.save(self.job, name).boxed().await?;
+        }
         let question = Arc::new(question);
         let answer = self.answer(&question).await;
         let is_to_run = matches!(
@@ -137,6 +168,11 @@ impl Turn<'_> {
         self.has_ended = !is_to_run;
         if self.has_ended && answer.is_ok() {
             self.warn_of_repeat(question.key());
+            if let Question::LoadStep { name } = &*question {
+                for (counter, nth) in Counts::load(self.job, name).boxed().await?.0 {
+                    self.line.with(|state| state.count_wait(&counter, nth));
+                }
+            }
         }
         answer
     }
@@ -254,6 +290,7 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         self.line.with(|state| {
             state.open -= 1;
+            state.waits_in_steps.remove(&self.id);
             state.running.remove(&self.id);
             state.unread.take_if(|turn| *turn == self.id);
             state.has_dropped |= !self.has_ended;

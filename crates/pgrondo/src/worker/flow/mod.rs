@@ -10,6 +10,7 @@
 //!   the handler to pass on. With several, any that returned would win a `select!` without having
 //!   ended, so the handler is dropped instead.
 
+mod counts;
 mod driver;
 mod line;
 mod order;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -253,15 +254,6 @@ impl LeasedJob {
         Ok(stored)
     }
 
-    /// Counts this run's waits for a signal of this name, from 1.
-    pub(crate) fn next_wait(&self, name: &str) -> i32 {
-        self.extras(|extras| {
-            let count = extras.waits.entry(name.to_owned()).or_default();
-            *count += 1;
-            *count
-        })
-    }
-
     /// Enqueues a JSON array of jobs, and gives an array of `{id, duplicate}`. It is never
     /// repeated, since an answer may be lost after the commit.
     pub async fn enqueue(&self, jobs: &str) -> Result<String> {
@@ -382,6 +374,26 @@ impl LeasedJob {
         self.flush_feed().await;
         let rows = self.query("SELECT pgrondo.isolate($1, $2)", &[]).await?;
         only(&rows)?.try_get(0).map_err(Error::from)
+    }
+
+    /// Fails while the transaction in which the handler has completed the job is open. That locks
+    /// the job, so a handler that stored anything now would wait for itself, for ever.
+    pub(crate) async fn check_not_completing(&self) -> Result<()> {
+        const LOCK_NOT_AVAILABLE: &str = "55P03";
+        if !self.completes_itself.load(SeqCst) {
+            return Ok(());
+        }
+        // A transaction that was dropped is rolled back in the background, so it gets a moment.
+        let sql = "SELECT pgrondo.isolate($1, $2) FROM set_config('lock_timeout', '1s', true)";
+        let params: &Params<'_> = &[(&self.claim.lease, Type::INT8), (&self.id, Type::INT8)];
+        match Box::pin(self.source.query(sql, params, Tries::default())).await {
+            Err(error) if error.sqlstate() == Some(LOCK_NOT_AVAILABLE) => Err(Error::invalid(
+                "the transaction that completes the job is still open: put steps, waits and \
+                 checkpoints before `complete`, and commit right after it",
+            )),
+            // Any other trouble is for the call that follows to meet, and to outlast.
+            _ => Ok(()),
+        }
     }
 }
 

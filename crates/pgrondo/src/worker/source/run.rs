@@ -87,8 +87,6 @@ pub struct Extras {
     pub progress: Option<Progress>,
     pub large_args: Option<LargeArgs>,
     pub steps: Steps,
-    /// How often this run has waited for each signal.
-    pub waits: HashMap<String, i32>,
     /// How many entries this run has added to the feed.
     pub entries: i32,
 }

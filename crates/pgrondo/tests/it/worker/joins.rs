@@ -2,11 +2,14 @@
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use pgrondo::admin::JobState::*;
 use pgrondo::testing::{self, Outcome};
-use pgrondo::{Context, Failure, Target, Worker};
+use pgrondo::{Context, Failure, NewJob, Target, Worker};
 use pgrondo_harness::wait_until;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -200,14 +203,15 @@ async fn a_deadline_that_is_pinned_outside_a_loop_ends_it_and_is_harmless_once_l
                 _ = &mut deadline => break,
                 _ = ctx.wait_for_signal::<()>("vote", None) => votes += 1,
             }
-            tokio::time::sleep(5 * MS).await;
+            tokio::time::sleep(ctx.args::<u32>()? * MS).await;
         }
         ctx.sleep("afterwards", HOUR / 60).await?;
         Ok(votes.into())
     }
-    for votes in [1, 2] {
+    // A later run learns that the deadline has passed in the next round, or in the pause before it.
+    for (votes, pause) in [(1, 5), (2, 0), (2, 150)] {
         let (rig, scene) = (Rig::new().await, Scene::new());
-        let id = rig.enqueue(job()).await;
+        let id = rig.enqueue(NewJob::new("poll", &pause)).await;
         for _ in 0..votes {
             rig.db.signal(id, "vote", &()).await.unwrap();
         }
@@ -325,6 +329,115 @@ async fn joined_steps_share_a_commit_and_store_no_order() {
             .await
             < 25
     );
+}
+
+#[tokio::test]
+async fn steps_that_are_taken_as_they_end_come_in_the_same_order_after_a_wait_or_a_failure() {
+    async fn handler(ctx: Context) -> Result<Value, Failure> {
+        let (ctx, gate) = (&ctx, &Semaphore::new(0));
+        // The first ends last.
+        let step = |n: u8| async move {
+            let work = async {
+                if n == 0 {
+                    drop(gate.acquire_many(3).await?);
+                }
+                Ok(n)
+            };
+            ctx.step(&n.to_string(), work).await
+        };
+        let ended = stream::iter(0..4).map(step).buffer_unordered(2);
+        let order: Vec<u8> = (ended.inspect(|_| gate.add_permits(1)).try_collect()).await?;
+        match ctx.kind() {
+            "sleeps" => ctx.sleep("nap", HOUR).await?,
+            _ if ctx.attempt() == 1 => return Err("once".into()),
+            _ => {}
+        }
+        Ok(order.into())
+    }
+    let (rig, scene) = (Rig::new().await, Scene::new());
+    let sleeps = rig.enqueue(NewJob::raw("sleeps", "{}")).await;
+    let fails = rig.enqueue(NewJob::raw("fails", "{}")).await;
+    testing::fast_forward(scene.worker(&rig, handler)).await;
+    assert_eq!(rig.result(sleeps).await, (1, json!([1, 2, 3, 0])));
+    assert_eq!(rig.result(fails).await, (2, json!([1, 2, 3, 0])));
+}
+
+#[tokio::test]
+async fn waits_that_are_taken_as_they_end_keep_their_order_with_a_step_after_each() {
+    async fn handler(ctx: Context) -> Result<Value, Failure> {
+        let mut waits = FuturesUnordered::new();
+        for name in ["a", "b", "c", "d"] {
+            waits.push(ctx.wait_for_signal::<String>(name, None));
+        }
+        let mut order = Vec::new();
+        while let Some(name) = waits.try_next().await? {
+            let nth = order.len().to_string();
+            let work = async {
+                // The other answers come meanwhile, and lie unread.
+                tokio::time::sleep(30 * MS).await;
+                Ok(name.clone())
+            };
+            assert_eq!(ctx.step(&nth, work).await?, name);
+            order.push(name);
+        }
+        ctx.sleep("nap", HOUR).await?;
+        Ok(order.into())
+    }
+    let (rig, scene) = (Rig::new().await, Scene::new());
+    let id = rig.enqueue(job().max_attempts(1)).await;
+    for names in [&["b", "c", "d"][..], &["a"]] {
+        for name in names {
+            rig.db.signal(id, name, name).await.unwrap();
+        }
+        let drained = testing::fast_forward(scene.worker(&rig, handler)).await;
+        assert_eq!(drained.errors, [""; 0]);
+    }
+    assert_eq!(rig.result(id).await.1[3], "a");
+}
+
+#[tokio::test]
+async fn a_lone_wait_that_is_always_slow_to_be_polled_gets_its_answer() {
+    async fn handler(ctx: Context) -> Result<Value, Failure> {
+        let mut vote = Box::pin(ctx.wait_for_signal::<u8>("vote", None));
+        loop {
+            if let Poll::Ready(vote) = futures_util::poll!(&mut vote) {
+                return Ok(vote?.into());
+            }
+            tokio::time::sleep(50 * MS).await;
+        }
+    }
+    let (rig, scene) = (Rig::new().await, Scene::new());
+    let id = rig.enqueue(job()).await;
+    rig.db.signal(id, "vote", &7).await.unwrap();
+    let _worker = start(scene.worker(&rig, handler));
+    assert_eq!(rig.result(id).await, (1, json!(7)));
+}
+
+#[tokio::test]
+async fn a_signal_that_was_taken_inside_a_step_is_not_given_out_again() {
+    async fn both(ctx: &Context) -> Result<(Option<u8>, Option<u8>), Failure> {
+        let one = ctx.wait_for_signal("vote", None).await?;
+        let any = ctx.wait_for_any(&["yes", "no"], None).await?;
+        Ok((one, any.map(|(_, payload)| payload)))
+    }
+    async fn handler(ctx: Context) -> Result<Value, Failure> {
+        let longest_name = "x".repeat(1000);
+        let first = ctx.step("outer", async {
+            let first = ctx.step(&longest_name, both(&ctx)).await?;
+            ctx.sleep("inside", HOUR).await?;
+            Ok(first)
+        });
+        let first = first.await?;
+        ctx.sleep("outside", HOUR).await?;
+        Ok(json!([first, both(&ctx).await?]))
+    }
+    let (rig, scene) = (Rig::new().await, Scene::new());
+    let id = rig.enqueue(job()).await;
+    for (name, payload) in [("vote", 1), ("yes", 2), ("vote", 3), ("no", 4)] {
+        rig.db.signal(id, name, &payload).await.unwrap();
+    }
+    testing::fast_forward(scene.worker(&rig, handler)).await;
+    assert_eq!(rig.result(id).await, (1, json!([[1, 2], [3, 4]])));
 }
 
 #[tokio::test]

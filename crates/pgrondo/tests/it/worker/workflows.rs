@@ -1,5 +1,6 @@
 //! Steps, sleeps, signals, progress, parents, batches and completing in a transaction.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -233,4 +234,44 @@ async fn with_a_stale_lease_the_handlers_transaction_fails() {
     assert_eq!(rig.count("pg_tables WHERE tablename = 'effect'").await, 0);
     assert_eq!(rig.job(id).await.state, Ready);
     assert!(held.isolate().await.is_err());
+}
+
+#[tokio::test]
+async fn a_handler_never_waits_for_the_transaction_that_completes_its_job() {
+    let rig = Rig::new().await;
+    let (_worker, mut starts) = start_holding(rig.worker());
+    rig.enqueue(job()).await;
+    let held = starts.next().await;
+    let completion = held.isolate().await.unwrap();
+    let mut own = connect(&rig.url).await;
+    let tx = own.transaction().await.unwrap();
+    completion.complete(&tx, &()).await.unwrap();
+
+    let worked = AtomicUsize::new(0);
+    let step = || held.step("late", async { Ok(worked.fetch_add(1, SeqCst)) });
+    let calls = async { tokio::join!(step(), held.sleep("nap", HOUR), held.save_checkpoint(&1)) };
+    let (stepped, slept, saved) = tokio::time::timeout(20_000 * MS, calls).await.unwrap();
+    for error in [
+        stepped.unwrap_err().to_string(),
+        slept.unwrap_err().to_string(),
+        saved.unwrap_err().to_string(),
+    ] {
+        assert!(error.contains("is still open"), "{error}");
+    }
+
+    tx.rollback().await.unwrap();
+    assert_eq!(step().await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_step_whose_result_cannot_be_encoded_is_not_done_again() {
+    let rig = Rig::new().await;
+    let id = rig.enqueue(job().backoff(MS).max_attempts(2)).await;
+    let _worker = start(rig.worker().handle_any(|ctx| async move {
+        let by_pair = BTreeMap::from([((1, 2), 3)]);
+        ctx.step("charge", async { Ok(by_pair) }).await.map(drop)
+    }));
+    let dead = rig.reaches(id, Dead).await;
+    assert_eq!(dead.attempt, 1);
+    assert!(dead.error.unwrap().contains(r#"the step "charge""#));
 }

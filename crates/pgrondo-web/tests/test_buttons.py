@@ -127,6 +127,7 @@ def test_a_wrong_value_is_told_at_its_field_and_the_form_is_kept(db, still, tab)
     def is_refused(label, value, words):
         field = tab.get_by_label(label).first
         expect(tab.locator("#fault")).to_contain_text(words)
+        expect(tab.locator("#fault")).to_be_in_viewport(ratio=0.99)
         expect(field).to_have_attribute("aria-invalid", "true")
         expect(field).to_have_value(value)
         return field
@@ -135,7 +136,11 @@ def test_a_wrong_value_is_told_at_its_field_and_the_form_is_kept(db, still, tab)
     db.finish(*db.claim(), "waiting", signal="paid")
     still.open(tab, "/queue?queue=default")
     tab.get_by_label("Running at once").fill("7")
-    tab.get_by_label("Rate per key").fill("fast")
+    field = tab.get_by_label("Rate per key")
+    field.fill("fast")
+    # The field will be the last thing on the screen.
+    bottom = field.evaluate("it => it.getBoundingClientRect().bottom + scrollY")
+    tab.set_viewport_size({"width": 1280, "height": int(bottom) + 5})
     press(tab, "Save limits")
     is_refused("Rate per key", "fast", "fast").fill("5/s")
     press(tab, "Save limits")

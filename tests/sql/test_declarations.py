@@ -1,8 +1,11 @@
 """Schedules and subscriptions that follow the code, and a schedule's jitter."""
 
+import uuid
+
 import pytest
 from interleaving import impatient, refused, waiting
 from shortcuts import lapse
+from steps_of_work import buffers
 
 
 def declare(worker, *names, app="shop", source="code", spec="@daily"):
@@ -182,3 +185,31 @@ def test_jitter_spreads_the_starts_after_the_delay_but_not_a_run_by_hand(db):
     minutes = db.column(sql)
     assert 60 <= min(minutes) < 75 and 105 < max(minutes) <= 120
     assert db.column(sql + " WHERE id = %s", db.call("run_schedule", "a")) == [60]
+
+
+def subscriptions(count):
+    return {
+        "subscriptions": [
+            {"name": str(uuid.uuid4()), "topic": "t", "kind": "k"} for _ in range(count)
+        ]
+    }
+
+
+def test_a_deploy_that_renames_everything_reads_in_proportion_to_the_names(db):
+    def costs(count):
+        for _release in ("old", "new"):
+            arguments = uuid.uuid4(), str(count), subscriptions(count)
+            declaring = buffers(db, "declare(%s, %s, 'code', %s)", *arguments)
+        return declaring / count, buffers(db, "_sweep_declarations()")
+
+    few, many = costs(50), costs(600)
+    assert many[0] <= 2 * few[0] and many[1] <= 600
+
+
+def test_a_declaration_saves_no_subscription_beyond_the_limit(db):
+    db.run(
+        """INSERT INTO pgrondo.topic_subscriber
+           SELECT n, 't', 't', NULL, 'k', 'default', '{}', '{}' FROM generate_series(1, 9998) n"""
+    )
+    (problem,) = db.call("declare", db.worker, "shop", "code", subscriptions(3))["problems"]
+    assert "10000 subscriptions already" in problem

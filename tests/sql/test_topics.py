@@ -128,6 +128,12 @@ def test_other_topics_cost_a_publish_nothing_up_to_the_limit(db):
     assert subscribe(db, "mail", "order.sent")
 
 
+def test_a_publish_compiles_no_pattern_that_has_a_word_which_its_topic_lacks(db):
+    subscribe(db, "mail", "order.*.paid"), subscribe(db, "other", "order.*.sent")
+    db.run("UPDATE pgrondo.topic_subscriber SET pattern = '(' WHERE name = 'other'")
+    assert len(publish(db, "order.eu.paid")) == 1
+
+
 def test_bad_input_is_refused_with_its_cause(db):
     for topic, cause in [
         *[(topic, "is empty") for topic in ("", None)],

@@ -53,11 +53,24 @@ LANGUAGE sql IMMUTABLE AS $$
     WHERE topic ~ '[*#]'
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo.subscribe(
-    name text, topic text, kind text, queue text DEFAULT 'default', options jsonb DEFAULT '{}'
+CREATE OR REPLACE FUNCTION pgrondo._most_subscriptions() RETURNS int LANGUAGE sql IMMUTABLE AS $$
+    SELECT 10000
+$$;
+
+-- Whether subscriptions of all these names would keep within the limit.
+CREATE OR REPLACE FUNCTION pgrondo._has_room_for(names text[]) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT count(*) <= pgrondo._most_subscriptions()
+            FROM (SELECT name FROM pgrondo.topic_subscriber UNION SELECT unnest(names)) together);
+END $$;
+
+-- has_room spares the count, for a caller that saves many and has counted once for all.
+CREATE OR REPLACE FUNCTION pgrondo._subscribe(
+    name text, topic text, kind text, queue text, options jsonb, has_room boolean
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    most_subscriptions CONSTANT int := 10000;
+    most_subscriptions CONSTANT int := pgrondo._most_subscriptions();
     old pgrondo.topic_subscriber;
     wanted pgrondo.topic_subscriber;
 BEGIN
@@ -78,7 +91,8 @@ BEGIN
     SELECT * INTO old FROM pgrondo.topic_subscriber s WHERE s.name = wanted.name;
     IF old IS NOT DISTINCT FROM wanted THEN
         RETURN false;
-    ELSIF NOT FOUND AND (SELECT count(*) FROM pgrondo.topic_subscriber) >= most_subscriptions THEN
+    ELSIF NOT (FOUND OR has_room)
+          AND (SELECT count(*) FROM pgrondo.topic_subscriber) >= most_subscriptions THEN
         PERFORM pgrondo._refuse(
             format('there are %s subscriptions already, which is the limit', most_subscriptions),
             'A subscription is for a kind of job. Put a customer or an order in the payload.');
@@ -89,6 +103,13 @@ BEGIN
         kind = excluded.kind, queue = excluded.queue, options = excluded.options,
         ordinary = excluded.ordinary;
     RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrondo.subscribe(
+    name text, topic text, kind text, queue text DEFAULT 'default', options jsonb DEFAULT '{}'
+) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN pgrondo._subscribe(name, topic, kind, queue, options, has_room => false);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.unsubscribe(name text) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -176,10 +197,13 @@ BEGIN
         PERFORM pgrondo._check_size(payload, 'a payload');
     END IF;
 
+    -- A session keeps only 32 compiled expressions, so most patterns are ruled out by their words.
     SELECT array_agg(s ORDER BY s.name), bool_and(s.ordinary IS NOT NULL)
     INTO subscribers, are_ordinary FROM pgrondo.topic_subscriber s
     WHERE s.stem = ANY (ARRAY[publish.topic, split_part(publish.topic, '.', 1) || '.', '.'])
-      AND (s.pattern IS NULL OR '.' || publish.topic ~ s.pattern);
+      AND CASE WHEN s.pattern IS NULL THEN true
+               WHEN string_to_array(s.topic, '.') <@ string_to_array(publish.topic || '.*.#', '.')
+                   THEN '.' || publish.topic ~ s.pattern END;
     IF subscribers IS NULL THEN
         RETURN '{}';
     ELSIF are_ordinary AND pgrondo._has_only(given, pgrondo._ordinary_options())

@@ -29,13 +29,17 @@ DECLARE
     removed int;
 BEGIN
     WITH live AS MATERIALIZED (
-        SELECT app, source, declared_at, names FROM pgrondo._live_declarations()
+        SELECT app, source, declared_at, digest, names FROM pgrondo._live_declarations()
+    ), declared AS (
+        -- Gathered once: a worker's stored names would be read whole for each name that is tested.
+        SELECT coalesce(jsonb_object_agg(key, true), '{}') AS names
+        FROM (SELECT DISTINCT ON (digest) names FROM live) unlike, jsonb_object_keys(names) key
     ), unwanted AS MATERIALIZED (
         SELECT n.what, n.name FROM pgrondo.declared_name n
         WHERE n.dropped_at IS NOT NULL
           AND EXISTS (SELECT FROM live WHERE (app, source) = (n.app, n.source)
                                          AND declared_at >= n.dropped_at)
-          AND NOT EXISTS (SELECT FROM live WHERE names ? pgrondo._declared_key(n.what, n.name))
+          AND NOT (SELECT names FROM declared) ? pgrondo._declared_key(n.what, n.name)
         LIMIT most_names
     )
     SELECT count(CASE what WHEN 'schedule' THEN pgrondo.remove_schedule(name)
@@ -74,7 +78,7 @@ RETURNS TABLE (what text, item jsonb) LANGUAGE sql AS $$
     FROM unnest('{schedule, subscription}'::text[]) what
 $$;
 
-CREATE OR REPLACE FUNCTION pgrondo._save_item(what text, item jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION pgrondo._save_item(what text, item jsonb, has_room boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     timing CONSTANT text[] := pgrondo._timing_options();
@@ -88,8 +92,8 @@ BEGIN
     kind := pgrondo._text(item -> 'kind', 'kind');
     queue := coalesce(pgrondo._text(item -> 'queue', 'queue'), 'default');
     IF what = 'subscription' THEN
-        PERFORM pgrondo.subscribe(
-            name, pgrondo._text(item -> 'topic', 'topic'), kind, queue, item -> 'options');
+        PERFORM pgrondo._subscribe(name, pgrondo._text(item -> 'topic', 'topic'), kind, queue,
+                                   item -> 'options', has_room);
     ELSE
         PERFORM pgrondo.set_schedule(
             name, pgrondo._text(item -> 'spec', 'spec'), kind, item -> 'args', queue,
@@ -100,7 +104,7 @@ END $$;
 
 -- Saves one item as its app's. Returns what is wrong with it, and then leaves all as it was.
 CREATE OR REPLACE FUNCTION pgrondo._try_declare(
-    of_app text, of_source text, of_what text, item jsonb
+    of_app text, of_source text, of_what text, item jsonb, has_room boolean
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     owner pgrondo.declared_name;
@@ -110,7 +114,7 @@ BEGIN
         RETURN format('it belongs to the app %s: give it another name, or remove that one',
                       to_jsonb(owner.app));
     END IF;
-    PERFORM pgrondo._save_item(of_what, item);
+    PERFORM pgrondo._save_item(of_what, item, has_room);
     IF of_app IS NOT NULL AND (owner.source = of_source AND owner.dropped_at IS NULL) IS NOT TRUE
     THEN
         INSERT INTO pgrondo.declared_name (what, name, app, source)
@@ -156,6 +160,7 @@ CREATE OR REPLACE FUNCTION pgrondo.declare(worker uuid, app text, source text, d
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     most_items CONSTANT int := 20000;
+    has_room boolean;
     each record;
     subject text;
     problem text;
@@ -177,9 +182,12 @@ BEGIN
         END IF;
     END IF;
 
+    has_room := pgrondo._has_room_for(ARRAY(
+        SELECT item ->> 'name' FROM pgrondo._declared_items(declaration)
+        WHERE what = 'subscription'));
     FOR each IN SELECT * FROM pgrondo._declared_items(declaration) LOOP
         subject := format('the %s %s', each.what, pgrondo._shown(each.item -> 'name'));
-        problem := pgrondo._try_declare(app, source, each.what, each.item);
+        problem := pgrondo._try_declare(app, source, each.what, each.item, has_room);
         IF problem IS NOT NULL THEN
             problems := problems || format('%s was not saved: %s', subject, problem);
         ELSIF each.what = 'schedule' THEN

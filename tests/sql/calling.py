@@ -18,6 +18,14 @@ class Caller:
         self.id = db.enqueue(queue=queue, **options)
         assert self.runs()
 
+    @classmethod
+    def of(cls, db, queue):
+        """The next job of a queue, in place of a new one."""
+        caller = cls.__new__(cls)
+        caller.db, caller.queue, caller.claim = db, queue, start(db, 1, queue)
+        (caller.id,) = caller.claim.ids
+        return caller
+
     def runs(self):
         """Claims the job, if it is ready."""
         claim = start(self.db, 1, self.queue)

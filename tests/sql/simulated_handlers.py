@@ -120,7 +120,9 @@ class WithHandlers(Simulation):
         for child, asked in dict(zip(ids, jobs, strict=True)).items():
             if child > last_id:
                 follows = None if detach else job.id
-                self.add(Job(child, asked["queue"], asked["options"], follows=follows))
+                made = Job(child, asked["queue"], asked["options"], follows=follows)
+                made.is_notice = job.is_notice
+                self.add(made)
             else:
                 assert self.model.jobs[child].options == asked["options"]
         self.tx.effects.append(lambda: job.calls.update({name: ids}))

@@ -153,8 +153,9 @@ class WithLimits(WithHandlers):
             self.expect_back_off(job.queue, None)
         elif place and report.get("scope") == "key" and "key" in job.options:
             self.expect_back_off(job.queue, job.options["key"])
-        notice = job.options.get("on_dead", NOTICE if job.queue == "default" else None)
-        if place == ["dead"] and notice and not job.is_notice:
+        default = NOTICE if job.queue == "default" and not job.is_notice else None
+        notice = job.options.get("on_dead", default)
+        if place == ["dead"] and notice:
             self.notices[job.id] = notice
 
     def refill(self):

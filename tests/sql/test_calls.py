@@ -140,7 +140,6 @@ def test_a_moved_caller_is_woken_in_its_new_queue(db):
     caller.queue = "new"
     assert not caller.runs()
     db.drain("children")
-    ring.maintain(db)
     assert caller.runs()
 
 

@@ -1,6 +1,7 @@
 """The job that is enqueued for each death."""
 
 import pytest
+from calling import Caller, child
 from interleaving import impatient, refused
 from shortcuts import changed, end, kill, lapse, start
 
@@ -113,3 +114,12 @@ def test_a_bad_one_is_refused_when_given(db):
             db.enqueue(on_dead=on_dead)
         with refused(cause):
             db.call("configure_queue", "default", {"on_dead": on_dead})
+
+
+def test_the_jobs_that_it_calls_have_only_an_on_dead_of_their_own(db):
+    db.call("configure_queue", "default", {"on_dead": ALERT})
+    kill(db, db.enqueue())
+    notice = Caller.of(db, "alerts")
+    plain, watched = notice.wait_for([child("default"), child("default", on_dead=ALERT)])
+    kill(db, plain), kill(db, watched)
+    assert [alert["job"] for alert in alerts(db)][1:] == [watched]

@@ -10,7 +10,7 @@
 --     calling   it has made a call
 --     cancel    it was asked to stop while it ran
 --     crashes   how many crashes it has been present at, beside other jobs
---     notice    an on_dead enqueued it, so it has none itself
+--     notice    an on_dead enqueued it or a caller of it, so its queue's does not apply
 --     put_back  its last worker lacked its kind
 --     signal    the name that it waits for; signals, if there are several
 --     spent     the attempts that it used before its replay

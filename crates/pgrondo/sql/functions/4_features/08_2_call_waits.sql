@@ -5,8 +5,8 @@
 -- in the order of their ids, so the walk usually stops where it stood, and a gather is linear.
 --
 -- A job that the call enqueued has the trait caller from its first moment, so its end reads nothing
--- and races with nothing. Any other, such as the twin of a unique job or one that was retried, is
--- adopted: the walk marks its ticket, under the lock that its end needs too.
+-- and races with nothing. Any other, such as the twin of a unique job, one that was retried or one
+-- whose caller was moved, is adopted: the walk marks its ticket, under the lock that its end needs.
 
 -- The expression is that of the index: the primary key could otherwise be chosen, and read whole.
 CREATE OR REPLACE FUNCTION pgrondo._calls_of(of_block bigint, of_mask bigint)
@@ -22,14 +22,16 @@ $$;
 
 -- Walks down a call's edges to a live job, and saves its place. The caller's ticket must be locked.
 -- live_job is null if there is none, or if the budget ran out first; has_ended tells which.
--- will_tell says that the end of a job in that block is certain to leave a recheck for this caller.
+-- will_tell says that the end of a job in that block is certain to leave a recheck for this caller,
+-- and in its present queue.
 CREATE OR REPLACE FUNCTION pgrondo._seek_called_job(
-    caller bigint, of_name text, INOUT budget int,
+    caller bigint, its_queue text, of_name text, INOUT budget int,
     OUT has_ended boolean, OUT live_job bigint, OUT will_tell boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     began_at CONSTANT bigint :=
         (SELECT last_live_block FROM pgrondo.job_call WHERE id = caller AND name = of_name);
+    tells_caller CONSTANT jsonb := jsonb_build_array(caller, its_queue);
     reached bigint := began_at;
     link record;
 BEGIN
@@ -39,8 +41,7 @@ BEGIN
             WHERE id = caller AND name = of_name AND block <= reached ORDER BY block DESC LIMIT 1
         ) e, LATERAL (
             SELECT bit_or(t.mask) & e.mask AS live,
-                   coalesce(bool_or((t.traits #> '{caller, 0}')::bigint = caller), false)
-                       AS will_tell
+                   coalesce(bool_or(t.traits -> 'caller' = tells_caller), false) AS will_tell
             FROM pgrondo._tickets(e.block, e.block) t
             WHERE t.place <> 'dead' AND pgrondo._overlap(t.mask, e.mask)) t;
         has_ended := NOT FOUND;
@@ -75,7 +76,7 @@ END $$;
 -- For a parked job whose ticket is locked. verdict is 'ended' if one of these calls has ended,
 -- 'waits' if each has a job whose end will leave a recheck, and else 'unfinished' or 'locked'.
 CREATE OR REPLACE FUNCTION pgrondo._review_calls(
-    caller bigint, names jsonb, INOUT budget int, OUT verdict text
+    caller bigint, its_queue text, names jsonb, INOUT budget int, OUT verdict text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     name text;
@@ -86,7 +87,7 @@ DECLARE
 BEGIN
     verdict := 'waits';
     FOR name IN SELECT jsonb_array_elements_text(names) LOOP
-        sought := pgrondo._seek_called_job(caller, name, allowance);
+        sought := pgrondo._seek_called_job(caller, its_queue, name, allowance);
         budget := budget - (allowance - sought.budget);
         IF sought.live_job IS NULL THEN
             verdict := CASE WHEN sought.has_ended THEN 'ended' ELSE 'unfinished' END;
@@ -201,7 +202,7 @@ BEGIN
                 unfinished := ARRAY[jsonb_build_array(caller, link.name, link.block)];
                 EXIT;
             END IF;
-            ids := ids || ARRAY(SELECT pgrondo._orphans(link));
+            ids := ids || ARRAY(SELECT * FROM pgrondo._orphans(link));
             budget := budget - edge_cost;
         END LOOP;
         CONTINUE WHEN ids = '{}';

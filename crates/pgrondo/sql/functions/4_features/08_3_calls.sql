@@ -56,7 +56,8 @@ CREATE OR REPLACE FUNCTION pgrondo._start_call(
     held pgrondo.ticket, caller bigint, of_name text, jobs jsonb, detached boolean, OUT ids bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    trait CONSTANT jsonb := jsonb_build_object('caller', jsonb_build_array(caller, held.queue));
+    traits CONSTANT jsonb := jsonb_strip_nulls(jsonb_build_object(
+        'caller', jsonb_build_array(caller, held.queue), 'notice', held.traits -> 'notice'));
     fresh bigint[];
     t pgrondo.ticket;
 BEGIN
@@ -66,7 +67,7 @@ BEGIN
         PERFORM pgrondo._refuse_deadlock(caller, ids);
     END IF;
     FOREACH t IN ARRAY pgrondo._lock_tickets(fresh, '{ready, timer, blocked}') LOOP
-        t.traits := pgrondo._with(t.traits, trait);
+        t.traits := pgrondo._with(t.traits, traits);
         PERFORM pgrondo._rewrite(t);
     END LOOP;
     INSERT INTO pgrondo.job_call (id, name, called_at, last_live_block, jobs)
@@ -151,7 +152,7 @@ BEGIN
     SELECT s.result INTO answer FROM pgrondo.step s
     WHERE s.id = call_jobs.id AND s.topic = 'call' AND s.name = call_jobs.name;
     IF answer IS NULL OR answer @? '$[*] ? (@.state != "completed")' THEN
-        IF NOT (pgrondo._seek_called_job(id, name, budget => size + 1)).has_ended THEN
+        IF NOT (pgrondo._seek_called_job(id, held.queue, name, budget => size + 1)).has_ended THEN
             RETURN waiting;
         END IF;
         answer := pgrondo._call_answer(ids, jobs, earlier => answer);

@@ -83,7 +83,7 @@ BEGIN
             CONTINUE;
         ELSIF verdict IS NULL THEN
             SELECT * INTO budget, verdict
-            FROM pgrondo._review_calls(job, t.traits -> 'calls', budget);
+            FROM pgrondo._review_calls(job, t.queue, t.traits -> 'calls', budget);
         END IF;
         IF verdict = 'ended' THEN
             due := due || job;

@@ -1,6 +1,7 @@
 -- on_dead: a job that tells of another's death, enqueued in the transaction that makes it dead.
 --
 -- That notice has the trait notice, which keeps its queue's on_dead from applying to it in turn.
+-- The jobs that it calls inherit that, or their deaths would make more notices without end.
 
 -- The notices that these deaths call for, each as a job that is not enqueued yet.
 CREATE OR REPLACE FUNCTION pgrondo._notices_of(dead pgrondo.ticket[]) RETURNS jsonb[]
@@ -11,9 +12,10 @@ BEGIN
             'job', j.id, 'kind', j.kind, 'queue', t.queue, 'error', t.error))
         FROM unnest(dead) t,
              pgrondo._job_rows(t.segment, pgrondo._id_array(t.block, t.mask)) j,
-             coalesce(j.options -> 'on_dead', pgrondo._queue_defaults(t.queue) -> 'on_dead')
-                 told (on_dead)
-        WHERE told.on_dead IS NOT NULL AND (t.traits ? 'notice') IS NOT TRUE
+             coalesce(j.options -> 'on_dead',
+                      CASE WHEN (t.traits ? 'notice') IS NOT TRUE
+                           THEN pgrondo._queue_defaults(t.queue) -> 'on_dead' END) told (on_dead)
+        WHERE told.on_dead IS NOT NULL
         ORDER BY j.id);
 END $$;
 

@@ -1,7 +1,7 @@
 """A job's cost under the rate limits of its queue."""
 
 import pytest
-from shortcuts import start
+from shortcuts import changed, start
 from test_limits import configure, pass_time
 
 
@@ -11,7 +11,7 @@ def test_a_start_takes_its_cost_and_the_rest_keep_their_order(db, options):
     ids = db.enqueue_many(5, cost=4, **options)
     assert start(db).ids == ids[:2]
     status = db.claim(9).status
-    assert status["held"] == "rate_limit" and round(status["wait"] / 3600) == 2
+    assert (status["held"], status["wait"]) == ("rate_limit", 5)
     pass_time(db, "121 min")
     assert db.claim(9).ids == ids[2:3]
     pass_time(db, "1 day")
@@ -71,6 +71,68 @@ def test_tokens_are_not_kept_for_a_queue_that_does_not_come_back(db, why):
     else:
         db.run("UPDATE pgrondo.token_line SET places = jsonb_set(places, '{0, until}', '0')")
     assert len(db.claim(9, "cheap").ids) == 5
+
+
+def expire(db, job):
+    for table in ("ready", "blocked"):
+        db.run(
+            f"""UPDATE pgrondo.{table}
+                SET traits = traits || jsonb_build_object('expires_at', now())
+                WHERE traits ? 'cost'"""
+        )
+
+
+LEAVES = {
+    "cancelled": lambda db, job: db.call("cancel", job),
+    "moved": lambda db, job: changed(db, "move", {"ids": [job]}, to="elsewhere"),
+    "expired": expire,
+    "postponed": lambda db, job: db.enqueue(unique_key="u", on_duplicate="replace", delay="1d"),
+}
+IS_HELD = {
+    "paused": lambda db, job: db.call("pause", "default"),
+    "backed off": lambda db, job: db.call("back_off", "default", "3600"),
+}
+
+
+def costly_job_in_line(db, how=None, **options):
+    """Its queue has 2 tokens, of the 10 that it needs."""
+    db.enqueue(cost=8), db.drain()
+    job = db.enqueue(cost=10, unique_key="u" if how == "postponed" else None, **options)
+    assert start(db).status["held"] == "rate_limit"
+    return job
+
+
+@pytest.mark.parametrize("key", [None, "a"])
+@pytest.mark.parametrize("how", LEAVES)
+def test_a_queue_does_not_wait_for_the_tokens_of_a_job_that_has_left(db, how, key):
+    configure(db, rate="1/h", burst=10)
+    job, behind = costly_job_in_line(db, how, key=key), db.enqueue(key=key)
+    assert start(db).ids == []
+    LEAVES[how](db, job)
+    assert start(db).ids + start(db).ids == [behind]
+
+
+@pytest.mark.parametrize("how", LEAVES | IS_HELD)
+def test_nor_do_the_queues_that_share_its_limit(db, how):
+    db.call("set_rate_limit", "api", "1/h", 10)
+    for queue in ("default", "other"):
+        configure(db, queue, rate_limits=["api"])
+    job, other = costly_job_in_line(db, how), db.enqueue(queue="other")
+    status = db.claim(9, "other").status
+    assert (status["held"], status["wait"]) == ("rate_limit", 5)
+    (LEAVES | IS_HELD)[how](db, job)
+    assert db.claim(9, "other").ids == [other]
+
+
+@pytest.mark.parametrize("key", [None, "a"])
+def test_an_urgent_job_passes_a_costly_one_which_then_gets_its_tokens(db, key):
+    configure(db, rate="1/h", burst=10)
+    costly = costly_job_in_line(db, key=key)
+    db.enqueue(key=key)
+    urgent = db.enqueue(priority=1)
+    assert (start(db).ids, start(db).ids) == ([urgent], [])
+    pass_time(db, "1 day")
+    assert start(db).ids == [costly]
 
 
 def test_tokens_are_not_kept_for_a_queue_that_its_own_rate_holds(db):

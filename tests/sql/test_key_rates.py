@@ -300,3 +300,28 @@ def test_bad_rates_and_costs_are_refused_with_their_cause(db):
         with refused(cause):
             db.call("configure_queue", "default", settings)
     assert db.rows("SELECT * FROM pgrondo.queues") == []
+
+
+@pytest.mark.parametrize("how", ["expires", "is postponed"])
+def test_a_key_does_not_sleep_for_a_costly_job_that_has_left(db, how):
+    terms = {"key": "a", "key_rate": "1/h", "key_burst": 10}
+    db.enqueue(cost=8, **terms), db.drain()
+    soon = db.value("SELECT (clock_timestamp() + interval '500 ms')::text")
+    db.enqueue(cost=10, unique_key="u", expires_at=soon if how == "expires" else None, **terms)
+    behind = db.enqueue(**terms)
+    early = settle(db)[0]
+    if how == "is postponed":
+        db.enqueue(unique_key="u", on_duplicate="replace", delay="1d")
+    assert wait_until("the job behind it starts", lambda: early + start(db).ids) == [behind]
+
+
+def test_no_call_takes_a_keys_timer_for_a_job(db):
+    db.enqueue_many(2, key="a", key_rate="1/h"), settle(db)
+    (timer,) = key_timers(db)
+    assert [db.call(function, timer) for function in ("cancel", "retry", "erase")] == [False] * 3
+    assert db.rows("SELECT id, state FROM pgrondo.results(%s::bigint[])", [timer]) == [
+        (timer, None)
+    ]
+    with refused("is unknown"):
+        db.call("signal", timer, "go")
+    assert key_timers(db) == [timer]

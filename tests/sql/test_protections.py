@@ -298,7 +298,7 @@ guards(calls.test_a_caller_that_is_locked_when_its_job_ends_is_woken_later,
 guards(calls.test_a_unique_job_that_is_ending_as_it_is_called_wakes_its_second_caller,
        "a locked twin is tried again", "_review_calls", "verdict := 'locked'", "NULL")
 guards(calls.test_a_unique_job_that_is_ending_as_it_is_called_wakes_its_second_caller,
-       "another's job is adopted", "_seek_called_job", "::bigint = caller", " IS NOT NULL")
+       "another's job is adopted", "_seek_called_job", "= tells_caller", "IS NOT NULL")
 guards(calls.test_a_call_that_needs_the_callers_strict_key_is_refused,
        "a call cannot wait for its own key", "_refuse_deadlock", "t.queue = w.queue", "false",
        strict_by="queue")
@@ -341,6 +341,12 @@ guards(costs.test_a_cost_above_the_burst_starts_on_a_full_bucket_and_leaves_a_de
 guards(costs.test_neither_cheap_nor_costly_jobs_starve_the_others_of_a_shared_limit,
        "tokens are kept for a costly job", "_buckets", " - (places -> i -> 'need')::float8",
        order=("cheap", "costly"), key=None)
+guards(costs.test_nor_do_the_queues_that_share_its_limit,
+       "a place needs its job", "_places", "places -> 0 ? 'job'", "false", how="cancelled")
+guards(costs.test_a_queue_does_not_wait_for_the_tokens_of_a_job_that_has_left,
+       "a queue reviews its place", "_review_place", "held.is_gone OR ", how="moved", key=None)
+guards(signals.test_a_discard_that_crosses_the_sweep_leaves_no_unique_key_behind,
+       "the sweep locks a dead job", "_sweep_unique", "FOR KEY SHARE SKIP LOCKED")
 guards(back_off.test_it_only_moves_later_and_resume_ends_it,
        "the latest back-off counts", "_backed_off_until", "until DESC", "until", key=None)
 guards(back_off.test_it_only_moves_later_and_resume_ends_it,
@@ -366,8 +372,8 @@ guards(counted.test_a_retry_that_waited_for_its_twin_does_not_repeat_it,
 guards(declarations.test_an_old_worker_that_repeats_itself_changes_nothing_but_a_rollback_wins,
        "a repeat changes nothing", "_note_declaration", "RETURN false", "RETURN true")
 guards(declarations.test_a_renamed_one_goes_with_the_last_worker_that_declares_it,
-       "a live worker keeps its names", "_remove_dropped", "WHERE names ?",
-       "WHERE false AND names ?", how="leaves")
+       "a live worker keeps its names", "_remove_dropped", "(SELECT names FROM declared)",
+       "'{}'::jsonb", how="leaves")
 guards(declarations.test_stopping_workers_removes_nothing,
        "only a newer worker removes", "_remove_dropped", "AND EXISTS (",
        "AND NULL IS DISTINCT FROM EXISTS (")

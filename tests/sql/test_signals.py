@@ -101,6 +101,39 @@ def test_a_signal_by_unique_key_goes_to_the_last_job_of_that_kind_queue_and_key(
         db.call("signal_unique", "k", "unknown", "")
 
 
+def unique_rows(db):
+    tables = ["unique_key", "unique_anchor", "unique_end"]
+    return [db.value(f"SELECT count(*) FROM pgrondo.{table}") for table in tables]
+
+
+def sweep(db):
+    db.run("SELECT pgrondo._sweep_unique('infinity')")
+
+
+def test_a_dead_job_is_found_by_its_unique_key_until_it_is_discarded(db):
+    job = db.enqueue(unique_key=7)
+    kill(db, job), sweep(db)
+    assert db.call("signal_unique", "k", "7", "paid")
+    assert db.column("SELECT id FROM pgrondo.sent_signal") == [job]
+    changed(db, "discard", {}), sweep(db)
+    assert not db.call("signal_unique", "k", "7", "paid") and unique_rows(db) == [0, 0, 0]
+
+
+def test_a_dead_job_that_is_still_found_holds_no_unique_key(db):
+    job = db.enqueue(unique_key=7, unique_for="1d")
+    kill(db, job), sweep(db), changed(db, "discard", {})
+    assert db.enqueue(unique_key=7) != job
+
+
+def test_a_discard_that_crosses_the_sweep_leaves_no_unique_key_behind(db, connect):
+    kill(db, db.enqueue(unique_key=7))
+    operator = connect()
+    operator.run("BEGIN"), changed(operator, "discard", {})
+    sweep(impatient(db))
+    operator.run("COMMIT"), sweep(db)
+    assert unique_rows(db) == [0, 0, 0]
+
+
 def test_filters_find_every_job_of_a_unique_key(db):
     dead = db.enqueue(unique_key=7)
     kill(db, dead), kill(db, db.enqueue(unique_key=8))

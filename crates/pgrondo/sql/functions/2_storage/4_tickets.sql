@@ -77,6 +77,7 @@ CREATE OR REPLACE FUNCTION pgrondo._tickets(low bigint, high bigint) RETURNS TAB
     FROM pgrondo.dead WHERE id BETWEEN pgrondo._block_start(low) AND pgrondo._block_end(high)
 $$;
 
+-- A timer with a negative id is a key's. No caller may take it for a job, here or in _lock_tickets.
 CREATE OR REPLACE FUNCTION pgrondo._ticket_of(job bigint) RETURNS TABLE (
     place text, queue text, priority smallint, segment smallint, attempt int, traits jsonb,
     ready_at timestamptz, why text
@@ -88,7 +89,7 @@ CREATE OR REPLACE FUNCTION pgrondo._ticket_of(job bigint) RETURNS TABLE (
     FROM pgrondo.running WHERE block = pgrondo._block_of(job) AND pgrondo._has(mask, job)
     UNION ALL
     SELECT 'timer', queue, priority, segment, attempt, traits, due, why
-    FROM pgrondo.timer WHERE id = job
+    FROM pgrondo.timer WHERE id = job AND job > 0
     UNION ALL
     SELECT 'blocked', queue, priority, segment, attempt, traits, ready_at, why
     FROM pgrondo.blocked WHERE id = job
@@ -128,7 +129,7 @@ DECLARE
             UNION ALL
             SELECT t FROM (
                 SELECT pgrondo._in_hand(r, ctid) AS t FROM pgrondo.timer r
-                WHERE id = ANY (ids) AND 'timer' = ANY (places)
+                WHERE id = ANY (ids) AND why <> 'key' AND 'timer' = ANY (places)
                 ORDER BY id FOR UPDATE %2$s
             ) locked
             UNION ALL

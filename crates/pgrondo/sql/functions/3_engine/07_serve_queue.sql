@@ -121,7 +121,7 @@ END $$;
 
 -- Takes only as many jobs as the queue's tokens pay for. What a job costs shows only once it is
 -- taken, and it could not be put back in its place, so a take that was too large is rolled back. If
--- not even one job can be paid for, wait is the seconds until it can.
+-- not even one job can be paid for, wait is the seconds until it is worth trying again.
 CREATE OR REPLACE FUNCTION pgrondo._take_payable(
     q text, settings pgrondo.queue, lanes smallint[], seen pg_snapshot, wanted int, bytes bigint,
     INOUT spans pgrondo.span[], OUT taken pgrondo.ticket[], OUT cleared_way boolean, OUT wait float8
@@ -141,7 +141,7 @@ BEGIN
         END;
         IF wanted = 1 THEN
             taken := '{}';
-            wait := pgrondo._after_falling_short(settings, payable.next_cost);
+            wait := pgrondo._after_falling_short(settings, payable.next_job, payable.next_cost);
             RETURN;
         END IF;
         -- A smaller take may choose other jobs, so only a take of one shows which job is next.

@@ -99,6 +99,10 @@ BEGIN
             bucket := payment.bucket;
             -- Rounded up, since a time is only exact to the microsecond.
             wakes_at := at + make_interval(secs => payment.wait + 1e-6);
+            -- If it expires first, the job behind it may need fewer tokens.
+            IF (its_traits ->> 'expires_at')::timestamptz < wakes_at THEN
+                wakes_at := (its_traits ->> 'expires_at')::timestamptz;
+            END IF;
         END IF;
         paid := paid + (wakes_at IS NULL)::int;
     END LOOP;

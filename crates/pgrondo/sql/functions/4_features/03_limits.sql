@@ -7,6 +7,10 @@
 -- So its queue joins the bucket's line, and the tokens that it needs are kept for it. While there
 -- is a line, any queue that lacks tokens joins it, or a row of costly jobs would starve the cheap
 -- ones. A place lapses soon after its tokens have come, in case its queue never returns for them.
+--
+-- Those tokens may take hours, and nothing tells the line of a cancel, a move or a more urgent job.
+-- So a place names its costly job and counts only while that waits, and a queue that is in line is
+-- claimed from every few seconds.
 
 CREATE OR REPLACE FUNCTION pgrondo._try_lock_bucket(name text) RETURNS boolean LANGUAGE sql AS $$
     SELECT pg_try_advisory_xact_lock('pgrondo.bucket'::regclass::int, hashtext(name COLLATE "C"))
@@ -39,20 +43,40 @@ LANGUAGE sql STABLE AS $$
     WHERE name = ANY (settings.rate_limits)
 $$;
 
--- The places in a bucket's line, in order, as {queue, need, until}. A change of rate voids them.
-CREATE OR REPLACE FUNCTION pgrondo._places(of_bucket text, of_rate text, at timestamptz)
+-- The priority of the job that a place names, or null if it would not start on its tokens any more.
+CREATE OR REPLACE FUNCTION pgrondo._priority_in_line(its_place jsonb, at timestamptz)
+RETURNS smallint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT t.priority FROM pgrondo._ticket_of((its_place -> 'job')::bigint) t
+        WHERE t.place IN ('ready', 'blocked') AND t.queue = its_place ->> 'queue'
+          AND NOT pgrondo._has_expired(t.traits)
+          AND (SELECT paused_at FROM pgrondo.queue WHERE name = t.queue) IS NULL
+          AND pgrondo._backed_off_until(t.queue, pgrondo._whole_queue(), at) IS NULL
+          AND pgrondo._backed_off_until(t.queue, t.traits ->> 'key', at) IS NULL);
+END $$;
+
+-- The places in a bucket's line, in order, as {queue, need, until, job}. A change of rate voids
+-- them. Only the first one's job is looked up, since those behind it wait for it anyway. That of q
+-- itself is left to _review_place: its claim may have the job in hand.
+CREATE OR REPLACE FUNCTION pgrondo._places(of_bucket text, of_rate text, q text, at timestamptz)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     line pgrondo.token_line;
+    places jsonb;
 BEGIN
     SELECT * INTO line FROM pgrondo.token_line WHERE bucket = of_bucket
     ORDER BY version DESC LIMIT 1;
-    IF line.rate = of_rate THEN
-        RETURN nullif(jsonb_path_query_array(line.places, '$[*] ? (@.until > $now)',
-                                             jsonb_build_object('now', date_part('epoch', at))),
-                      '[]');
+    IF line.rate IS DISTINCT FROM of_rate THEN
+        RETURN NULL;
     END IF;
-    RETURN NULL;
+    places := jsonb_path_query_array(line.places, '$[*] ? (@.until > $now)',
+                                     jsonb_build_object('now', date_part('epoch', at)));
+    WHILE places -> 0 ? 'job' AND places -> 0 ->> 'queue' <> q
+          AND pgrondo._priority_in_line(places -> 0, at) IS NULL LOOP
+        places := places - 0;
+    END LOOP;
+    RETURN nullif(places, '[]');
 END $$;
 
 -- Gives a queue this place in a line, where it stood or else at the end. With null, it leaves.
@@ -99,7 +123,7 @@ BEGIN
         burst := pgrondo._burst(r.burst, per_second);
         tokens := pgrondo._refilled(r.stored, r.counted_at, at, per_second, burst);
         spare := tokens;
-        places := pgrondo._places(r.bucket, r.rate, at);
+        places := pgrondo._places(r.bucket, r.rate, settings.name, at);
         own_place := NULL;
         FOR i IN 0..coalesce(jsonb_array_length(places), 0) - 1 LOOP
             own_place := CASE WHEN places -> i ->> 'queue' = settings.name THEN places -> i END;
@@ -112,58 +136,97 @@ BEGIN
     END LOOP;
 END $$;
 
--- Puts a queue in line for a job of this cost, and returns the seconds until it may start. Tokens
--- are not kept for a queue that another bucket will hold for much longer.
-CREATE OR REPLACE FUNCTION pgrondo._wait_in_line(settings pgrondo.queue, cost int) RETURNS float8
-LANGUAGE plpgsql AS $$
+-- Puts a queue in line for a job of this cost, or with nulls for the job that it is in line for
+-- already. Returns the seconds until it should claim again. Tokens are not kept for a queue that
+-- another bucket will hold for much longer.
+CREATE OR REPLACE FUNCTION pgrondo._wait_in_line(settings pgrondo.queue, job bigint, cost int)
+RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
+    longest_sleep CONSTANT float8 := 5;
     much_longer CONSTANT float8 := 10;
     grace CONSTANT float8 := 1;
     at CONSTANT timestamptz := clock_timestamp();
     b record;
     until float8;
+    place jsonb;
 BEGIN
     FOR b IN SELECT *, max(wait) OVER () AS longest FROM pgrondo._buckets(settings, at, cost) LOOP
         until := date_part('epoch', at) + b.longest + grace;
+        place := jsonb_strip_nulls(jsonb_build_object(
+            'queue', settings.name, 'need', b.need,
+            'job', CASE WHEN b.need > 1 THEN coalesce(to_jsonb(job), b.own_place -> 'job') END));
         CONTINUE WHEN (b.need <= 1 AND b.places IS NULL)
             OR b.longest > greatest(b.wait, 0) + much_longer
-            OR ((b.own_place -> 'need')::float8 = b.need
-                AND (b.own_place -> 'until')::float8 > until - grace / 2);
-        PERFORM pgrondo._save_place(b.bucket, b.rate, b.places, settings.name, jsonb_build_object(
-            'queue', settings.name, 'need', b.need, 'until', until));
+            OR (b.own_place @> place AND (b.own_place -> 'until')::float8 > until - grace / 2);
+        PERFORM pgrondo._save_place(b.bucket, b.rate, b.places, settings.name,
+                                    place || jsonb_build_object('until', until));
     END LOOP;
-    RETURN greatest(b.longest, 0.001);
+    RETURN least(greatest(b.longest, 0.001), longest_sleep);
 END $$;
 
--- What the queue's next job probably costs, read from the heads of its lanes without taking one.
-CREATE OR REPLACE FUNCTION pgrondo._next_cost(q text, spans pgrondo.span[]) RETURNS int
-LANGUAGE plpgsql STABLE AS $$
+-- The job that is probably the queue's next, read from the heads of its lanes without taking one.
+-- One that has expired is taken only to be ended, so its cost does not count.
+CREATE OR REPLACE FUNCTION pgrondo._next_in_line(
+    q text, spans pgrondo.span[], OUT job bigint, OUT cost int, OUT priority int
+) LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (
-        SELECT pgrondo._cost(CASE WHEN head.traits ? 'turn' THEN (
-            SELECT b.traits FROM (
-                SELECT floors FROM pgrondo.key_state
-                WHERE queue = q AND key = head.traits ->> 'turn' ORDER BY version DESC LIMIT 1
-            ) k JOIN pgrondo.blocked b ON b.id = k.floors[pgrondo._best_priority(k.floors)]
-        ) ELSE head.traits END)
-        FROM unnest(spans) s, LATERAL (
-            SELECT r.traits FROM pgrondo.ready r
-            WHERE r.queue = q AND r.lane = s.lane
-              AND (r.stamp, r.first_id) >= (s.stamp, s.first_id)
-            ORDER BY r.stamp, r.first_id LIMIT 1) head
-        WHERE s.occupied AND s.lane <> ALL (pgrondo._recheck_lanes())
-        ORDER BY coalesce(array_position(pgrondo._turn_lanes(), s.lane), s.lane), 1 DESC LIMIT 1);
+    SELECT coalesce(keyed.id, pgrondo._first_id(head.block, nullif(head.mask, 0))),
+           CASE WHEN pgrondo._has_expired(its.traits) THEN 1 ELSE pgrondo._cost(its.traits) END,
+           coalesce(array_position(pgrondo._turn_lanes(), s.lane), s.lane)
+    INTO job, cost, priority
+    FROM unnest(spans) s CROSS JOIN LATERAL (
+        SELECT r.block, r.mask, r.traits FROM pgrondo.ready r
+        WHERE r.queue = q AND r.lane = s.lane AND (r.stamp, r.first_id) >= (s.stamp, s.first_id)
+        ORDER BY r.stamp, r.first_id LIMIT 1
+    ) head LEFT JOIN LATERAL (
+        SELECT b.id, b.queue, b.traits FROM (
+            SELECT floors FROM pgrondo.key_state
+            WHERE queue = q AND key = head.traits ->> 'turn' ORDER BY version DESC LIMIT 1
+        ) k JOIN pgrondo.blocked b ON b.id = k.floors[pgrondo._best_priority(k.floors)] OFFSET 0
+    ) keyed ON keyed.queue = q, coalesce(keyed.traits, head.traits) its (traits)
+    WHERE s.occupied AND s.lane <> ALL (pgrondo._recheck_lanes())
+    ORDER BY 3, 2 DESC LIMIT 1;
+END $$;
+
+-- Puts a queue that lacks tokens in line for its next job, if it stands there for one that is gone
+-- or outranked. Also if that job is costly and a limit is shared: other queues might take each
+-- token first, and this one would never get as far as taking the job. Returns whether it did.
+CREATE OR REPLACE FUNCTION pgrondo._review_place(settings pgrondo.queue, spans pgrondo.span[])
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+    shares CONSTANT boolean := coalesce(cardinality(settings.rate_limits) > 0, false);
+    held record;
+    next record;
+BEGIN
+    SELECT count(*) > 0 AS names_job, bool_or(priority IS NULL) AS is_gone,
+           max(priority) AS priority
+    INTO held FROM pgrondo._buckets(settings, at) b,
+                   pgrondo._priority_in_line(b.own_place, at) priority
+    WHERE b.own_place ? 'job';
+    IF NOT (held.names_job OR shares) THEN
+        RETURN false;
+    END IF;
+    next := pgrondo._next_in_line(settings.name, spans);
+    -- A job that was picked for the share of the low priorities is not outranked.
+    IF held.is_gone OR (shares AND next.cost > 1)
+       OR (next.priority < held.priority AND (settings.low_priority_share > 0) IS NOT TRUE) THEN
+        PERFORM pgrondo._wait_in_line(settings, next.job, coalesce(next.cost, 1));
+        RETURN true;
+    END IF;
+    RETURN false;
 END $$;
 
 -- How many of the jobs on these tickets, in their order, the queue can pay for. Null if all.
 CREATE OR REPLACE FUNCTION pgrondo._payable(
-    settings pgrondo.queue, tickets pgrondo.ticket[], OUT jobs int, OUT next_cost int
+    settings pgrondo.queue, tickets pgrondo.ticket[], OUT jobs int, OUT next_job bigint,
+    OUT next_cost int
 ) LANGUAGE plpgsql AS $$
 BEGIN
     -- The allowance has made sure of one token for each.
     IF EXISTS (SELECT FROM unnest(tickets) WHERE traits ? 'cost') THEN
-        SELECT j.nth - 1, j.cost INTO jobs, next_cost FROM (
-            SELECT pgrondo._cost(t.traits) AS cost, row_number() OVER in_order AS nth,
+        SELECT j.nth - 1, j.id, j.cost INTO jobs, next_job, next_cost FROM (
+            SELECT x.id, pgrondo._cost(t.traits) AS cost, row_number() OVER in_order AS nth,
                    sum(pgrondo._cost(t.traits)) OVER in_order - pgrondo._cost(t.traits) AS spent
             FROM unnest(tickets) WITH ORDINALITY t, pgrondo._ids(t.block, t.mask) x
             WHERE NOT pgrondo._has_expired(t.traits)
@@ -227,7 +290,7 @@ BEGIN
     ELSE
         held := 'rate_limit';
         IF has_line THEN
-            wait := pgrondo._wait_in_line(settings, cost => NULL);
+            wait := pgrondo._wait_in_line(settings, job => NULL, cost => NULL);
         END IF;
     END IF;
 END $$;

@@ -96,6 +96,10 @@ BEGIN
         UPDATE pgrondo.blocked SET ready_at = t.ready_at, traits = t.traits WHERE ctid = t.address;
     ELSIF options ? 'run_at' OR t.place = 'timer' THEN
         PERFORM pgrondo._place(ARRAY[pgrondo._remove(t, t.mask)], pgrondo._may_ring(options));
+        -- Its key may be asleep until it has the tokens for this job.
+        IF t.why = 'key' THEN
+            PERFORM pgrondo._wake_key(t.queue, t.traits ->> 'key');
+        END IF;
     ELSIF t.traits <> old.traits THEN
         -- Due before and due now: it keeps its place in the line.
         PERFORM pgrondo._rewrite(t);
@@ -164,12 +168,15 @@ BEGIN
     INSERT INTO pgrondo.unique_key (digest, id) VALUES (of_digest, job);
 END $$;
 
+-- A discarded job's unique_for has counted from its death. It needs a row again only if the sweep
+-- has taken that one, and kept the key for as long as the job was dead.
 CREATE OR REPLACE FUNCTION pgrondo._end_unique(tickets pgrondo.ticket[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO pgrondo.unique_end (id, until, digest)
     SELECT pgrondo._first_id(block, mask),
-           pgrondo._from_now(coalesce((traits -> 'unique_for')::float8, 0)),
+           pgrondo._from_now(CASE WHEN outcome = 'discarded' THEN 0
+                                  ELSE coalesce((traits -> 'unique_for')::float8, 0) END),
            pgrondo._digest_in(traits)
     FROM unnest(tickets) ON CONFLICT DO NOTHING;
 END $$;

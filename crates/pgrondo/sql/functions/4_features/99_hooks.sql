@@ -181,31 +181,29 @@ CREATE OR REPLACE FUNCTION pgrondo._before_starting(
     settings pgrondo.queue, wanted int, spans pgrondo.span[],
     OUT allowed int, OUT held text, OUT wait float8
 ) LANGUAGE plpgsql AS $$
-DECLARE
-    cost int;
 BEGIN
     SELECT * INTO allowed, held, wait FROM pgrondo._allowance(settings, wanted);
-    -- If other queues take each token first, this one never gets as far as taking its costly job.
-    IF held = 'rate_limit' AND cardinality(settings.rate_limits) > 0 THEN
-        cost := pgrondo._next_cost(settings.name, spans);
-        IF cost > 1 THEN
-            wait := pgrondo._wait_in_line(settings, cost);
+    IF held = 'rate_limit' THEN
+        IF pgrondo._review_place(settings, spans) THEN
+            SELECT * INTO allowed, held, wait FROM pgrondo._allowance(settings, wanted);
         END IF;
     END IF;
 END $$;
 
--- If a queue's tokens do not pay for all of these jobs: for how many, and what the next one costs.
+-- If a queue's tokens do not pay for all of these jobs: for how many, and which comes next.
 CREATE OR REPLACE FUNCTION pgrondo._before_paying(
-    settings pgrondo.queue, tickets pgrondo.ticket[], OUT jobs int, OUT next_cost int
+    settings pgrondo.queue, tickets pgrondo.ticket[], OUT jobs int, OUT next_job bigint,
+    OUT next_cost int
 ) LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO jobs, next_cost FROM pgrondo._payable(settings, tickets);
+    SELECT * INTO jobs, next_job, next_cost FROM pgrondo._payable(settings, tickets);
 END $$;
 
--- The queue's next job costs more than it has. Returns the seconds until it can pay.
-CREATE OR REPLACE FUNCTION pgrondo._after_falling_short(settings pgrondo.queue, cost int)
-RETURNS float8 LANGUAGE sql AS $$
-    SELECT pgrondo._wait_in_line(settings, cost)
+-- The queue's next job costs more than it has. Returns the seconds until it should claim again.
+CREATE OR REPLACE FUNCTION pgrondo._after_falling_short(
+    settings pgrondo.queue, job bigint, cost int
+) RETURNS float8 LANGUAGE sql AS $$
+    SELECT pgrondo._wait_in_line(settings, job, cost)
 $$;
 
 -- Those of a claim's jobs that may start, though their queue has rechecks that are not served yet.
@@ -314,12 +312,12 @@ BEGIN
         IF t.outcome = 'dead' THEN
             dead := dead || t;
         END IF;
-        -- A discarded job gave up its keys when it died.
+        -- A discarded job gave up its key when it died.
         IF t.traits ? 'key' AND t.outcome <> 'discarded' THEN
             keyed := keyed || t;
         END IF;
         CONTINUE WHEN NOT t.traits ?| '{unique, batch, watched, caller, adopted, calling}';
-        IF t.traits ? 'unique' AND t.outcome <> 'discarded' THEN
+        IF t.traits ? 'unique' THEN
             uniques := uniques || t;
         END IF;
         IF t.traits ? 'batch' THEN

@@ -1,8 +1,24 @@
 -- The sweeps, which delete what the small tables no longer need. Each does a bounded part, and says
 -- whether there is more.
 
+-- Forgets a unique key if this job is its last. Returns false if the key is locked.
+CREATE OR REPLACE FUNCTION pgrondo._forget_unique(of_digest bytea, job bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM pgrondo.unique_key WHERE digest = of_digest AND id = job FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN NOT EXISTS (SELECT FROM pgrondo.unique_key WHERE digest = of_digest AND id = job);
+    END IF;
+    DELETE FROM pgrondo.unique_key WHERE digest = of_digest AND id = job;
+    DELETE FROM pgrondo.unique_anchor WHERE digest = of_digest;
+    RETURN true;
+END $$;
+
 -- Forgets unique keys whose job stopped counting before the cutoff. A key in use is locked, and
 -- skipped. A producer of one that is taken here waits for the commit, so the part is small.
+--
+-- A dead job's key stays, so that signal_unique finds the job, and its discard leaves another row
+-- in unique_end. The lock on the job keeps that discard from taking this row for its own.
 CREATE OR REPLACE FUNCTION pgrondo._sweep_unique(cutoff timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -14,14 +30,11 @@ BEGIN
         SELECT id, digest FROM pgrondo.unique_end WHERE until < cutoff
         ORDER BY until FOR UPDATE SKIP LOCKED
     LOOP
-        PERFORM FROM pgrondo.unique_key WHERE digest = ended.digest AND id = ended.id
-        FOR UPDATE SKIP LOCKED;
-        IF FOUND THEN
-            DELETE FROM pgrondo.unique_key WHERE digest = ended.digest AND id = ended.id;
-            DELETE FROM pgrondo.unique_anchor WHERE digest = ended.digest;
+        IF EXISTS (SELECT FROM pgrondo.dead WHERE id = ended.id) THEN
+            PERFORM FROM pgrondo.dead WHERE id = ended.id FOR KEY SHARE SKIP LOCKED;
+            CONTINUE WHEN NOT FOUND;
         ELSE
-            CONTINUE WHEN EXISTS (
-                SELECT FROM pgrondo.unique_key WHERE digest = ended.digest AND id = ended.id);
+            CONTINUE WHEN NOT pgrondo._forget_unique(ended.digest, ended.id);
         END IF;
         DELETE FROM pgrondo.unique_end WHERE id = ended.id;
         swept := swept + 1;

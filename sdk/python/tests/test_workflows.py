@@ -6,6 +6,7 @@ import threading
 from decimal import Decimal
 
 import pgrondo
+import psycopg
 import pytest
 from kit.waiting import wait_until
 
@@ -291,3 +292,13 @@ def test_a_signal_that_a_stored_step_took_is_not_given_out_again(app, jobs, padd
             jobs.signal(id, name, payload)
     jobs.start()
     assert list(map(jobs.result, ids)) == [[1, ["a", 3], 2, ["b", 4]], [1, 2]]
+
+
+def test_a_step_between_complete_and_its_commit_fails_and_does_not_hang(app, jobs):
+    @app.task
+    def late(ctx):
+        with psycopg.connect(jobs.url) as conn:
+            ctx.complete(conn)
+            ctx.step("after", int)
+
+    assert "that completes the job is still open" in jobs.error(jobs.run(late))

@@ -47,6 +47,18 @@ fn signal(status: Signal, name: Option<String>) -> String {
 
 /// Gives the reply's value, as JSON text.
 pub async fn serve(job: &LeasedJob, call: Call) -> Result<String, Refusal> {
+    // The others store something of the job's, and so wait for a transaction that completes it.
+    let needs_no_lock = matches!(
+        call,
+        Call::LoadStep { .. }
+            | Call::LoadCheckpoint
+            | Call::Parents
+            | Call::Enqueue(_)
+            | Call::Isolate
+    );
+    if !needs_no_lock {
+        job.check_not_completing().await?;
+    }
     Ok(match call {
         Call::LoadStep { name } => match job.step(&name).await? {
             Some(result) => format!(r#"{{"found":true,"result":{result}}}"#),

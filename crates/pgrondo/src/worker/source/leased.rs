@@ -378,7 +378,7 @@ impl LeasedJob {
 
     /// Fails while the transaction in which the handler has completed the job is open. That locks
     /// the job, so a handler that stored anything now would wait for itself, for ever.
-    pub(crate) async fn check_not_completing(&self) -> Result<()> {
+    pub async fn check_not_completing(&self) -> Result<()> {
         const LOCK_NOT_AVAILABLE: &str = "55P03";
         if !self.completes_itself.load(SeqCst) {
             return Ok(());

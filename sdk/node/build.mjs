@@ -35,9 +35,9 @@ for (const file of readdirSync(`${here}dist/esm`).filter((name) => name.endsWith
   write(`dist/esm/${file}`, code.replace('"./requests.json"', '"./requests.js"'));
 }
 
-for (const entry of ["index", "testing"]) {
+for (const entry of ["index", "testing/index"]) {
   const names = Object.keys(createRequire(import.meta.url)(`./dist/${entry}.js`)).join(", ");
-  const from = `from "./${entry}.js";\n`;
+  const from = 'from "./index.js";\n';
   write(
     `dist/${entry}.mjs`,
     `import all ${from}export const { ${names} } = all;\nexport default all;\n`,

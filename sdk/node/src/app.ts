@@ -1,6 +1,7 @@
+import type { ChunkHandler } from "./chunk.js";
 import { Contract, type Schemas } from "./contract.js";
 import { merge, spell, spellRef } from "./enqueue.js";
-import type { ChunkHandler, ChunkOptions, RunOptions } from "./hooks.js";
+import type { ChunkOptions, RunOptions } from "./hooks.js";
 import { migrate, type Migrated, type MigrateOptions } from "./migrate.js";
 import { type Declaration, Runner } from "./runner.js";
 import type { Schema } from "./schema.js";

@@ -3,8 +3,10 @@ import { startChunkOfOne } from "./chunk.js";
 import { Context } from "./context.js";
 import { origins } from "./current.js";
 import { reportFailure, type Runnable, withMiddleware } from "./hooks.js";
-import { isThenable, type Link, type Run } from "./run.js";
+import type { Link } from "./link.js";
+import type { Run } from "./run.js";
 import { traced } from "./tracing.js";
+import { isThenable } from "./values.js";
 
 /** @internal The outcome's line, once the error hooks have heard of a failure. It never throws. */
 export function perform(task: Runnable, run: Run, link: Link): Promise<string> {

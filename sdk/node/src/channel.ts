@@ -3,7 +3,7 @@ import { readSync, writeSync } from "node:fs";
 import type { OnReadOpts, Socket } from "node:net";
 import { StringDecoder } from "node:string_decoder";
 import { CallFailed } from "./errors.js";
-import type { JobFrame, Link, StopReason } from "./run.js";
+import type { JobFrame, Link, StopReason } from "./link.js";
 import { parse } from "./values.js";
 
 /** A job, or only its id and the reason why its frame could not be read. */

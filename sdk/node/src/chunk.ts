@@ -3,8 +3,9 @@ import { Context } from "./context.js";
 import { origins } from "./current.js";
 import { Fatal } from "./errors.js";
 import { Flow } from "./flow.js";
-import { type ChunkHandler, reportFailure, type Runnable, withMiddleware } from "./hooks.js";
-import type { Link, Run } from "./run.js";
+import { reportFailure, type Runnable, withMiddleware } from "./hooks.js";
+import type { Link } from "./link.js";
+import type { Run } from "./run.js";
 import { traced } from "./tracing.js";
 
 /** One job of a chunk. If the handler returns without a word on it, it has succeeded. */
@@ -18,6 +19,12 @@ export interface ChunkJob<A = unknown, R = unknown> extends Omit<
   /** End this job's attempt as if it had thrown `error`. */
   fail(error: unknown): void;
 }
+
+/** `signal` aborts on a timeout or a shutdown. A cancel aborts only that job's own `signal`. */
+export type ChunkHandler<A, R> = (
+  jobs: ChunkJob<A, R>[],
+  chunk: { signal: AbortSignal },
+) => unknown;
 
 type Verdict = { result: unknown } | { error: unknown };
 

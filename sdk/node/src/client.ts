@@ -1,7 +1,7 @@
 import { asNumber, Producer, spell, spellOnDead, spellRef } from "./enqueue.js";
 import type { Duration } from "./errors.js";
-import { row, rows, run, Statement, type Target } from "./statement.js";
-import type * as T from "./types.js";
+import { row, rows, Statement } from "./statement.js";
+import { run, type Target } from "./targets.js";
 import { record, snakeCase, stringify } from "./values.js";
 import {
   feedEntry,
@@ -11,6 +11,7 @@ import {
   type WaitOptions,
   type WatchOptions,
 } from "./wait.js";
+import type * as T from "./types.js";
 
 function filterText(filter: T.Filter): string {
   const batch = filter.batch === undefined ? undefined : asNumber(filter.batch);

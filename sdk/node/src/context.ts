@@ -2,10 +2,11 @@ import { spell, type Spelt } from "./enqueue.js";
 import { CallFailed, ChildFailed, type Duration, Refused } from "./errors.js";
 import { type Answer, Flow } from "./flow.js";
 import type { Jsonified } from "./json.js";
+import type { Link, StopReason } from "./link.js";
 import type { Stored } from "./order.js";
-import { type Link, type Run, type StopReason, storable } from "./run.js";
-import { run, Statement, type Target } from "./statement.js";
-import { isPool } from "./targets.js";
+import { type Run, storable } from "./run.js";
+import { Statement } from "./statement.js";
+import { isPool, run, type Target } from "./targets.js";
 import type { Enqueued, NewJob, Parent, TypedJob } from "./types.js";
 import { clean, stringify } from "./values.js";
 

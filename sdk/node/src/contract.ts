@@ -2,11 +2,11 @@ import type { Client } from "./client.js";
 import { merge } from "./enqueue.js";
 import type { Jsonified } from "./json.js";
 import { check, isSchema, type Schema } from "./schema.js";
-import { run, type Statement } from "./statement.js";
-import type { Target } from "./targets.js";
+import type { Statement } from "./statement.js";
+import { run, type Target } from "./targets.js";
 import type { Enqueued, Id, Options, TypedJob } from "./types.js";
 import { parse, stringify } from "./values.js";
-import type { Waited, WaitAllOptions, WaitOptions } from "./wait.js";
+import type { WaitAllOptions, Waited, WaitOptions } from "./wait.js";
 
 /** The args may be left out if the task needs none. */
 type Call<A> = object extends A ? [args?: A, options?: Options] : [args: A, options?: Options];

@@ -9,8 +9,9 @@ import * as timers from "node:timers";
 import * as v8 from "node:v8";
 import { origins } from "./current.js";
 import { CallFailed, Suspended } from "./errors.js";
+import type { Link } from "./link.js";
 import { Order, type Stored } from "./order.js";
-import type { Link, Run, Suspension } from "./run.js";
+import type { Run, Suspension } from "./run.js";
 
 // Kept from the start, since a library of fake timers may replace them later.
 const { clearTimeout, setImmediate, setTimeout } = timers;
@@ -86,7 +87,7 @@ export class Flow {
     private readonly run: Run,
     link: Link,
   ) {
-    this.#order = new Order(run, link);
+    this.#order = new Order(run.job, link);
   }
 
   /** `work` does the step and stores its result. */

@@ -1,5 +1,4 @@
 // What an application can say about how its tasks run.
-import type { ChunkJob } from "./chunk.js";
 import type { Context } from "./context.js";
 import { origins } from "./current.js";
 import { describe } from "./describe.js";
@@ -28,12 +27,6 @@ export interface ChunkOptions extends RunOptions {
   /** How long the first job may wait for others. */
   chunkWait?: Duration;
 }
-
-/** `signal` aborts on a timeout or a shutdown. A cancel aborts only that job's own `signal`. */
-export type ChunkHandler<A, R> = (
-  jobs: ChunkJob<A, R>[],
-  chunk: { signal: AbortSignal },
-) => unknown;
 
 /** @internal An app's hooks. Its tasks share this object, so a hook may be added after them. */
 export interface Hooks {

@@ -3,10 +3,11 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { perform } from "./attempt.js";
 import { Fatal } from "./errors.js";
 import type { Runnable } from "./hooks.js";
-import { type JobFrame, type Link, Run } from "./run.js";
+import type { JobFrame, Link } from "./link.js";
+import { Run } from "./run.js";
 import { type HeaderReader, isFresh, isSigned, keysOf } from "./signature.js";
 import { SqlLink } from "./sql-link.js";
-import type { Target } from "./statement.js";
+import type { Target } from "./targets.js";
 import { parse } from "./values.js";
 
 /** The largest frame. The body is held before its signature can be checked, so it needs a bound. */

@@ -18,11 +18,12 @@ export {
 export type { ErrorHook, Middleware, RunOptions } from "./hooks.js";
 export type { HandlerOptions, HttpHandler } from "./http.js";
 export type { Jsonified } from "./json.js";
+export type { StopReason } from "./link.js";
 export type { Migrated, MigrateOptions } from "./migrate.js";
-export type { StopReason } from "./run.js";
 export { type Schema, SchemaError, type SchemaIssue } from "./schema.js";
 export { reportToSentry } from "./sentry.js";
-export type { Statement, Target } from "./statement.js";
+export type { Statement } from "./statement.js";
+export type { Target } from "./targets.js";
 export type { Handler, Task } from "./task.js";
 export type * from "./types.js";
 export { Decimal } from "./values.js";

@@ -1,6 +1,6 @@
 // The order in which a job's concurrent steps and waits ended, kept in steps of its own. A later
 // run may find several of them ready at once, and `Promise.race` must then pick as it did before.
-import type { Link, Run } from "./run.js";
+import type { JobFrame, Link } from "./link.js";
 import { stringify } from "./values.js";
 
 export interface Stored {
@@ -18,12 +18,12 @@ export class Order {
   #saving: Promise<unknown> = Promise.resolve();
 
   constructor(
-    private readonly run: Run,
+    private readonly job: JobFrame,
     private readonly link: Link,
   ) {}
 
   async load(): Promise<void> {
-    const { id, steps } = this.run.job;
+    const { id, steps } = this.job;
     for (; ; this.#parts++) {
       const name = PREFIX + (this.#parts + 1);
       const keys = steps
@@ -55,7 +55,7 @@ export class Order {
     this.#unsaved = [];
     const fields = stringify(part, "the order of steps");
     return (this.#saving = this.#saving.then(() =>
-      this.link.ask("save_step", this.run.job.id, fields),
+      this.link.ask("save_step", this.job.id, fields),
     ));
   }
 }

@@ -4,36 +4,8 @@ import { describe } from "./describe.js";
 import { CallFailed, Cancelled, Fatal, Refused, Retry, Snooze, Unstorable } from "./errors.js";
 import type { Flow } from "./flow.js";
 import type { Running } from "./hooks.js";
+import type { JobFrame, StopReason } from "./link.js";
 import { stringify } from "./values.js";
-
-export interface JobFrame {
-  id: number;
-  kind: string;
-  queue: string;
-  database?: string | null;
-  attempt: number;
-  max_attempts: number;
-  key?: string | null;
-  batch?: number | null;
-  timeout?: number | null;
-  meta?: Record<string, unknown> | null;
-  /** The latest start, on the protocol's clock. */
-  start_by?: number | null;
-  /** The stored steps by name, if the supervisor knows them. */
-  steps?: Record<string, unknown> | null;
-  args: unknown;
-}
-
-/** Whoever answers a task's requests: the supervisor, a database connection, or a test helper. */
-export interface Link {
-  /** `fields` is a JSON object. */
-  ask(type: string, id: number, fields: string): Promise<unknown>;
-  tell(type: string, id: number, fields: string): void;
-  /** Takes in frames that have arrived, without the event loop. */
-  poll?(): void;
-}
-
-export type StopReason = "cancel" | "timeout" | "shutdown" | "lost";
 
 /** The outcome of a run that goes on later. */
 export interface Suspension {
@@ -42,10 +14,6 @@ export interface Suspension {
   signals?: string[];
   calls?: string[];
   delay: number | null | undefined;
-}
-
-export function isThenable(value: unknown): value is PromiseLike<unknown> {
-  return typeof (value as PromiseLike<unknown> | null)?.then === "function";
 }
 
 /** The JSON of what a task or a step returned. */

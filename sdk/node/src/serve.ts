@@ -5,7 +5,8 @@ import { performThen } from "./attempt.js";
 import type { Channel, Frame, SentJob } from "./channel.js";
 import { performChunk } from "./chunk.js";
 import type { Runnable } from "./hooks.js";
-import { type JobFrame, Run } from "./run.js";
+import type { JobFrame } from "./link.js";
+import { Run } from "./run.js";
 import { seconds, stringify } from "./values.js";
 
 /** What the hello declares, in SQL's words. */

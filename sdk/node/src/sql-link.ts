@@ -1,9 +1,9 @@
 // Answers a task's requests on a database connection, by the job's lease, as a supervisor would.
 import { CallFailed } from "./errors.js";
+import type { Link } from "./link.js";
+import { Statement } from "./statement.js";
+import { run, serverError, type Target } from "./targets.js";
 import requests from "./requests.json";
-import type { Link } from "./run.js";
-import { run, Statement, type Target } from "./statement.js";
-import { serverError } from "./targets.js";
 
 /** The SQL for each request, copied from sdk/contract. */
 const REQUESTS: Record<string, string> = requests;

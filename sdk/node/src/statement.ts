@@ -1,15 +1,12 @@
 // Calls to the queue's SQL functions, in the one shape that every driver can run. Every parameter
 // is text and the answer is one text value that holds JSON, so neither a driver's type mapping nor
 // an application's custom parsers can change a value on the way.
-import { send, type Target, type Values } from "./targets.js";
 import { parse } from "./values.js";
 
-export type { Target };
+export type Values = (string | null)[];
 
 /** The oldest version of the schema that has all that this package calls. */
 const VERSION = 1;
-const CHECK_EVERY = 1000;
-const checkDue = new WeakMap<Target, Map<string, number>>();
 
 /** One statement, for an ORM to run. `read` makes sense of what the ORM returns. */
 export class Statement<T> {
@@ -67,21 +64,6 @@ export class Statement<T> {
     }
     return this.#decode((text === null ? null : parse(text)) as never);
   }
-}
-
-/**
- * @internal Checking the schema's version adds about a tenth to an enqueue, so a connection does it
- * in its first statement and then once a second.
- */
-export async function run<T>(db: Target, statement: Statement<T>): Promise<T> {
-  if (performance.now() < (checkDue.get(db)?.get(statement.schema) ?? 0)) {
-    statement.dropCheck();
-    return statement.read(await send(db, statement));
-  }
-  const answer = statement.read(await send(db, statement));
-  const due = checkDue.get(db) ?? new Map<string, number>();
-  checkDue.set(db, due.set(statement.schema, performance.now() + CHECK_EVERY));
-  return answer;
 }
 
 /** @internal An expression for all rows of `query`, in its order. */

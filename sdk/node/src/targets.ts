@@ -1,7 +1,5 @@
 // The drivers and ORMs that can run a statement. None is imported: each is known by its shape.
-import type { Statement } from "./statement.js";
-
-export type Values = (string | null)[];
+import type { Statement, Values } from "./statement.js";
 
 /**
  * The caller's own connection or transaction, of pg, postgres.js, Prisma, Drizzle, Kysely or Knex.
@@ -47,8 +45,26 @@ interface Knex {
   isTransaction?: boolean | undefined;
 }
 
-/** @internal Runs the statement, and gives whatever `db` returns. */
-export function send(db: Target, statement: Statement<unknown>): PromiseLike<unknown> {
+const CHECK_EVERY = 1000;
+const checkDue = new WeakMap<Target, Map<string, number>>();
+
+/**
+ * @internal Checking the schema's version adds about a tenth to an enqueue, so a connection does it
+ * in its first statement and then once a second.
+ */
+export async function run<T>(db: Target, statement: Statement<T>): Promise<T> {
+  if (performance.now() < (checkDue.get(db)?.get(statement.schema) ?? 0)) {
+    statement.dropCheck();
+    return statement.read(await send(db, statement));
+  }
+  const answer = statement.read(await send(db, statement));
+  const due = checkDue.get(db) ?? new Map<string, number>();
+  checkDue.set(db, due.set(statement.schema, performance.now() + CHECK_EVERY));
+  return answer;
+}
+
+/** Runs the statement, and gives whatever `db` returns. */
+function send(db: Target, statement: Statement<unknown>): PromiseLike<unknown> {
   const { text, strings, values } = statement;
   // postgres.js and Knex are functions too, so they come before a plain function.
   if (typeof db === "function" || (typeof db === "object" && db !== null)) {

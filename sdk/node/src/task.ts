@@ -3,7 +3,8 @@ import type { Context } from "./context.js";
 import { Contract } from "./contract.js";
 import { Fatal } from "./errors.js";
 import type { Running } from "./hooks.js";
-import type { Link, Run } from "./run.js";
+import type { Link } from "./link.js";
+import type { Run } from "./run.js";
 import { check, type Schema } from "./schema.js";
 import type { Options } from "./types.js";
 

@@ -5,7 +5,8 @@
 // under the two symbols below, so that copies can work together.
 import type * as OpenTelemetry from "@opentelemetry/api";
 import { Snooze, Suspended } from "./errors.js";
-import { isThenable, type JobFrame } from "./run.js";
+import type { JobFrame } from "./link.js";
+import { isThenable } from "./values.js";
 
 const REGISTRY = Symbol.for("opentelemetry.js.api.1");
 const SPAN = Symbol.for("OpenTelemetry Context Key SPAN");

@@ -1,5 +1,4 @@
 // What the queue takes and answers: SQL's names in camel case. SQL checks them.
-import type { Contract } from "./contract.js";
 import type { Duration } from "./errors.js";
 
 export type State =
@@ -53,10 +52,15 @@ export interface TypedJob<R = unknown> extends NewJob {
 }
 
 /** A task whose jobs the queue itself enqueues: a task, a contract, or one defined elsewhere. */
-export type TaskRef =
-  | { kind: string; queue?: string; options?: Options }
-  // eslint-disable-next-line @typescript-eslint/no-explicit-any
-  | Contract<any, any, any, any>;
+export type TaskRef = { kind: string; queue?: string; options?: Options } | Described;
+
+/** A task or a contract, whatever its args and its result. */
+interface Described {
+  readonly kind: string;
+  readonly schemas: object;
+  /** @internal */
+  readonly defaults: Options;
+}
 
 /** The args of the job that `onDead` names. */
 export interface Death {

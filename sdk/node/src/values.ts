@@ -160,3 +160,7 @@ export function record(row: unknown): never {
   }
   return named as never;
 }
+
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | null)?.then === "function";
+}

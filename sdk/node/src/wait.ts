@@ -1,7 +1,7 @@
 // Awaits results and follows feeds. All who do so on one connection share one polling query.
 import { type Duration, JobFailed, WaitTimeout } from "./errors.js";
-import { rows, run, Statement } from "./statement.js";
-import type { Target } from "./targets.js";
+import { rows, Statement } from "./statement.js";
+import { run, type Target } from "./targets.js";
 import type { FeedEntry, Id } from "./types.js";
 import { seconds } from "./values.js";
 

@@ -1,5 +1,6 @@
 import { MANY, MIXED, ONE, PUBLISH, type Spelt } from "../enqueue.js";
-import type { Statement, Target } from "../statement.js";
+import type { Statement } from "../statement.js";
+import type { Target } from "../targets.js";
 import type { Enqueued, NewJob, Options } from "../types.js";
 import { parse, record } from "../values.js";
 

@@ -13,5 +13,5 @@ export function book(seat: string, email: string): Promise<{ booking: number; jo
 
 /** The payment provider's webhook knows the booking, and not the job. */
 export function paid(booking: number, payment: string): Promise<boolean> {
-  return app.signalUnique(db, holdSeat.kind, String(booking), "paid", payment);
+  return app.signalUnique(db, holdSeat, String(booking), "paid", payment);
 }

@@ -1,3 +1,4 @@
+import { warnOfOptions } from "./arguments.js";
 import type { ChunkHandler } from "./chunk.js";
 import { Contract, type Schemas } from "./contract.js";
 import { merge, spell, spellRef } from "./enqueue.js";
@@ -7,6 +8,7 @@ import { type Declaration, Runner } from "./runner.js";
 import type { Schema } from "./schema.js";
 import { type Handler, Task } from "./task.js";
 import type { NewJob, Options, TaskRef, Timing } from "./types.js";
+import { stringify } from "./values.js";
 
 export type AppOptions = {
   /** Default: `PGRONDO_SCHEMA`, else `pgrondo`. */
@@ -31,6 +33,7 @@ export class App extends Runner {
 
   constructor(options: AppOptions = {}) {
     super(options.schema || process.env.PGRONDO_SCHEMA || "pgrondo");
+    warnOfOptions(options, "new App", ["schema", "name", "defaults"]);
     const { name, defaults = {} } = options;
     if (name !== undefined && (typeof name !== "string" || name === "")) {
       throw new TypeError("an app's name must be a text that is not empty");
@@ -133,7 +136,7 @@ export class App extends Runner {
   ): void {
     const spelt = spell(job);
     const options = { ...spelt.options, ...timing };
-    declare(this.#schedules, "schedule", name, {
+    declareStorable(this.#schedules, "schedule", {
       name,
       spec,
       ...(database === undefined ? {} : { database }),
@@ -145,7 +148,7 @@ export class App extends Runner {
   /** Declare that `task` gets a job for each message on `topic`. It is saved as a schedule is. */
   subscribe(name: string, topic: string, task: TaskRef, options?: Options): void {
     const subscription = { name, topic, ...spellRef(task, "subscribe", options) };
-    declare(this.#subscriptions, "subscription", name, subscription);
+    declareStorable(this.#subscriptions, "subscription", subscription);
   }
 
   /** Install the schema, or bring it up to date. Several processes may do so at once. */
@@ -178,4 +181,14 @@ function declare<T>(declared: Map<string, T>, noun: string, name: string, value:
   if (declared.has(name))
     throw new Error(`there is already a ${noun} named ${JSON.stringify(name)}`);
   declared.set(name, value);
+}
+
+/** It is sent when a worker starts, and an error there would point at no line of the application. */
+function declareStorable<T extends { name: string }>(
+  declared: Map<string, object>,
+  noun: string,
+  value: T,
+): void {
+  stringify(value, `the ${noun} ${value.name}`);
+  declare(declared, noun, value.name, value);
 }

@@ -1,5 +1,5 @@
 // Several jobs of one kind in one call of the handler. Each keeps its own outcome.
-import { Context } from "./context.js";
+import { bindOnRead, Context } from "./context.js";
 import { origins } from "./current.js";
 import { Fatal } from "./errors.js";
 import { Flow } from "./flow.js";
@@ -30,6 +30,10 @@ type Verdict = { result: unknown } | { error: unknown };
 
 class Member extends Context implements ChunkJob {
   readonly #say: (verdict: Verdict) => void;
+
+  static {
+    bindOnRead(this.prototype);
+  }
 
   constructor(run: Run, link: Link, say: (verdict: Verdict) => void) {
     super(run, link);

@@ -1,4 +1,5 @@
-import { asNumber, Producer, spell, spellOnDead, spellRef } from "./enqueue.js";
+import { checkFunction, checkName, checkOptions, warnOfOptions } from "./arguments.js";
+import { asNumber, Producer, spell, spellOnDead, spellRef, uniqueScope } from "./enqueue.js";
 import type { Duration } from "./errors.js";
 import { row, rows, Statement } from "./statement.js";
 import { run, type Target } from "./targets.js";
@@ -6,6 +7,7 @@ import { record, snakeCase, stringify } from "./values.js";
 import {
   feedEntry,
   Poller,
+  seqAfter,
   type WaitAllOptions,
   type Waited,
   type WaitOptions,
@@ -53,7 +55,7 @@ export class Client {
 
   /** Call `hook` for each job that this app or its tasks enqueue, and each message published. */
   onEnqueue(hook: T.EnqueueHook): void {
-    if (typeof hook !== "function") throw new TypeError("onEnqueue takes a function of the job");
+    checkFunction(hook, "app.onEnqueue((job) => ...)");
     this.producer.hooks.push(hook);
   }
 
@@ -64,6 +66,7 @@ export class Client {
     args?: unknown,
     options?: T.Options,
   ): Promise<T.Enqueued> {
+    checkName(kind, 'app.enqueue(db, "kind", args), or task.enqueue(db, args)');
     return run(db, this.producer.one({ kind, args, options }));
   }
 
@@ -97,6 +100,7 @@ export class Client {
    * Rejects with `JobFailed`, `WaitTimeout`, or a `RangeError` for an unknown id.
    */
   async wait<R = unknown>(db: Target, id: T.Id, options: WaitOptions = {}): Promise<R> {
+    warnOfOptions(options, "wait", ["timeout", "signal"]);
     const [result] = await this.#poller(db).results([id], options);
     return result as R;
   }
@@ -107,6 +111,7 @@ export class Client {
     ids: Iterable<T.Id>,
     options: WaitAllOptions<ReturnErrors> = {},
   ): Promise<Waited<R, ReturnErrors>[]> {
+    checkOptions(options, "waitAll", ["timeout", "signal", "returnErrors"]);
     return (await this.#poller(db).results(ids, options)) as Waited<R, ReturnErrors>[];
   }
 
@@ -116,6 +121,7 @@ export class Client {
     id: T.Id,
     options: WatchOptions = {},
   ): AsyncGenerator<T.FeedEntry<Emitted>, void> {
+    checkOptions(options, "watch", ["after", "timeout", "signal"]);
     return this.#poller(db).follow(id, options) as AsyncGenerator<T.FeedEntry<Emitted>, void>;
   }
 
@@ -138,10 +144,11 @@ export class Client {
   async feed<Emitted = unknown>(
     db: Target,
     id: T.Id,
-    { after = 0 }: { after?: number } = {},
+    options: Pick<WatchOptions, "after"> = {},
   ): Promise<T.FeedEntry<Emitted>[]> {
+    checkOptions(options, "feed", ["after"]);
     const query = rows("SELECT * FROM pgrondo.feed($1::bigint, $2::bigint)");
-    return (await this.#ask<object[]>(db, query, id, after)).map(
+    return (await this.#ask<object[]>(db, query, id, seqAfter(options))).map(
       feedEntry,
     ) as T.FeedEntry<Emitted>[];
   }
@@ -165,9 +172,15 @@ export class Client {
     return this.#ask(db, "pgrondo.cancel($1::bigint)", id);
   }
 
-  /** Cancel the job that holds a unique key. */
-  cancelUnique(db: Target, kind: string, uniqueKey: string, queue = "default"): Promise<boolean> {
-    return this.#ask(db, "pgrondo.cancel_unique($1, $2, $3)", kind, uniqueKey, queue);
+  /** Cancel the job that holds a unique key. `queue` defaults to the task's, or for a kind to `default`. */
+  async cancelUnique(
+    db: Target,
+    task: string | T.TaskRef,
+    uniqueKey: string,
+    queue?: string,
+  ): Promise<boolean> {
+    const scope = uniqueScope(task, queue, "cancelUnique");
+    return this.#ask(db, "pgrondo.cancel_unique($1, $2, $3)", scope.kind, uniqueKey, scope.queue);
   }
 
   /** Run a waiting job now, or give an ended one a fresh set of attempts. */
@@ -181,18 +194,19 @@ export class Client {
     return this.#ask(db, "pgrondo.signal($1::bigint, $2, $3::jsonb)", id, name, text);
   }
 
-  /** The same, for the job that holds a unique key. False if no job does. */
+  /** The same, for the job that holds a unique key, as `cancelUnique` finds it. False if no job does. */
   async signalUnique(
     db: Target,
-    kind: string,
+    task: string | T.TaskRef,
     uniqueKey: string,
     name: string,
     payload?: unknown,
-    queue = "default",
+    queue?: string,
   ): Promise<boolean> {
+    const scope = uniqueScope(task, queue, "signalUnique");
     const text = stringify(payload, "the signal's payload");
     const call = "pgrondo.signal_unique($1, $2, $3, $4::jsonb, $5)";
-    return this.#ask(db, call, kind, uniqueKey, name, text, queue);
+    return this.#ask(db, call, scope.kind, uniqueKey, name, text, scope.queue);
   }
 
   /** Dead jobs grouped by cause, largest group first. */
@@ -270,11 +284,12 @@ export class Client {
   }
 
   /** Start no more jobs of a queue. False if it was paused already. */
-  pause(
+  async pause(
     db: Target,
     queue: string,
     options: { reason?: string; pausedBy?: string } = {},
   ): Promise<boolean> {
+    warnOfOptions(options, "pause", ["reason", "pausedBy"]);
     return this.#ask(db, "pgrondo.pause($1, $2, $3)", queue, options.reason, options.pausedBy);
   }
 
@@ -290,6 +305,7 @@ export class Client {
     duration: Duration,
     options: { key?: string } = {},
   ): Promise<void> {
+    checkOptions(options, "backOff", ["key"]);
     // A forgotten variable must not hold every customer for the sake of one.
     if ("key" in options && options.key == null) {
       throw new TypeError(`the key is ${options.key}: give it a value, or leave it out`);
@@ -299,12 +315,13 @@ export class Client {
   }
 
   /** Save a limit, such as `"10/s"`, that queues share through `rateLimits`. */
-  setRateLimit(
+  async setRateLimit(
     db: Target,
     name: string,
     rate: string,
     options: { burst?: number } = {},
   ): Promise<void> {
+    warnOfOptions(options, "setRateLimit", ["burst"]);
     return this.#do(db, "pgrondo.set_rate_limit($1, $2, $3::int)", name, rate, options.burst);
   }
 
@@ -383,12 +400,10 @@ export class Client {
   async nextInstants(
     db: Target,
     spec: string,
-    {
-      timezone = "UTC",
-      count = 5,
-      after,
-    }: { timezone?: string; count?: number; after?: Date } = {},
+    options: { timezone?: string; count?: number; after?: Date } = {},
   ): Promise<Date[]> {
+    warnOfOptions(options, "nextInstants", ["timezone", "count", "after"]);
+    const { timezone = "UTC", count = 5, after } = options;
     const call =
       "ARRAY(SELECT pgrondo.next_instants($1, $2, $3::int, coalesce($4::timestamptz, now())))";
     const found = await this.#ask<string[]>(db, call, spec, timezone, count, after?.toISOString());

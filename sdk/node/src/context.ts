@@ -1,3 +1,4 @@
+import { checkFunction, checkName, checkOptions, listOf, warnOfOptions } from "./arguments.js";
 import { spell, type Spelt } from "./enqueue.js";
 import { CallFailed, ChildFailed, type Duration, Refused } from "./errors.js";
 import { type Answer, Flow } from "./flow.js";
@@ -8,7 +9,7 @@ import { type Run, storable } from "./run.js";
 import { Statement } from "./statement.js";
 import { isPool, run, type Target } from "./targets.js";
 import type { Enqueued, NewJob, Parent, TypedJob } from "./types.js";
-import { clean, stringify } from "./values.js";
+import { clean, seconds, stringify } from "./values.js";
 
 interface Lease {
   lease: string;
@@ -57,6 +58,36 @@ type Release = <T>(work: () => Promise<T>) => () => Promise<T>;
 /** A name that no supervisor refuses. */
 const PLAIN_NAME = /^\P{C}{1,250}$/u;
 
+/** With the names that loggers use. The supervisor would drop a line of any other level. */
+const LEVELS = new Map(
+  Object.entries({
+    error: "error",
+    fatal: "error",
+    warn: "warn",
+    warning: "warn",
+    debug: "debug",
+    trace: "debug",
+  }),
+);
+
+/**
+ * @internal Lets a handler take `{ step, sleep }` out of its context, which the types allow. A method
+ * is bound when it is read, so a job pays only for those that it uses.
+ */
+export function bindOnRead(prototype: object): void {
+  for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
+    if (name === "constructor" || typeof value !== "function") continue;
+    Object.defineProperty(prototype, name, {
+      get(this: object): unknown {
+        return value.bind(this);
+      },
+      set(this: object, own: unknown) {
+        Object.defineProperty(this, name, { value: own, writable: true, configurable: true });
+      },
+    });
+  }
+}
+
 function forGood(error: unknown): never {
   const isRefusal = error instanceof CallFailed && error.code === "invalid";
   throw isRefusal ? new Refused(error.message, error.code) : error;
@@ -85,6 +116,10 @@ export class Context {
   #lease: Lease | null | undefined;
   #fedSinceIsolate = false;
   #hasWarnedOfName = false;
+
+  static {
+    bindOnRead(this.prototype);
+  }
 
   /** @internal */
   constructor(attempt: Run, link: Link) {
@@ -137,8 +172,13 @@ export class Context {
 
   /** Write to the job's feed, and to the supervisor's log. */
   log(message: string, level: "error" | "warn" | "info" | "debug" = "info"): void {
+    if (typeof message !== "string") throw new TypeError("log takes a text: for a value, use emit");
     this.#fedSinceIsolate = true;
-    this.#link.tell("log", this.id, stringify({ level, message: clean(message) }, "a log line"));
+    const line = {
+      level: LEVELS.get(String(level).toLowerCase()) ?? "info",
+      message: clean(message),
+    };
+    this.#link.tell("log", this.id, stringify(line, "a log line"));
   }
 
   /** Append a value to the job's feed, which others can follow live. */
@@ -155,23 +195,41 @@ export class Context {
       const fields = `{"name":${JSON.stringify(name)},"result":${result}}`;
       return (await this.#link.ask("save_step", this.id, fields).catch(forGood)) as Jsonified<R>;
     };
-    return this.#once(name, (flow, release) => flow.step(name, release(look), release(save)));
+    const usage = 'ctx.step("name", () => ...)';
+    return this.#once(name, usage, (flow, release) => {
+      checkFunction(work, usage);
+      return flow.step(name, release(look), release(save));
+    });
   }
 
   /** Sleep without holding a slot. The task then runs again from its start. */
   sleep(name: string, duration: Duration): Promise<void> {
+    const usage = 'ctx.sleep("name", "1h")';
     const look = async (): Promise<Answer<undefined>> => {
+      if (duration === undefined)
+        throw new TypeError(`a name or a duration is missing: write ${usage}`);
+      seconds(duration);
       const delay = await this.#send<number>("sleep", { name, duration });
       return delay > 0 ? { until: { delay } } : { value: undefined, byTime: true };
     };
-    return this.#once(name, (flow, release) => flow.wait(`sleep ${name}`, release(look)));
+    return this.#once(name, usage, (flow, release) => flow.wait(`sleep ${name}`, release(look)));
   }
 
   /** The payload of the next signal of this name, or `undefined` after `timeout`. Waits as `sleep` does. */
   waitForSignal<R = unknown>(name: string): Promise<R>;
   waitForSignal<R = unknown>(name: string, options: { timeout?: Duration }): Promise<R | undefined>;
-  waitForSignal(name: string, { timeout }: { timeout?: Duration } = {}): Promise<unknown> {
-    return this.#signal("await_signal", { name }, timeout, ({ payload }) => payload ?? null);
+  waitForSignal(name: string, options: { timeout?: Duration } = {}): Promise<unknown> {
+    return this.#inFlow((flow) => {
+      checkName(name, 'ctx.waitForSignal("name"), or ctx.waitForAny(["yes", "no"])');
+      warnOfOptions(options, "waitForSignal", ["timeout"]);
+      return this.#signal(
+        flow,
+        "await_signal",
+        { name },
+        options,
+        ({ payload }) => payload ?? null,
+      );
+    });
   }
 
   /** The first signal of any of these names, or `undefined` after `timeout`. The others are kept. */
@@ -182,9 +240,13 @@ export class Context {
     names: readonly Name[],
     options: { timeout?: Duration },
   ): Promise<Received<Name, R> | undefined>;
-  waitForAny(names: readonly string[], { timeout }: { timeout?: Duration } = {}): Promise<unknown> {
+  waitForAny(names: readonly string[], options: { timeout?: Duration } = {}): Promise<unknown> {
     const read = ({ name, payload = null }: Signalled): Received => ({ name, payload });
-    return this.#signal("await_signals", { names }, timeout, read);
+    return this.#inFlow((flow) => {
+      checkOptions(options, "waitForAny", ["timeout"]);
+      const about = { names: listOf(names, "the names of waitForAny") };
+      return this.#signal(flow, "await_signals", about, options, read);
+    });
   }
 
   /** Start a child job, once however often this job runs, and give its result. Waits as `sleep` does. */
@@ -265,37 +327,39 @@ export class Context {
   }
 
   #signal(
+    flow: Flow,
     type: string,
     about: { name: string } | { names: readonly string[] },
-    timeout: Duration | undefined,
+    { timeout }: { timeout?: Duration },
     read: (answer: Signalled) => unknown,
   ): Promise<unknown> {
-    return this.#inFlow((flow) => {
-      const signals = "name" in about ? [about.name] : about.names;
-      const key = JSON.stringify("name" in about ? about.name : signals);
-      const nth = ((this.#waits ??= new Map()).get(key) ?? 0) + 1;
-      this.#waits.set(key, nth);
-      if (nth > 1 && "name" in about && flow.hasOvertakenWait(about.name)) {
-        const problem = `an earlier wait for ${key} lost a race, and will still take the next such signal`;
-        this.log(`${problem}: use waitForAny`, "warn");
-      }
-      return flow.wait(`signal ${key} ${nth}`, async () => {
-        const answer = await this.#send<Signalled>(type, { ...about, nth, timeout });
-        if (answer.status === "waiting") return { until: { signals, delay: answer.wait } };
-        if (answer.status === "received") return { value: read(answer) };
-        return { value: undefined, byTime: true };
-      });
+    if (timeout != null) seconds(timeout);
+    const signals = "name" in about ? [about.name] : about.names;
+    const key = JSON.stringify("name" in about ? about.name : signals);
+    const nth = ((this.#waits ??= new Map()).get(key) ?? 0) + 1;
+    this.#waits.set(key, nth);
+    if (nth > 1 && "name" in about && flow.hasOvertakenWait(about.name)) {
+      const problem = `an earlier wait for ${key} lost a race, and will still take the next such signal`;
+      this.log(`${problem}: use waitForAny`, "warn");
+    }
+    return flow.wait(`signal ${key} ${nth}`, async () => {
+      const answer = await this.#send<Signalled>(type, { ...about, nth, timeout });
+      if (answer.status === "waiting") return { until: { signals, delay: answer.wait } };
+      if (answer.status === "received") return { value: read(answer) };
+      return { value: undefined, byTime: true };
     });
   }
 
   #call<R>(
     name: string,
     jobs: readonly NewJob[],
-    { detach, returnErrors }: CallOptions = {},
+    options: CallOptions = {},
     read: (results: unknown[]) => R,
   ): Promise<R> {
     const look = async (): Promise<Answer<R>> => {
+      const { detach, returnErrors } = options;
       const request = { name, jobs: this.#spell(jobs), detach };
+      checkOptions(options, "a call", ["detach", "returnErrors"]);
       const answer = await this.#send<{ status: string; jobs: Called[] }>("call", request).catch(
         forGood,
       );
@@ -306,7 +370,9 @@ export class Context {
       const failed = returnErrors ? undefined : results.find((each) => each instanceof ChildFailed);
       return failed ? { error: failed } : { value: read(results) };
     };
-    return this.#once(name, (flow, release) => flow.wait(`call ${name}`, release(look)));
+    return this.#once(name, 'ctx.call("name", job), or ctx.gather("name", jobs)', (flow, release) =>
+      flow.wait(`call ${name}`, release(look)),
+    );
   }
 
   /** What `load_step` would answer, if the job came with its steps. */
@@ -316,7 +382,7 @@ export class Context {
     // A save that seemed to fail may have landed, so a second try at a name asks. So does a name
     // that may be refused, since the refusal must come before the step's work.
     const tried = (this.#tried ??= new Set());
-    if (tried.has(name) || typeof name !== "string" || !PLAIN_NAME.test(name)) return undefined;
+    if (tried.has(name) || !PLAIN_NAME.test(name)) return undefined;
     tried.add(name);
     return Promise.resolve({ found: Object.hasOwn(job.steps, name), result: job.steps[name] });
   }
@@ -334,9 +400,14 @@ export class Context {
    * In a loop, a reused name would silently give every turn the first turn's result. A function that
    * is wrapped in `release` frees the name if it fails, so that a failed step can be tried again.
    */
-  #once<R>(name: string, begin: (flow: Flow, release: Release) => Promise<R>): Promise<R> {
+  #once<R>(
+    name: string,
+    usage: string,
+    begin: (flow: Flow, release: Release) => Promise<R>,
+  ): Promise<R> {
     return this.#inFlow((flow) => {
       flow.checkNotSuspended();
+      checkName(name, usage);
       const names = (this.#names ??= new Set());
       if (names.has(name)) {
         const problem = `this run has already passed a step named ${JSON.stringify(name)}: number it`;

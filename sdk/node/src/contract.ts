@@ -1,3 +1,4 @@
+import { listOf } from "./arguments.js";
 import type { Client } from "./client.js";
 import { merge } from "./enqueue.js";
 import type { Jsonified } from "./json.js";
@@ -78,7 +79,7 @@ export class Contract<A = unknown, R = unknown, Parsed = A, Returned = R> {
 
   /** Enqueue a job for each of `args`, in one statement. */
   async enqueueMany(db: Target, args: Iterable<A>, options?: Options): Promise<Enqueued[]> {
-    const all = [...args];
+    const all = listOf(args, "the args of enqueueMany");
     if (this.schemas.args) await Promise.all(all.map(async (each, n) => this.#check(each, n)));
     return run(db, this.client.producer.many(this.kind, all, merge(this.defaults, options)));
   }

@@ -1,4 +1,5 @@
 // Builds the statements that enqueue jobs.
+import { checkName, listOf } from "./arguments.js";
 import { rows, Statement } from "./statement.js";
 import { currentTrace } from "./tracing.js";
 import type { Enqueued, EnqueueHook, Id, NewJob, Options, TaskRef } from "./types.js";
@@ -35,6 +36,10 @@ export function asNumber(id: Id): unknown {
 }
 
 export function spell(job: NewJob): Spelt {
+  // A task has a kind too, and would pass for a job with no args and none of its defaults.
+  if (typeof job?.kind !== "string" || typeof job.options === "function") {
+    throw new TypeError("this is not a job: make one with task.job(args)");
+  }
   const { queue, ...options } = job.options ?? {};
   const named = snakeCase(options);
   if (Array.isArray(options.after)) named.after = options.after.map(asNumber);
@@ -58,6 +63,15 @@ export function spellRef(task: TaskRef, what: string, over?: Options): Omit<Spel
   const own = "defaults" in task ? task.defaults : merge(task.options ?? {}, { queue: task.queue });
   const { kind, queue, options } = spell({ kind: task.kind, options: merge(own, over) });
   return { kind, queue, options };
+}
+
+/** What a unique key is scoped to. A bare kind has no defaults, here as in an enqueue. */
+export function uniqueScope(
+  task: string | TaskRef,
+  queue: string | undefined,
+  what: string,
+): { kind: string; queue: string } {
+  return spellRef(typeof task === "string" ? { kind: task } : task, what, { queue });
 }
 
 /** A job for a death must never wait or fail to be made, so SQL allows it none of these. */
@@ -88,7 +102,7 @@ export class Producer {
 
   spell(jobs: Iterable<NewJob>): Spelt[] {
     const trace = currentTrace();
-    return Array.from(jobs, (job) => this.#stamp(spell(job), trace));
+    return listOf(jobs, "the jobs").map((job) => this.#stamp(spell(job), trace));
   }
 
   one(job: NewJob): Statement<Enqueued> {
@@ -118,6 +132,7 @@ export class Producer {
   }
 
   publish(topic: string, payload: unknown, given: Options): Statement<number[]> {
+    checkName(topic, 'app.publish(db, "topic", payload)');
     if (given.queue != null)
       throw new TypeError("publish takes no queue: each subscription has one");
     const spelt = spell({ kind: topic, args: payload, options: given });

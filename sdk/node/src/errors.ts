@@ -1,3 +1,5 @@
+import { checkOptions } from "./arguments.js";
+
 /** Seconds, or a text such as `"250ms"` or `"1h30m"`. */
 export type Duration = number | string;
 
@@ -25,9 +27,11 @@ export class Snooze extends Error {
 
   constructor(
     readonly delay: Duration,
-    { scope }: { scope?: "key" | "queue" } = {},
+    options: { scope?: "key" | "queue" } = {},
   ) {
     super(`snoozed for ${delay}`);
+    checkOptions(options, "Snooze", ["scope"]);
+    const { scope } = options;
     if (scope !== undefined && scope !== "key" && scope !== "queue") {
       throw new TypeError(`a snooze's scope is "key" or "queue", not ${JSON.stringify(scope)}`);
     }
@@ -84,13 +88,19 @@ export class ChildFailed extends JobFailed {
     error: string | null,
   ) {
     super(id, state, error);
-    // The telling line of a Python traceback is its last.
-    const cause = error
-      ?.trim()
-      .split("\n")
-      .at(error.includes("Traceback (most recent") ? -1 : 0);
+    const cause = error && tellingLine(error);
     this.message = `child ${kind} ended ${state}${cause ? `: ${cause}` : ""} (job ${id})`;
   }
+}
+
+/** In a Python traceback it comes after the frames, and details may come after it. */
+function tellingLine(error: string): string | undefined {
+  const lines = error.trim().split("\n");
+  if (!error.includes("Traceback (most recent call last)")) return lines[0];
+  const lastFrame = lines.findLastIndex((line) => line.startsWith("  File "));
+  return (
+    lines.find((line, n) => lastFrame >= 0 && n > lastFrame && /^\S/.test(line)) ?? lines.at(-1)
+  );
 }
 
 /** @internal Work was done and its result cannot be stored. Another attempt would only repeat it. */

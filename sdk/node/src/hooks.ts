@@ -5,7 +5,7 @@ import { describe } from "./describe.js";
 import type { Producer } from "./enqueue.js";
 import type { Duration } from "./errors.js";
 import type { Run } from "./run.js";
-import { seconds } from "./values.js";
+import { isThenable, seconds } from "./values.js";
 
 /** Runs around every attempt. Return what `next` resolves to, and let what it throws pass. */
 export type Middleware = (ctx: Context, next: () => Promise<unknown>) => unknown;
@@ -77,9 +77,33 @@ export function checkRunning({ retryOn, retryDelay, chunk, chunkWait }: Running)
 /** @internal */
 export function withMiddleware(all: Middleware[], ctx: Context, handle: () => unknown): unknown {
   return all.reduceRight<() => unknown>(
-    (inner, middleware) => () => middleware(ctx, async () => inner()),
+    (inner, middleware) => () => around(middleware, ctx, inner),
     handle,
   )();
+}
+
+/** One that returns nothing, as is usual in Koa or Express, neither drops the result nor ends the job early. */
+async function around(
+  middleware: Middleware,
+  ctx: Context,
+  inner: () => unknown,
+): Promise<unknown> {
+  let latest: Promise<unknown> | undefined;
+  let hasFailed = false;
+  const call = async (): Promise<unknown> => {
+    hasFailed = false;
+    try {
+      return await inner();
+    } catch (error) {
+      hasFailed = true;
+      throw error;
+    }
+  };
+  const returned = middleware(ctx, () => (latest = call()));
+  if (!isThenable(returned)) return returned === undefined ? latest : returned;
+  const result = await returned;
+  // It has seen that failure, and chose to swallow it.
+  return result !== undefined || hasFailed ? result : latest;
 }
 
 /** @internal Tells every error hook. One that fails changes nothing for the job, or the others. */

@@ -1,5 +1,6 @@
 // Runs the jobs that a pool with a `url` posts, for fetch's Request and Response or for node:http.
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { checkOptions } from "./arguments.js";
 import { perform } from "./attempt.js";
 import { Fatal } from "./errors.js";
 import type { Runnable } from "./hooks.js";
@@ -48,8 +49,10 @@ type Posted = JobFrame & { lease: string; schema: string };
 /** @internal */
 export function httpHandler(
   tasks: ReadonlyMap<string, Runnable>,
-  { secret, db, databases = {} }: HandlerOptions,
+  options: HandlerOptions,
 ): HttpHandler {
+  checkOptions(options, "handler", ["secret", "db", "databases"]);
+  const { secret, db, databases = {} } = options;
   const keys = keysOf(secret);
   // For a job that names its database, `db` may be another's, where this id is another job.
   const dbOf = ({ database }: Posted): Target | undefined => {
@@ -61,7 +64,10 @@ export function httpHandler(
     if (method !== "POST") return refusal(405, "jobs are delivered by POST", { allow: "POST" });
     if (!isFresh(header)) return refusal(401, "the signature is missing, or its time is not now");
     if (body === null) {
-      return refusal(500, "a body parser has consumed the body: put this handler before it");
+      return refusal(
+        500,
+        "a body parser has consumed the body: put this handler before it, as in Fastify's onRequest",
+      );
     }
     const bytes = await read(body, Number(header("content-length")));
     if (!Buffer.isBuffer(bytes)) return bytes;

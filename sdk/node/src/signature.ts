@@ -2,6 +2,8 @@
 import { createHmac, timingSafeEqual } from "node:crypto";
 
 const TOLERANCE_SECONDS = 300;
+/** The supervisor signs with no shorter one, so such a key could only let a stranger in. */
+const SHORTEST_KEY = 24;
 const SECRET = /^(?:whsec_)?([A-Za-z0-9+/]+={0,2})$/;
 
 export type HeaderReader = (name: string) => string | undefined;
@@ -12,8 +14,10 @@ export function keysOf(secrets: unknown): Buffer[] {
     .flat()
     .flatMap((each) => (typeof each === "string" ? each.trim().split(/\s+/) : ""));
   const keys = texts.map((text) => Buffer.from(SECRET.exec(text)?.[1] ?? "", "base64"));
-  if (keys.length === 0 || keys.some((key) => key.length === 0)) {
-    throw new TypeError("the handler needs the pool's secret, in the form whsec_BASE64");
+  if (keys.length === 0 || keys.some((key) => key.length < SHORTEST_KEY)) {
+    throw new TypeError(
+      `the handler needs the pool's secret, of ${SHORTEST_KEY} bytes or more, in the form whsec_BASE64`,
+    );
   }
   return keys;
 }

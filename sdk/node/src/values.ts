@@ -23,8 +23,9 @@ const MARK = randomBytes(12).toString("hex");
 const MARKED = new RegExp(`"${MARK}([^"]*)"`, "g");
 const LONG_NUMBER = /(?:^|[\s:,[])-?\d[\d.]{15}/;
 
+class NotJson extends TypeError {}
+
 function replace(this: Record<string, unknown>, key: string, value: unknown): unknown {
-  const where = (): string => (key === "" ? "" : ` (at ${JSON.stringify(key)})`);
   const original = this[key];
   // Applications often patch BigInt.prototype.toJSON, which would make a string of it.
   if (typeof original === "bigint" || original instanceof Decimal)
@@ -33,22 +34,48 @@ function replace(this: Record<string, unknown>, key: string, value: unknown): un
     case "bigint":
       return MARK + value.toString();
     case "number":
-      if (!Number.isFinite(value)) throw new TypeError(`JSON has no NaN or Infinity${where()}`);
-      return value;
+      if (!Number.isFinite(value)) throw new NotJson("JSON has no NaN or Infinity");
+      return Math.abs(value) < 1e21 ? value : MARK + asFraction(value);
     case "function":
     case "symbol":
-      throw new TypeError(`JSON has no ${typeof value}${where()}`);
+      throw new NotJson(`JSON has no ${typeof value}`);
     case "object":
-      if (original instanceof Date && value === null) throw new TypeError(`invalid Date${where()}`);
+      if (original instanceof Date && value === null) throw new NotJson("invalid Date");
       if (value !== null && !Array.isArray(value)) {
         // Each of these would silently become `{}`, or an object of indexes.
         const kind = Object.prototype.toString.call(value).slice(8, -1);
         if (/^(Map|Set|Promise|Error|RegExp|Weak\w+|\w*Array\w*|\w*Generator)$/.test(kind)) {
-          throw new TypeError(`JSON has no ${kind}${where()}`);
+          throw new NotJson(`JSON has no ${kind}`);
         }
       }
   }
   return value;
+}
+
+/**
+ * PostgreSQL would write `1e21` back as an integer, and it would arrive as a `bigint`. Smaller ones
+ * stay integers, since a reader in another language may need 64 bits.
+ */
+function asFraction(value: number): string {
+  const [mantissa = "", exponent] = Math.abs(value).toExponential().split("e");
+  const digits = mantissa.replace(".", "").padEnd(Number(exponent) + 1, "0");
+  return `${value < 0 ? "-" : ""}${digits}.0`;
+}
+
+/** The path to what `replace` refused. Keeping track would slow every value, so this looks again. */
+function where(value: unknown): string {
+  const paths = new Map<unknown, string[]>();
+  let path: string[] = [];
+  try {
+    JSON.stringify(value, function (this: Record<string, unknown>, key, member: unknown) {
+      path = paths.get(this)?.concat(key) ?? [];
+      paths.set(member, path);
+      return replace.call(this, key, member);
+    });
+  } catch {
+    if (path.length > 0) return ` (at ${JSON.stringify(path.join("."))})`;
+  }
+  return "";
 }
 
 /** `value` as JSON that `jsonb` accepts. `what` names it in an error. */
@@ -59,7 +86,10 @@ export function stringify(value: unknown, what: string): string {
   } catch (error) {
     const deep = error instanceof RangeError && error.message.includes("stack");
     const cause = deep ? "it is nested too deeply" : (error as Error).message;
-    throw new TypeError(`cannot store ${what}: ${cause}`, { cause: error });
+    throw new TypeError(
+      `cannot store ${what}: ${cause}${error instanceof NotJson ? where(value) : ""}`,
+      { cause: error },
+    );
   }
   if (text.includes("\\u")) {
     const escapes = text.replaceAll("\\\\", "");

@@ -1,4 +1,5 @@
 // Awaits results and follows feeds. All who do so on one connection share one polling query.
+import { listOf } from "./arguments.js";
 import { type Duration, JobFailed, WaitTimeout } from "./errors.js";
 import { rows, Statement } from "./statement.js";
 import { run, type Target } from "./targets.js";
@@ -19,8 +20,8 @@ export interface WaitAllOptions<ReturnErrors extends boolean = boolean> extends 
 export type Waited<R, ReturnErrors> = R | (true extends ReturnErrors ? JobFailed : never);
 
 export interface WatchOptions extends WaitOptions {
-  /** The `seq` of the last entry that you have. */
-  after?: number;
+  /** The `seq` of the last entry that you have, or the header `Last-Event-ID` as it came. */
+  after?: number | string | null;
 }
 
 interface Ended {
@@ -79,7 +80,7 @@ export class Poller {
   ) {}
 
   async results(given: Iterable<Id>, options: WaitAllOptions): Promise<unknown[]> {
-    const ids = Array.from(given, jobId);
+    const ids = listOf(given, "the ids").map(jobId);
     const live = new Set(ids);
     const results = new Map<number, unknown>();
     const hear = ({ ended }: News): boolean => {
@@ -100,11 +101,8 @@ export class Poller {
 
   /** It asks for a page only once the caller has taken the last, so a slow reader costs no memory. */
   async *follow(given: Id, options: WatchOptions): AsyncGenerator<FeedEntry, void> {
-    const { after = 0, signal } = options;
-    if (!Number.isSafeInteger(after) || after < 0) {
-      throw new TypeError(`after must be an entry's seq, or 0, and not ${String(after)}`);
-    }
-    const feed = { id: jobId(given), after };
+    const { signal } = options;
+    const feed = { id: jobId(given), after: seqAfter(options) };
     const live = new Set([feed.id]);
     let page: Entry[] = [];
     const hear = ({ ended, entries }: News): boolean => {
@@ -218,6 +216,14 @@ export class Poller {
 export function feedEntry(row: object): FeedEntry {
   const { seq, at, type, value } = row as FeedEntry;
   return { seq, at: new Date(at), type, value } as FeedEntry;
+}
+
+/** @internal */
+export function seqAfter({ after }: WatchOptions): number {
+  if (!/^\d{0,15}$/.test(String(after ?? 0))) {
+    throw new TypeError(`after must be an entry's seq, or 0, and not ${String(after)}`);
+  }
+  return Number(after ?? 0);
 }
 
 function newsOf({ ended, entries = [] }: Answer): News {

@@ -28,6 +28,17 @@ export interface WorkOptions {
   flags?: readonly string[];
 }
 
+/** @internal */
+export const WORK_OPTIONS: (keyof WorkOptions)[] = [
+  "queues",
+  "concurrency",
+  "databaseUrl",
+  "timeout",
+  "grace",
+  "untilEmpty",
+  "flags",
+];
+
 export interface Worker extends AsyncDisposable {
   /** Take no more jobs, give those that run the grace, and resolve as `stopped` does. */
   stop(): Promise<void>;

@@ -180,6 +180,22 @@ test("onDead, a rate for each key, a back-off and a signal by unique key reach S
   await assert.rejects(app.backOff(noDatabase, queue, 1, { key: undefined }), /give it a value/);
 });
 
+test("a unique key is looked up in the queue of the contract that is given", async () => {
+  const { app, queue } = setUp();
+  const order = app.contract("order", { queue });
+  app.task(order, (_, ctx) => ctx.waitForSignal("paid"));
+  const [paid, dropped] = await app.enqueueJobs(db, [
+    order.job({}, { uniqueKey: "o-1" }),
+    order.job({}, { uniqueKey: "o-2" }),
+  ]);
+  assert.equal(await app.signalUnique(db, order, "o-1", "paid", 0, "elsewhere"), false);
+  assert.equal(await app.signalUnique(db, order, "o-1", "paid", 12), true);
+  assert.equal(await app.cancelUnique(db, order, "o-2"), true);
+  await drain(app, db);
+  assert.equal(await order.wait(db, paid.id), 12);
+  assert.equal((await app.job(db, dropped.id)).state, "cancelled");
+});
+
 async function values(entries) {
   const seen = [];
   for await (const { value } of entries) seen.push(value);
@@ -208,6 +224,7 @@ test("a feed is followed live, across pages and attempts, and resumed by seq", a
   assert.ok(entries.every(({ seq, at }, n) => seq === n + 1 && at instanceof Date));
   const after = entries.length - 2;
   assert.deepEqual(await values(app.watch(db, id, { after })), [2098, 2099]);
+  assert.deepEqual(await values(app.watch(db, id, { after: String(after) })), [2098, 2099]);
   assert.deepEqual(await app.feed(db, id, { after }), entries.slice(after));
 });
 
@@ -236,7 +253,7 @@ test("a follower ends on a timeout, an abort and an unknown job", async () => {
   stop.abort(new Error("gone"));
   await assert.rejects(following, /gone/);
   await assert.rejects(values(app.watch(db, 2 ** 50)), RangeError);
-  await assert.rejects(values(app.watch(noDatabase, id, { after: "1" })), /an entry's seq/);
+  await assert.rejects(values(app.watch(noDatabase, id, { after: "last" })), /an entry's seq/);
 });
 
 test("waitAll keeps the order, and throws a failure or returns it", async () => {

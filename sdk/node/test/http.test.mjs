@@ -5,6 +5,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
+import { fastify } from "fastify";
 import { Fatal, Retry, Snooze } from "pgrondo";
 import { Webhook } from "standardwebhooks";
 import { setUp } from "./database.mjs";
@@ -144,8 +145,20 @@ test("an endless body is cut off, and a consumed one is explained", async (t) =>
   assert.match(await (await fetch(address, good)).text(), /body parser/);
 });
 
+test("in Fastify the handler goes in onRequest, ahead of the body parser", async (t) => {
+  const handler = setUp().app.handler({ secret });
+  const web = fastify();
+  t.after(() => web.close());
+  const onRequest = (request, reply) => handler(request.raw, reply.hijack().raw);
+  web.post("/jobs", { onRequest }, () => {});
+  const address = await web.listen({ host: "127.0.0.1", port: 0 });
+  const good = delivery({ kind: "greet", args: { name: "Ada" } });
+  good.headers["content-type"] = "application/json";
+  assert.equal((await (await fetch(`${address}/jobs`, good)).json()).result, "Hello, Ada!");
+});
+
 test("a handler needs a secret, and never shows it", () => {
-  for (const secret of [undefined, "", [], "whsec_", "not-base64!"]) {
+  for (const secret of [undefined, "", [], "whsec_", "not-base64!", "hunter2"]) {
     assert.throws(() => setUp().app.handler({ secret }), /^TypeError: .*the form whsec_BASE64$/);
   }
 });

@@ -162,3 +162,17 @@ test("untilEmpty works off a backlog and stops, and a bad option is refused", as
   assert.equal(await child.exited, 1);
   await child.says(/no-such-flag[^]*pgrondo run ended with status 2/);
 });
+
+test("a stop hook that throws keeps neither the other hooks from running nor the process alive", async (t) => {
+  const { app, queue } = setUp();
+  const program = `
+    const app = new (require("pgrondo").App)();
+    setInterval(() => {}, 1000);
+    app.onStop(() => console.log("flushed"));
+    app.onStop(() => Promise.reject(new Error("the pool has ended")));
+    app.serve({ queues: ["${queue}"], untilEmpty: true });`;
+  const child = launch(t, app, ["node", "--eval", program], { cwd: here(".") });
+  await child.says(/flushed/);
+  assert.equal(await child.closed, 1);
+  assert.match(child.log, /a stop hook threw Error: the pool has ended/);
+});

@@ -257,3 +257,14 @@ test("a snooze with a scope holds the other jobs of its key", async (t) => {
   await ending(app, (await task.enqueue(db, false, { key: "globex" })).id);
   assert.deepEqual(await outcomes(app, held.id), []);
 });
+
+test("a huge number is still a number in the args, a step and the result", async (t) => {
+  const { app, queue } = setUp();
+  const huge = [1e21, -6.02214076e23, Number.MAX_VALUE];
+  const echo = app.task("echo", { queue, args: z.array(z.number()) }, (args, ctx) =>
+    ctx.step("keep", () => args),
+  );
+  const { id } = await echo.enqueue(db, huge);
+  await working(t, app);
+  assert.deepEqual(await echo.wait(db, id), huge);
+});

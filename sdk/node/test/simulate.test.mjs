@@ -122,3 +122,21 @@ test("runChunk tells how each job ended", async () => {
   const [first, second] = await runChunk(index, ["a", "b"]);
   assert.deepEqual([first.status, second.reason.message], ["fulfilled", "too long"]);
 });
+
+test("a sleep, a signal and a child each renew a step's attempts, as a step does", async () => {
+  const flaky = async (_, ctx) => {
+    const failAt = (attempt) => assert.notEqual(ctx.attempt, attempt);
+    failAt(1);
+    await ctx.sleep("nap", "1m");
+    failAt(2);
+    await ctx.waitForSignal("go", { timeout: "1m" });
+    failAt(3);
+    await ctx.call("child", { kind: "child" });
+    failAt(4);
+    return ctx.attempt;
+  };
+  const options = { throwErrors: false, stubs: { child() {} } };
+  const job = await simulate(task(flaky, { stepAttempts: 2 }), {}, options);
+  await job.skip("1h");
+  assert.equal(job.result, 5);
+});

@@ -120,3 +120,17 @@ test("drain runs children, and fills chunks", async () => {
   await drain(app, db);
   assert.deepEqual((await app.job(db, id)).result, [3, 3, 3, 1]);
 });
+
+test("drain skips time, so of sleeps that are open together the earliest ends first", async () => {
+  const { app, queue } = setUp();
+  const racing = app.task("racing", { queue }, (_, ctx) => {
+    const naps = async (name, ...lengths) => {
+      for (const length of lengths) await ctx.sleep(`${name} ${length}`, length);
+      return name;
+    };
+    return Promise.race([naps("day", "1d"), naps("two", "1h", "45m"), naps("one", "90m")]);
+  });
+  const { id } = await racing.enqueue(db);
+  await drain(app, db, { skipDelays: true });
+  assert.equal((await app.job(db, id)).result, "one");
+});

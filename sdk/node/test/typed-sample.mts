@@ -74,6 +74,8 @@ export async function waits(pool: Pool): Promise<void> {
   const { id } = await quote.enqueue(pool, { day: "2031-05-06" });
   // @ts-expect-error: a producer gives the schema's input
   await quote.enqueue(pool, { day: new Date() });
+  await app.signalUnique(pool, quote, "q-1", "accepted");
+  await quote.enqueue(pool, { day: "2031-05-06" }, { onDead: tidy });
   same<Quote>()(await quote.wait(pool, id));
   same<(Quote | JobFailed)[]>()(await quote.waitAll(pool, [id], { returnErrors: true }));
   same<Quote | undefined>()((await simulate(quoting, { day: "2031-05-06" })).result);

@@ -1,6 +1,7 @@
 // Does the supervisor's part on the test's own connection.
 import { randomBytes, randomUUID } from "node:crypto";
 import type { App } from "../app.js";
+import { warnOfOptions } from "../arguments.js";
 import { perform } from "../attempt.js";
 import { performChunk } from "../chunk.js";
 import type { JobFrame } from "../link.js";
@@ -35,12 +36,27 @@ interface Claimed {
   claim: Claim;
 }
 
+/** The time that was skipped for one job. Of sleeps that are open together, the shortest must end first. */
+class Skipped {
+  seconds = 0;
+  /** By sleep, how much had been skipped when it was first seen. */
+  readonly #before = new Map<string, number>();
+
+  during(sleep: string): number {
+    if (!this.#before.has(sleep)) this.#before.set(sleep, this.seconds);
+    return this.seconds - (this.#before.get(sleep) ?? 0);
+  }
+}
+
+/** Sums of fractions leave crumbs of a sleep. */
+const CRUMB = 1e-6;
+
 /** One claim, and so one lease. */
 class Claim extends SqlLink {
   constructor(
     schema: string,
     db: Target,
-    private readonly skipDelays: boolean,
+    private readonly skippedFor: (id: number) => Skipped | undefined,
   ) {
     super(schema, db, randomBytes(8).readBigInt64BE().toString());
   }
@@ -60,21 +76,27 @@ class Claim extends SqlLink {
   override async ask(type: string, id: number, fields: string): Promise<unknown> {
     const answer = await super.ask(type, id, fields);
     if (type !== "sleep" || answer === 0) return answer;
-    const name = `pgrondo:skipped:${(parse(fields) as { name: string }).name.slice(0, 200)}`;
-    const note = JSON.stringify({ name, result: true });
+    const { name } = parse(fields) as { name: string };
+    const note = JSON.stringify({ name: `pgrondo:skipped:${name.slice(0, 200)}`, result: true });
     if (((await super.ask("load_step", id, note)) as { found: boolean }).found) return 0;
-    if (this.skipDelays) await super.ask("save_step", id, note);
-    return answer;
+    const left = (answer as number) - (this.skippedFor(id)?.during(name) ?? 0);
+    if (left > CRUMB) return left;
+    await super.ask("save_step", id, note);
+    return 0;
   }
 
   async finish(line: string): Promise<void> {
-    const { type, id, ...rest } = parse(line) as { type: string; id: number };
+    const { type, id, ...rest } = parse(line) as { type: string; id: number; delay?: unknown };
+    const skipped = this.skippedFor(id);
+    if (skipped && type === "snoozed" && typeof rest.delay === "number")
+      skipped.seconds += rest.delay;
     await this.ask("finish", id, stringify({ outcome: type, ...rest }, "the outcome"));
   }
 }
 
 class Drain {
   ran = 0;
+  readonly #skipped = new Map<number, Skipped>();
 
   constructor(
     private readonly app: App,
@@ -100,7 +122,12 @@ class Drain {
   }
 
   #claim(queue: string, most: number): Promise<Claimed[]> {
-    return new Claim(this.app.schema, this.db, this.skipDelays).take(queue, most);
+    return new Claim(this.app.schema, this.db, (id) => this.#skippedFor(id)).take(queue, most);
+  }
+
+  #skippedFor(id: number): Skipped | undefined {
+    if (this.skipDelays && !this.#skipped.has(id)) this.#skipped.set(id, new Skipped());
+    return this.#skipped.get(id);
   }
 
   /** Claims only one job, unless that begins a chunk: then others may come along. */
@@ -158,12 +185,10 @@ class Drain {
 export async function drain(
   app: App,
   db: Target,
-  {
-    queues = app.queueNames(),
-    throwErrors = true,
-    skipDelays = false,
-  }: { queues?: string[]; throwErrors?: boolean; skipDelays?: boolean } = {},
+  options: { queues?: string[]; throwErrors?: boolean; skipDelays?: boolean } = {},
 ): Promise<number> {
+  warnOfOptions(options, "drain", ["queues", "throwErrors", "skipDelays"]);
+  const { queues = app.queueNames(), throwErrors = true, skipDelays = false } = options;
   const worker = new Drain(app, db, throwErrors, skipDelays);
   await worker.untilIdle(queues);
   for (let skips = 0; skipDelays && (await worker.skip(queues)); skips++) {

@@ -58,6 +58,7 @@ export abstract class JobInMemory {
 
   /** @internal An attempt at `job`, whose args pass through JSON, and what answers its requests. */
   begin(task: AnyTask, job: Spelt): [Run, Link] {
+    checkHandler(task);
     const { kind, queue, options } = job;
     const run = new Run({
       max_attempts: 20,
@@ -200,11 +201,18 @@ export class FakeJob extends JobInMemory {
 
 let lastChildId = 1000;
 
+function checkHandler(task: AnyTask): void {
+  if (task.handler === undefined) {
+    throw new TypeError("a contract has no handler to run: pass what app.task returned");
+  }
+}
+
 /** Call a task that takes chunks with a job for each of `args`, and tell how each job ended. */
 export async function runChunk<A, R, Parsed, Returned>(
   task: Task<A, R, Parsed, Returned>,
   args: Iterable<A>,
 ): Promise<PromiseSettledResult<unknown>[]> {
+  checkHandler(task);
   if (task.running.chunk === undefined) throw new TypeError(`${task.kind} takes no chunks`);
   const begun = Array.from(args, (each, index) =>
     new FakeJob({ id: index + 1 }).begin(

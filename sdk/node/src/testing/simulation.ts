@@ -1,4 +1,5 @@
 // A job in memory that waits as it would in production, on a clock that only the test moves.
+import { checkOptions } from "../arguments.js";
 import { perform } from "../attempt.js";
 import { spell, type Spelt } from "../enqueue.js";
 import type { Duration } from "../errors.js";
@@ -51,6 +52,8 @@ export class SimulatedJob<R = unknown> extends JobInMemory {
   readonly #deadlines = new Map<string, number>();
   readonly #answers = new Map<string, object>();
   readonly #calls = new Map<string, SimulatedJob[]>();
+  /** The waits that it has begun, and the calls that have been answered. */
+  readonly #reached = new Set<string>();
   #outcome: Outcome = { type: "snoozed" };
   #dueAt: number;
   /** The failures that count towards the limit of attempts. */
@@ -129,13 +132,18 @@ export class SimulatedJob<R = unknown> extends JobInMemory {
     );
   }
 
+  /** It grows whenever the job has got further, which renews its `stepAttempts`. */
+  get #headway(): number {
+    return Object.keys(this.steps).length + this.#reached.size;
+  }
+
   async #runOnce(): Promise<void> {
     const [run, link] = this.begin(this.#task, this.#job);
-    const stepsBefore = Object.keys(this.steps).length;
+    const before = this.#headway;
     this.runs++;
     const outcome = (this.#outcome = parse(await perform(this.#task, run, link)) as Outcome);
     const { max_attempts, step_attempts, backoff } = this.#job.options;
-    if (step_attempts != null && Object.keys(this.steps).length > stepsBefore) this.#failures = 0;
+    if (step_attempts != null && this.#headway > before) this.#failures = 0;
     let delay = outcome.delay == null ? Infinity : seconds(outcome.delay);
     this.error = run.failure?.error;
     if (outcome.type === "completed") {
@@ -169,12 +177,14 @@ export class SimulatedJob<R = unknown> extends JobInMemory {
 
   /** @internal */
   protected sleep(name: string, duration: Duration): number {
+    this.#reached.add(`sleep ${name}`);
     return this.#left(`sleep ${name}`, duration);
   }
 
   /** @internal */
   protected awaitSignals({ name, names, nth, timeout }: Asked): object {
     const key = JSON.stringify([names ?? name, nth]);
+    this.#reached.add(key);
     const stored = this.#answers.get(key);
     if (stored) return stored;
     const place = this.#unread.findIndex((sent) => (names ?? [name]).includes(sent.name));
@@ -198,6 +208,7 @@ export class SimulatedJob<R = unknown> extends JobInMemory {
       );
     this.#calls.set(name, children);
     if (!children.every((child) => child.#hasEnded)) return { status: "waiting" };
+    this.#reached.add(`call ${name}`);
     const ended = children.map((child) => {
       const { id, kind, state, result } = child;
       return { id, kind, state, result, error: child.#outcome.error };
@@ -213,8 +224,17 @@ export class SimulatedJob<R = unknown> extends JobInMemory {
 export async function simulate<A, R, Parsed, Returned>(
   task: Task<A, R, Parsed, Returned>,
   args?: A,
-  { throwErrors = true, ...given }: SimulateOptions = {},
+  options: SimulateOptions = {},
 ): Promise<SimulatedJob<Jsonified<R>>> {
+  checkOptions(options, "simulate", [
+    "meta",
+    "parents",
+    "stubs",
+    "steps",
+    "checkpoint",
+    "throwErrors",
+  ]);
+  const { throwErrors = true, ...given } = options;
   const world = { now: 0, jobs: [], throwErrors };
   const spelt = spell({ kind: task.kind, args, options: task.defaults });
   const job = new SimulatedJob<Jsonified<R>>(world, task, spelt, given);

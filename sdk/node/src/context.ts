@@ -10,6 +10,7 @@ import { Statement } from "./statement.js";
 import { isPool, run, type Target } from "./targets.js";
 import type { Enqueued, NewJob, Parent, TypedJob } from "./types.js";
 import { clean, seconds, stringify } from "./values.js";
+import { WaitCounts } from "./wait-counts.js";
 
 interface Lease {
   lease: string;
@@ -54,6 +55,8 @@ export interface Received<Name extends string = string, Payload = unknown> {
 }
 
 type Release = <T>(work: () => Promise<T>) => () => Promise<T>;
+
+const OWN_LOCK_MS = 1000;
 
 /** A name that no supervisor refuses. */
 const PLAIN_NAME = /^\P{C}{1,250}$/u;
@@ -112,9 +115,10 @@ export class Context {
   readonly #link: Link;
   #names: Set<string> | undefined;
   #tried: Set<string> | undefined;
-  #waits: Map<string, number> | undefined;
+  #counts: WaitCounts | undefined;
   #lease: Lease | null | undefined;
   #fedSinceIsolate = false;
+  #mayHoldLock = false;
   #hasWarnedOfName = false;
 
   static {
@@ -163,6 +167,9 @@ export class Context {
     if (fraction != null && !(fraction >= 0 && fraction <= 1)) {
       throw new RangeError(`progress is a fraction from 0 to 1, not ${fraction}`);
     }
+    if (message && typeof message !== "string") {
+      throw new TypeError("progress takes a text as its message: for a value, use emit");
+    }
     this.#link.tell(
       "progress",
       this.id,
@@ -189,11 +196,18 @@ export class Context {
 
   /** Call `work` and store its result, unless an earlier run has: then return that. */
   step<R>(name: string, work: () => R | PromiseLike<R>): Promise<Jsonified<R>> {
-    const look = (): Promise<Stored> => this.#knownStep(name) ?? this.#send("load_step", { name });
+    const look = async (): Promise<Stored> => {
+      const stored = await (this.#knownStep(name) ?? this.#send<Stored>("load_step", { name }));
+      if (stored.found) await this.#waitCounts.skip(name);
+      return stored;
+    };
     const save = async (): Promise<Jsonified<R>> => {
-      const result = storable(await work(), `the result of step ${name}`);
+      const result = storable(
+        await this.#waitCounts.during(name, work),
+        `the result of step ${name}`,
+      );
       const fields = `{"name":${JSON.stringify(name)},"result":${result}}`;
-      return (await this.#link.ask("save_step", this.id, fields).catch(forGood)) as Jsonified<R>;
+      return (await this.#request("save_step", fields).catch(forGood)) as Jsonified<R>;
     };
     const usage = 'ctx.step("name", () => ...)';
     return this.#once(name, usage, (flow, release) => {
@@ -284,7 +298,8 @@ export class Context {
 
   /** Enqueue jobs through the supervisor's connection. They commit at once. */
   async enqueue(jobs: NewJob | Iterable<NewJob>): Promise<Enqueued[]> {
-    const listed = Symbol.iterator in jobs ? [...jobs] : [jobs];
+    const listed =
+      Symbol.iterator in Object(jobs) ? [...(jobs as Iterable<NewJob>)] : [jobs as NewJob];
     return this.#ask("enqueue", { jobs: this.#spell(listed) });
   }
 
@@ -311,6 +326,11 @@ export class Context {
     const params = [this.#lease.lease, this.id, stored];
     const call = "pgrondo.complete($1::bigint, $2::bigint, $3::jsonb)::text";
     await run(db, new Statement(this.#lease.schema, call, params, () => undefined));
+    this.#mayHoldLock = true;
+  }
+
+  get #waitCounts(): WaitCounts {
+    return (this.#counts ??= new WaitCounts(this.#run.job, this.#link));
   }
 
   async #ask<R>(type: string, fields: object): Promise<R> {
@@ -319,7 +339,22 @@ export class Context {
   }
 
   async #send<R>(type: string, fields: object): Promise<R> {
-    return (await this.#link.ask(type, this.id, stringify(fields, `a ${type} request`))) as R;
+    return (await this.#request(type, stringify(fields, `a ${type} request`))) as R;
+  }
+
+  /**
+   * `complete` locks the job, so a write from inside its transaction would wait for that for ever.
+   * After a rollback it may write again, and nothing tells us of one, so only time tells them apart.
+   */
+  #request(type: string, fields: string): Promise<unknown> {
+    const answer = this.#link.ask(type, this.id, fields);
+    if (!this.#mayHoldLock || type === "isolate") return answer;
+    return new Promise((resolve, reject) => {
+      const problem =
+        "the transaction that completes the job is still open: call complete last in it";
+      const timer = setTimeout(() => reject(new CallFailed(problem, "unavailable")), OWN_LOCK_MS);
+      void answer.then(resolve, reject).finally(() => clearTimeout(timer));
+    });
   }
 
   #spell(jobs: readonly NewJob[]): Spelt[] {
@@ -336,8 +371,7 @@ export class Context {
     if (timeout != null) seconds(timeout);
     const signals = "name" in about ? [about.name] : about.names;
     const key = JSON.stringify("name" in about ? about.name : signals);
-    const nth = ((this.#waits ??= new Map()).get(key) ?? 0) + 1;
-    this.#waits.set(key, nth);
+    const nth = this.#waitCounts.next(key);
     if (nth > 1 && "name" in about && flow.hasOvertakenWait(about.name)) {
       const problem = `an earlier wait for ${key} lost a race, and will still take the next such signal`;
       this.log(`${problem}: use waitForAny`, "warn");

@@ -9,6 +9,8 @@ export interface Origin {
   run: Run | undefined;
   /** True in the work of a step. */
   inStep?: boolean;
+  /** For each step that this code is inside, the number of its last wait for each signal. */
+  waitCounts?: Map<string, number>[];
   inErrorHook?: boolean;
   /** In a chunk's handler, all of its jobs. `run` is then the first. */
   chunk?: Run[];

@@ -1,4 +1,4 @@
-import { checkOptions } from "./arguments.js";
+import { checkOptions, warnOfOptions } from "./arguments.js";
 
 /** Seconds, or a text such as `"250ms"` or `"1h30m"`. */
 export type Duration = number | string;
@@ -15,6 +15,7 @@ export class Retry extends Error {
 
   constructor(message: string, options: { delay: Duration; cause?: unknown }) {
     super(message, options);
+    warnOfOptions(options, "Retry", ["delay", "cause"]);
     this.delay = options.delay;
   }
 }

@@ -1,11 +1,20 @@
 // One attempt at a job: what it was given, and how its end is put in the protocol's words.
 import type { Context } from "./context.js";
 import { describe } from "./describe.js";
-import { CallFailed, Cancelled, Fatal, Refused, Retry, Snooze, Unstorable } from "./errors.js";
+import {
+  CallFailed,
+  Cancelled,
+  type Duration,
+  Fatal,
+  Refused,
+  Retry,
+  Snooze,
+  Unstorable,
+} from "./errors.js";
 import type { Flow } from "./flow.js";
 import type { Running } from "./hooks.js";
 import type { JobFrame, StopReason } from "./link.js";
-import { stringify } from "./values.js";
+import { seconds, stringify } from "./values.js";
 
 /** The outcome of a run that goes on later. */
 export interface Suspension {
@@ -92,6 +101,13 @@ export class Run {
     if (this.failure === null && this.suspension !== null) return this.#line(this.suspension);
     if (!(error instanceof Snooze)) return this.#failed(error);
     this.failure = null;
+    try {
+      seconds(error.delay);
+    } catch (fault) {
+      return this.#failed(
+        new TypeError(`a Snooze needs a delay: ${(fault as Error).message}`, { cause: error }),
+      );
+    }
     return this.#line({ type: "snoozed", delay: error.delay, scope: error.scope });
   }
 
@@ -99,14 +115,17 @@ export class Run {
     this.failure ??= { error };
     const outcome = { type: "failed", error: describe(error) };
     try {
-      return this.#line({ ...outcome, ...this.#nextAttempt(error) });
+      const next = this.#nextAttempt(error);
+      // The supervisor would refuse the whole outcome, and store its complaint in place of the error.
+      if (next.delay != null) seconds(next.delay);
+      return this.#line({ ...outcome, ...next });
     } catch (fault) {
       outcome.error += `\nThe task's retry policy then threw ${describe(fault)}`;
       return this.#line(outcome);
     }
   }
 
-  #nextAttempt(error: unknown): { fatal?: true; delay?: unknown } {
+  #nextAttempt(error: unknown): { fatal?: true; delay?: Duration | null | undefined } {
     if ([Fatal, Refused, Unstorable].some((kind) => error instanceof kind)) return { fatal: true };
     if (error instanceof Retry) return { delay: error.delay };
     // A policy is about the task's own errors, and must not let an outage of the queue kill a job.

@@ -3,9 +3,9 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 import { Retry, Suspended } from "pgrondo";
-import { drain } from "pgrondo/testing";
+import { drain, simulate } from "pgrondo/testing";
 import { db as client, setUp } from "./database.mjs";
-import { db, feed, gate, reaches, until, working } from "./workers.mjs";
+import { db, ending, feed, gate, reaches, until, working } from "./workers.mjs";
 
 /** One job of `handler`. `run` runs it until it cannot go on, and gives its row. */
 async function workflow(handler, options) {
@@ -255,3 +255,27 @@ for (const [ends, work, expected] of [
     await job.runUntil(expected);
   });
 }
+
+test("a wait inside a step keeps its signal, though later runs skip that step", async (t) => {
+  const { app, queue } = setUp();
+  const long = "é".repeat(500);
+  const rounds = app.task("rounds", { queue }, async (_, ctx) => {
+    const next = () => ctx.waitForSignal("move");
+    const first = await ctx.step(long, next);
+    const [second, third] = await ctx.step("outer", async () => [
+      await ctx.step("inner", next),
+      await next(),
+    ]);
+    return [first, second, third, await next()];
+  });
+  const { id } = await rounds.enqueue(db);
+  const simulated = await simulate(rounds);
+  await working(t, app);
+  for (const move of [1, 2, 3, 4]) {
+    assert.equal((await reaches(app, id, "blocked", "completed", "dead")).state, "blocked");
+    await app.signal(db, id, "move", move);
+    await simulated.signal("move", move);
+  }
+  assert.deepEqual((await ending(app, id)).result, [1, 2, 3, 4]);
+  assert.deepEqual(simulated.result, [1, 2, 3, 4]);
+});

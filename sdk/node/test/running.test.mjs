@@ -268,3 +268,35 @@ test("a huge number is still a number in the args, a step and the result", async
   await working(t, app);
   assert.deepEqual(await echo.wait(db, id), huge);
 });
+
+test("a delay that is no duration leaves the task's own error as the cause", async (t) => {
+  const { app, queue } = setUp();
+  const errors = [new Retry("busy", { delay: "Wed, 21 Oct" }), new Error("down"), new Snooze(-1)];
+  const call = app.task("call", { queue, ...ONCE, retryDelay: () => "whenever" }, (n) => {
+    throw errors[n];
+  });
+  const jobs = await call.enqueueMany(db, errors.keys());
+  await working(t, app);
+  const [retry, policy, snooze] = await Promise.all(jobs.map(({ id }) => ending(app, id)));
+  assert.match(retry.error, /^Retry: busy\n.*is not a duration/s);
+  assert.match(policy.error, /^Error: down\n.*"whenever" is not a duration/s);
+  assert.match(snooze.error, /^TypeError: a Snooze needs a delay: "-1" is not a duration/);
+});
+
+test("a step between complete and its commit fails, and does not wait for the task's own lock", async (t) => {
+  const { app, queue } = setUp();
+  const pay = app.task("pay", { queue, ...ONCE }, async (_, ctx) => {
+    const tx = await db.connect();
+    try {
+      await tx.query("BEGIN");
+      await ctx.complete(tx, "paid");
+      await ctx.step("receipt", () => "sent");
+    } finally {
+      await tx.query("ROLLBACK");
+      tx.release();
+    }
+  });
+  const { id } = await pay.enqueue(db);
+  await working(t, app);
+  assert.match((await ending(app, id)).error, /completes the job is still open/);
+});

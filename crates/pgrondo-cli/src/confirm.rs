@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use tokio::task::block_in_place;
 
 use crate::exit::wrong_call;
+use crate::many::scope;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -17,7 +18,7 @@ pub struct Confirm {
 
 impl Confirm {
     /// `change` completes "This will ...".
-    pub fn ask(&self, change: &str) -> Result<()> {
+    pub async fn ask(&self, change: &str) -> Result<()> {
         if self.yes {
             return Ok(());
         }
@@ -26,16 +27,21 @@ impl Confirm {
                 "this would {change}, and there is no terminal to ask on\nhint: pass --yes"
             )));
         }
-        write!(
-            io::stderr(),
-            "This will {}. Go on? [y/N] ",
-            output::escape(change)
-        )?;
-        let mut answer = String::new();
-        block_in_place(|| io::stdin().read_line(&mut answer))?;
-        if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        let agreed = match scope::ask(change).await {
+            Some(agreed) => agreed,
+            None => prompt(&format!("This will {}. ", output::escape(change)))?,
+        };
+        if !agreed {
             bail!("nothing was changed");
         }
         Ok(())
     }
+}
+
+/// `text` is printed as it is, before the question.
+pub fn prompt(text: &str) -> io::Result<bool> {
+    write!(io::stderr(), "{text}Go on? [y/N] ")?;
+    let mut answer = String::new();
+    block_in_place(|| io::stdin().read_line(&mut answer))?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -37,11 +37,13 @@ pub fn report(outcome: anyhow::Result<()>, format: LogFormat) -> ExitCode {
             let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
         }
     }
-    let is_wrong_call = error.is::<WrongCall>() || error.is::<pgrondo_supervisor::BadConfig>();
-    if is_wrong_call || error.downcast_ref().is_some_and(is_bad_input) {
-        return ExitCode::from(2);
-    }
-    ExitCode::FAILURE
+    ExitCode::from(if is_wrong_call(&error) { 2 } else { 1 })
+}
+
+pub fn is_wrong_call(error: &anyhow::Error) -> bool {
+    error.is::<WrongCall>()
+        || error.is::<pgrondo_supervisor::BadConfig>()
+        || error.downcast_ref().is_some_and(is_bad_input)
 }
 
 /// SQLSTATE class 22 is bad data, and class 54 is data past one of the server's limits.

@@ -1,6 +1,9 @@
 //! The options that every command takes, and the database that they lead to.
 
-use anyhow::Result;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 use pgrondo::{Client, ClientBuilder, Schema};
 
 use crate::dev_record;
@@ -30,6 +33,18 @@ pub struct Globals {
     )]
     pub database_url: Option<String>,
 
+    /// One of several databases: NAME=URL gives one, and NAME picks one of those given or in the file
+    #[arg(long = "database", global = true, value_name = "NAME[=URL]")]
+    pub databases: Vec<String>,
+
+    /// The file whose [databases] to use [default: pgrondo.toml]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub config: Option<PathBuf>,
+
+    /// How long to wait for one of several databases to answer [default: 20s]
+    #[arg(long, global = true, value_name = "D", value_parser = patience)]
+    patience: Option<Duration>,
+
     /// The schema that pgrondo is installed in [default: pgrondo]
     #[arg(long, global = true, value_name = "NAME", env = "PGRONDO_SCHEMA")]
     schema: Option<String>,
@@ -47,6 +62,17 @@ pub struct Globals {
         default_value = "text"
     )]
     pub log_format: LogFormat,
+
+    /// The named databases that the command is about. They take the place of `database_url`.
+    #[arg(skip)]
+    pub named: Vec<pgrondo::Database>,
+}
+
+fn patience(text: &str) -> Result<Duration> {
+    let patience = pgrondo::duration::parse(text)?;
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(86_400);
+    ensure!(allowed.contains(&patience), "it must be from 100ms to 1d");
+    Ok(patience)
 }
 
 /// The database that a command is to use.
@@ -57,6 +83,10 @@ pub struct Database {
 }
 
 impl Globals {
+    pub fn patience(&self) -> Duration {
+        self.patience.unwrap_or(Duration::from_secs(20))
+    }
+
     /// The schema that was asked for, else the default.
     pub fn schema(&self) -> Result<Schema> {
         Ok(self.given_schema()?.unwrap_or_default())
@@ -71,8 +101,26 @@ impl Globals {
             .transpose()?)
     }
 
-    /// `--database-url`, else `DATABASE_URL`, else the `PG*` variables, else a running `pgrondo dev`.
+    /// The named one, else `--database-url`, else `DATABASE_URL`, else the `PG*` variables, else a
+    /// running `pgrondo dev`.
     pub fn database(&self) -> Result<Database> {
+        match &self.named[..] {
+            [] => {}
+            [only] => {
+                return Ok(Database {
+                    url: only.client().url().to_owned(),
+                    schema: only.client().schema().clone(),
+                });
+            }
+            [first, ..] => {
+                return Err(wrong_call(format!(
+                    "this command works in one database, and there are {}\n\
+                     hint: name it, as with --database {}",
+                    self.named.len(),
+                    first.name()
+                )));
+            }
+        }
         let url = self.database_url.clone().unwrap_or_default();
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         if !url.is_empty() || TARGET_VARIABLES.iter().any(is_set) {

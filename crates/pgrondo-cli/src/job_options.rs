@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use pgrondo::{Options, duration};
 
+use crate::id::{self, Id};
 use crate::values;
 
 /// The options that suit a schedule's jobs as well as a single one.
@@ -82,13 +83,13 @@ pub struct OneOffOptions {
     expires_at: Option<SystemTime>,
     /// The jobs that must complete first
     #[arg(long, value_name = "ID,...", value_delimiter = ',')]
-    after: Vec<i64>,
+    after: Vec<Id>,
     /// Wait for a dead parent to be replayed, or run once all parents have ended [default: wait]
     #[arg(long, value_name = "WHAT", value_parser = ["wait", "run"])]
     on_parent_failure: Option<String>,
     /// The batch that it joins
     #[arg(long, value_name = "ID")]
-    batch: Option<i64>,
+    batch: Option<Id>,
     /// Do not wake sleeping workers; they find the job at their next poll
     #[arg(long)]
     no_notify: bool,
@@ -136,11 +137,11 @@ impl OneOffOptions {
         o = with(o, self.expires_at, Options::expires_at);
         o = with(
             o,
-            Some(self.after).filter(|ids| !ids.is_empty()),
+            Some(id::own(&self.after)).filter(|ids| !ids.is_empty()),
             Options::after,
         );
         o = with(o, self.on_parent_failure, by_name("on_parent_failure"));
-        o = with(o, self.batch, Options::batch);
+        o = with(o, self.batch.as_ref().map(Id::number), Options::batch);
         with(o, self.no_notify.then_some(false), Options::notify)
     }
 }

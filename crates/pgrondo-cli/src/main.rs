@@ -7,8 +7,10 @@ mod demo;
 mod dev_record;
 mod exit;
 mod globals;
+mod id;
 mod job_options;
 mod logging;
+mod many;
 mod output;
 mod progress;
 mod selection;
@@ -18,7 +20,7 @@ mod words;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use pgrondo_supervisor::watchdog;
 
 /// A transactional job queue on PostgreSQL
@@ -42,16 +44,18 @@ fn main() -> ExitCode {
         watchdog::serve();
         return ExitCode::SUCCESS;
     }
-    let Cli { command, globals } = Cli::parse();
-    logging::start(globals.log_format, command.has_own_workload());
+    let matches = Cli::command().get_matches();
+    let Cli { command, globals } = Cli::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
+    let log_format = globals.log_format;
+    logging::start(log_format, command.has_own_workload());
     let outcome = tokio::runtime::Runtime::new()
         .map_err(Into::into)
         .and_then(|runtime| {
-            let outcome = runtime.block_on(command.run(&globals));
+            let outcome = runtime.block_on(many::run(&matches, globals));
             runtime.block_on(pgrondo::db::finish_cancels());
             // A read of stdin or a name lookup may never return, and must not hold up the exit.
             runtime.shutdown_background();
             outcome
         });
-    exit::report(outcome, globals.log_format)
+    exit::report(outcome, log_format)
 }

@@ -8,7 +8,9 @@ use comfy_table::presets::NOTHING;
 pub use pgrondo_supervisor::terminal::escape;
 use pgrondo_supervisor::terminal::steers_terminal;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::many::scope::{self, Printed};
 
 /// Nobody reads stdout any more, as after `| head`.
 #[derive(Debug)]
@@ -24,6 +26,9 @@ impl std::error::Error for ReaderGone {}
 
 /// Prints a line as it is. Pass users' text through [`escape`] first.
 pub fn line(text: impl Display) -> Result<()> {
+    if scope::record(|it| it.printed.push(Printed::Line(text.to_string()))) {
+        return Ok(());
+    }
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
         outcome => Ok(outcome?),
@@ -40,22 +45,35 @@ pub fn table<Row>(headings: &[&str], rows: impl IntoIterator<Item = Row>) -> Res
 where
     Row: IntoIterator<Item: Display>,
 {
+    let headings: Vec<_> = headings.iter().map(ToString::to_string).collect();
+    let texts = |row: Row| row.into_iter().map(|cell| cell.to_string()).collect();
+    let rows: Vec<Vec<String>> = rows.into_iter().map(texts).collect();
+    if scope::is_one_of_several() {
+        scope::record(|it| it.printed.push(Printed::Table { headings, rows }));
+        return Ok(());
+    }
+    line(layout(&headings, rows))
+}
+
+/// The text that [`table`] prints.
+pub fn layout(headings: &[String], rows: Vec<Vec<String>>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(NOTHING);
     if !headings.is_empty() {
         table.set_header(headings);
     }
     for row in rows {
-        table.add_row(
-            row.into_iter()
-                .map(|cell| escape(&cell.to_string()))
-                .collect::<Vec<_>>(),
-        );
+        table.add_row(row.iter().map(|cell| escape(cell)).collect::<Vec<_>>());
     }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    line(table.trim_fmt())
+    table.trim_fmt()
+}
+
+/// Hands a result that is printed as text to the totals of several databases.
+pub fn for_totals(facts: &impl Serialize) {
+    scope::record(|it| it.facts = to_raw_value(facts).ok());
 }
 
 /// JSON on one line, with every digit kept, and with nothing in it that a terminal would act on.
@@ -79,6 +97,7 @@ pub fn outcome(as_json: bool, facts: &impl Serialize, sentence: impl Display) ->
     if as_json {
         json(facts)
     } else {
+        for_totals(facts);
         line(escape(&sentence.to_string()))
     }
 }
@@ -94,6 +113,7 @@ pub fn list<T: Serialize, const N: usize>(
     if as_json {
         return json(&records);
     }
+    for_totals(&records);
     if records.is_empty() {
         remark(format_args!("There are no {what}."));
         return Ok(());
@@ -114,7 +134,9 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Result<(
 
 /// A word to the person at the terminal, on stderr, where it stays out of their pipe.
 pub fn remark(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", escape(&text.to_string()));
+    if !scope::record(|it| it.printed.push(Printed::Remark(text.to_string()))) {
+        let _ = writeln!(io::stderr(), "{}", escape(&text.to_string()));
+    }
 }
 
 #[cfg(test)]

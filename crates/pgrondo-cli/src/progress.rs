@@ -3,7 +3,9 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::many::scope;
 
 pub struct Progress(ProgressBar);
 
@@ -27,6 +29,9 @@ impl Progress {
         let bar = length
             .map_or_else(ProgressBar::no_length, ProgressBar::new)
             .with_style(style);
+        if scope::is_one_of_several() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(200));
         }

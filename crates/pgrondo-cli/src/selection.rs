@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::confirm::Confirm;
 use crate::exit::wrong_call;
 use crate::globals::Globals;
+use crate::id::{self, Id};
 use crate::progress::Progress;
 use crate::{output, values, words};
 
@@ -33,7 +34,7 @@ pub struct Filters {
     state: Option<JobState>,
     /// In this batch
     #[arg(long, value_name = "ID")]
-    batch: Option<i64>,
+    batch: Option<Id>,
     /// Enqueued since a time, or since an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = values::time_or_age)]
     since: Option<Timestamp>,
@@ -80,7 +81,7 @@ impl Filters {
             filter.cause,
         ] = texts.map(Clone::clone);
         filter.failed = self.failed.then_some(true);
-        (filter.state, filter.batch) = (self.state, self.batch);
+        (filter.state, filter.batch) = (self.state, self.batch.as_ref().map(Id::number));
         (filter.since, filter.until) = (self.since, self.until);
         Ok(filter)
     }
@@ -91,7 +92,7 @@ impl Filters {
 pub struct Selection {
     /// The jobs' ids; or choose them with the filters
     #[arg(value_name = "ID")]
-    ids: Vec<i64>,
+    ids: Vec<Id>,
     /// Every job that this applies to
     #[arg(long, conflicts_with = "ids")]
     all: bool,
@@ -106,9 +107,9 @@ pub struct Selection {
 
 impl Selection {
     /// The ids, if the call consists of nothing else.
-    pub fn bare_ids(&self) -> Option<&[i64]> {
+    pub fn bare_ids(&self) -> Option<Vec<i64>> {
         let is_bare = !self.dry_run && self.filters.to_filter().is_ok_and(|f| f == Filter::new());
-        Some(&self.ids[..]).filter(|ids| is_bare && !ids.is_empty())
+        Some(id::own(&self.ids)).filter(|ids| is_bare && !ids.is_empty())
     }
 
     pub fn has_only_filters(&self) -> bool {
@@ -124,7 +125,7 @@ impl Selection {
     ) -> Result<()> {
         let mut filter = self.filters.to_filter()?;
         if !self.ids.is_empty() {
-            filter.ids = Some(self.ids.clone());
+            filter.ids = Some(id::own(&self.ids));
         } else if filter == Filter::new() && !self.all && !self.dry_run {
             return Err(wrong_call(
                 "no jobs are chosen\nhint: give their ids, a filter such as --queue, or --all",
@@ -183,7 +184,7 @@ impl Selection {
                 return output::outcome(globals.json, &count, sentence);
             }
             if must_ask {
-                self.confirm.ask(&plan)?;
+                self.confirm.ask(&plan).await?;
                 // The question may stay open for hours, and its answer is about these jobs.
                 confirmed = Some(counted);
             }

@@ -11,6 +11,7 @@ const STYLE: &str = concat!(
     include_str!("assets/frame.css"),
     include_str!("assets/parts.css"),
     include_str!("assets/drawings.css"),
+    include_str!("assets/many.css"),
 );
 const SCRIPT: &str = concat!(
     include_str!("assets/controls.js"),

@@ -54,6 +54,7 @@ pub async fn count(change: Change) -> Result<(Changed, String), Problem> {
 impl Bulk {
     pub fn start(
         &self,
+        database: Option<&str>,
         name: &str,
         mut change: Change,
         when_ended: impl FnOnce() + Send + 'static,
@@ -66,6 +67,7 @@ impl Bulk {
         };
         let run = Arc::new(Mutex::new(run));
         self.recent().push(run.clone());
+        let database = database.map(str::to_owned);
         tokio::spawn(async move {
             let failure = loop {
                 match within(COUNT_LIMIT, change.step()).await {
@@ -81,6 +83,7 @@ impl Bulk {
             });
             run.ended = Some((Instant::now(), failure.clone()));
             tracing::info!(
+                database,
                 "a bulk {} changed {}",
                 run.name,
                 run.so_far.changed.of("job")
@@ -107,7 +110,7 @@ impl Bulk {
             .collect()
     }
 
-    pub fn warn_of_unfinished(&self) {
+    pub fn warn_of_unfinished(&self, database: Option<&str>) {
         for run in self.recent().iter() {
             let Run {
                 name,
@@ -117,6 +120,7 @@ impl Bulk {
             } = &*run.lock().unwrap();
             if ended.is_none() {
                 tracing::warn!(
+                    database,
                     "a bulk {name} stops after {}; start it again",
                     so_far.changed.of("job")
                 );

@@ -15,8 +15,8 @@ use axum::middleware::Next;
 use axum::response::Response;
 use jiff::Timestamp;
 
+use super::place::Place;
 use super::problem::Problem;
-use super::site::Site;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -41,12 +41,12 @@ pub async fn add_headers(mut response: Response) -> Response {
     response
 }
 
-pub async fn check_host_and_origin(
-    State(site): State<Arc<Site>>,
+pub async fn check_host_and_origin<P: Place>(
+    State(site): State<Arc<P>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let allowed = &site.settings.hosts;
+    let allowed = &site.settings().hosts;
     let host = text(request.headers(), "host").unwrap_or_default();
     if !is_our_host(host, allowed) {
         return Err(Problem::forbidden(format!(
@@ -61,12 +61,12 @@ pub async fn check_host_and_origin(
     Ok(next.run(request).await)
 }
 
-pub async fn check_access(
-    State(site): State<Arc<Site>>,
+pub async fn check_access<P: Place>(
+    State(site): State<Arc<P>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if let Some(token) = &site.settings.token
+    if let Some(token) = &site.settings().token
         && !token.admits(request.headers(), Timestamp::now())
     {
         let message = "the token is missing or wrong";
@@ -75,7 +75,7 @@ pub async fn check_access(
                 .with_hint("send the header Authorization: Bearer TOKEN"),
         );
     }
-    if site.settings.read_only && !request.method().is_safe() {
+    if site.settings().read_only && !request.method().is_safe() {
         let message = "this server was started with --read-only";
         return Err(Problem::new(StatusCode::FORBIDDEN, "read_only", message));
     }

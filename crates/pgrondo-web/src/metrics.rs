@@ -14,6 +14,7 @@ use prometheus_client::encoding::text;
 use prometheus_client::registry::Registry;
 use tokio::try_join;
 
+use super::many::Many;
 use super::problem::Problem;
 use super::sheet::Sheet;
 use super::show::Moment;
@@ -25,15 +26,38 @@ const MOST_STARTABLE: u32 = 10_000;
 const MEAN_OVER_SECONDS: f64 = 300.0;
 /// Under Prometheus's default timeout.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Each of several databases may use it twice, and none must make the scrape late for the others.
+const PATIENCE_OF_EACH: Duration = Duration::from_secs(3);
+const LIMIT_OF_EACH: Duration = Duration::from_secs(7);
 
 pub async fn scrape(State(site): State<Arc<Site>>) -> impl IntoResponse {
-    let (mut sheet, up) = match measure(&site).await {
-        Ok(sheet) => (sheet, 1.0),
-        Err(_) => (Sheet::default(), 0.0),
-    };
+    send(with_up(measure(&site, PATIENCE).await))
+}
+
+/// There is no series for a total, which `sum` would count a second time.
+pub async fn scrape_many(State(many): State<Arc<Many>>) -> impl IntoResponse {
+    let patience = PATIENCE_OF_EACH.min(many.patience / 3);
+    let answers = many.each(LIMIT_OF_EACH, |member| {
+        let site = member.site.clone();
+        async move { measure(&site, patience).await }
+    });
+    let mut sheet = Sheet::default();
+    for (member, answer) in answers.await.0 {
+        sheet.take_in(with_up(answer), &member.name);
+    }
+    send(sheet)
+}
+
+fn with_up(measured: Result<Sheet, Problem>) -> Sheet {
+    let up = measured.is_ok();
+    let mut sheet = measured.unwrap_or_default();
     sheet
         .gauge("database_up", "Whether the database could be read.")
         .add(&[], up);
+    sheet
+}
+
+fn send(sheet: Sheet) -> impl IntoResponse {
     let mut registry = Registry::with_prefix("pgrondo");
     registry.register_collector(Box::new(sheet));
     let mut body = String::new();
@@ -47,9 +71,9 @@ pub async fn scrape(State(site): State<Arc<Site>>) -> impl IntoResponse {
     )
 }
 
-async fn measure(site: &Site) -> Result<Sheet, Problem> {
+async fn measure(site: &Site, patience: Duration) -> Result<Sheet, Problem> {
     let counts = async {
-        match site.counts(Some(PATIENCE)).await {
+        match site.counts(Some(patience)).await {
             Err(problem) if problem.is_pending() => site.counts(None).await,
             answer => answer,
         }
@@ -64,7 +88,7 @@ async fn measure(site: &Site) -> Result<Sheet, Problem> {
     let with_jobs = counts.queues.iter().filter(|queue| live_jobs(queue) > 0);
     let names: Vec<String> = with_jobs.map(|queue| queue.queue.clone()).collect();
     let load = |db: Client| async move { db.demand(&names, MOST_STARTABLE).await };
-    let demand = match site.count("", Some(PATIENCE), load.clone()).await {
+    let demand = match site.count("", Some(patience), load.clone()).await {
         Err(problem) if problem.is_pending() => site.count("", None, load).await,
         answer => answer,
     }?;

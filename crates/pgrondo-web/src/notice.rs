@@ -70,6 +70,7 @@ impl Notice {
                 "warning",
                 "Nothing changed: a newer job holds this one's unique key.",
             ),
+            "uncounted" => ("plain", "Nothing changed: no job was counted there."),
             "unchanged" => (
                 "plain",
                 "Nothing changed: that had already happened, or no longer applies.",

@@ -8,6 +8,8 @@ use axum::response::{IntoResponse, Response};
 use pgrondo::ErrorKind;
 use serde_json::json;
 
+use super::show::span;
+
 /// For a statement whose work is bounded.
 pub const LOOKUP_LIMIT: Duration = Duration::from_secs(20);
 /// For one whose work grows with the number of jobs.
@@ -55,6 +57,19 @@ impl Problem {
     /// The first count is still under way. Only pages are this impatient.
     pub fn pending() -> Self {
         Self::new(StatusCode::ACCEPTED, "pending", "still counting")
+    }
+
+    pub fn silent(limit: Duration) -> Self {
+        let limit = span(limit.as_secs_f64());
+        let message = format!("the database gave no answer in {limit}");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
+    }
+
+    /// One of several databases is at work on the request, and the others' answers will not wait.
+    pub fn slow(limit: Duration) -> Self {
+        let limit = span(limit.as_secs_f64());
+        let message = format!("the database is still at work after {limit}, and goes on");
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "slow", message)
     }
 
     pub fn is_pending(&self) -> bool {

@@ -79,6 +79,17 @@ impl Sheet {
         self.series(name, help, MetricType::Counter)
     }
 
+    /// Adds the series of one database, with its name as their first label.
+    pub fn take_in(&mut self, other: Self, database: &str) {
+        for theirs in other.0 {
+            let ours = self.series(theirs.name, theirs.help, theirs.kind);
+            for (mut labels, value) in theirs.values {
+                labels.insert(0, ("database", database.to_owned()));
+                ours.values.insert(labels, value);
+            }
+        }
+    }
+
     fn series(&mut self, name: &'static str, help: &'static str, kind: MetricType) -> &mut Series {
         let index = self
             .0

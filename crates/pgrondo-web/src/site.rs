@@ -4,22 +4,24 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use jiff::Timestamp;
-use pgrondo::Client;
 use pgrondo::admin::{
     BacklogChange, Change, Changed, DeadCause, Filter, HeldKey, JobState, KindFigures, LostWorker,
     Minute, Period, QueueRecord, RateLimit, ScheduleRecord, Segment, Setting, SubscriptionRecord,
     Tally, UnknownKind, WorkerJob, WorkerRecord,
 };
+use pgrondo::{Client, ErrorKind};
 use tokio::task::JoinHandle;
 use tokio::try_join;
 use tokio_util::sync::CancellationToken;
 
 use super::bulk::Bulk;
 use super::cache::{Cache, Reading};
+use super::notice::Notice;
+use super::place::{Common, Place};
 use super::problem::{COUNT_LIMIT, LOOKUP_LIMIT, Problem, within};
 use super::samples::{Sample, Samples};
-use super::settings::Settings;
 use super::sheet::Memory;
 use super::show::Moment;
 
@@ -28,7 +30,9 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 pub type Read<V> = Result<Reading<V>, Problem>;
 
 pub struct Site {
-    pub settings: Settings,
+    common: Arc<Common>,
+    name: Option<String>,
+    base: String,
     pub db: Client,
     pub samples: Arc<Samples>,
     pub bulk: Bulk,
@@ -56,28 +60,48 @@ pub struct Storage {
     pub config: Vec<Setting>,
 }
 
+impl Place for Site {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn base(&self) -> &str {
+        &self.base
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    fn target(&self) -> String {
+        let target = self.db.pool().connector().target();
+        match self.db.schema().name() {
+            "pgrondo" => target,
+            schema => format!("{target}, schema {schema}"),
+        }
+    }
+
+    fn notes(&self) -> Vec<Notice> {
+        self.bulk.notes()
+    }
+}
+
 impl Site {
-    pub fn new(settings: Settings, db: Client) -> Self {
+    pub fn new(common: Arc<Common>, name: Option<&str>, db: Client) -> Self {
+        let settings = &common.settings;
         Self {
             cache: Cache::new(settings.refresh),
             slow: Cache::new(settings.refresh.max(Duration::from_secs(60))),
             probes: Cache::new(Duration::from_secs(1)),
-            settings,
+            base: name.map_or_else(|| settings.prefix.clone(), |name| common.base_of(name)),
+            name: name.map(str::to_owned),
+            common,
             db,
             samples: Arc::default(),
             bulk: Bulk::default(),
             scrapes: Mutex::default(),
             followers: tokio::sync::Mutex::default(),
             closing: CancellationToken::new(),
-        }
-    }
-
-    /// Where the data is, without any password.
-    pub fn database(&self) -> String {
-        let target = self.db.pool().connector().target();
-        match self.db.schema().name() {
-            "pgrondo" => target,
-            schema => format!("{target}, schema {schema}"),
         }
     }
 
@@ -126,7 +150,8 @@ impl Site {
         change: Change,
     ) -> JoinHandle<Result<Changed, Problem>> {
         let site = self.clone();
-        self.bulk.start(name, change, move || site.forget())
+        self.bulk
+            .start(self.name(), name, change, move || site.forget())
     }
 
     pub fn forget(&self) {
@@ -134,12 +159,34 @@ impl Site {
     }
 
     pub async fn readiness(&self) -> Result<(), Problem> {
-        let db = self.db.clone();
-        let check = within(
-            Duration::from_secs(5),
-            async move { db.check_schema().await },
-        );
-        self.probes.get("", None, check).await.map(drop)
+        self.probe(None).await
+    }
+
+    /// The last probe stands in for a slow one, so that a database that is known to be silent is
+    /// not waited for again.
+    pub async fn recent_readiness(&self) -> Result<(), Problem> {
+        match self.probe(Some(Duration::from_millis(500))).await {
+            Err(problem) if problem.is_pending() => self.probe(None).await,
+            answer => answer,
+        }
+    }
+
+    async fn probe(&self, patience: Option<Duration>) -> Result<(), Problem> {
+        let (db, common, name) = (self.db.clone(), self.common.clone(), self.name.clone());
+        let check = within(Duration::from_secs(5), async move {
+            db.check_schema().await?;
+            let Some(name) = name else { return Ok(()) };
+            let claimed = common.installations.claim(&name, &db).await;
+            claimed.map_err(|error| match error.kind() {
+                ErrorKind::InvalidInput => Problem {
+                    status: StatusCode::SERVICE_UNAVAILABLE,
+                    code: "duplicate",
+                    ..error.into()
+                },
+                _ => Problem::from(error),
+            })
+        });
+        self.probes.get("", patience, check).await.map(drop)
     }
 
     pub async fn counts(&self, patience: Option<Duration>) -> Read<Counts> {

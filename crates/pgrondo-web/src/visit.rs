@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::{FromRequestParts, OriginalUri};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
@@ -15,6 +16,7 @@ use super::form::{FAULT, Refusal};
 use super::guard::text;
 use super::notice::Notice;
 use super::params::Params;
+use super::place::Place;
 use super::problem::Problem;
 use super::show::Moment;
 use super::site::Site;
@@ -35,8 +37,8 @@ const SECTIONS: [(&str, &str, char); 10] = [
 
 pub type Answer = Result<Response, Problem>;
 
-pub struct Visit {
-    pub site: Arc<Site>,
+pub struct Visit<P = Site> {
+    pub site: Arc<P>,
     pub params: Params,
     /// The path and query, with the prefix.
     pub address: String,
@@ -47,8 +49,8 @@ pub struct Visit {
 
 #[derive(Template)]
 #[template(path = "frame.html")]
-pub struct Page<'a> {
-    visit: &'a Visit,
+pub struct Page<'a, P: Place> {
+    visit: &'a Visit<P>,
     section: &'a str,
     title: &'a str,
     content: String,
@@ -64,10 +66,17 @@ pub struct Page<'a> {
     is_unfinished: bool,
 }
 
-impl FromRequestParts<Arc<Site>> for Visit {
+/// A page without its frame. It rides along, so that a page of all databases can take it in.
+#[derive(Clone)]
+pub struct Content {
+    pub html: String,
+    pub counted_at: Option<Timestamp>,
+}
+
+impl<P: Place> FromRequestParts<Arc<P>> for Visit<P> {
     type Rejection = Infallible;
 
-    async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, site: &Arc<P>) -> Result<Self, Infallible> {
         let uri = parts
             .extensions
             .get::<OriginalUri>()
@@ -85,14 +94,35 @@ impl FromRequestParts<Arc<Site>> for Visit {
     }
 }
 
-impl Visit {
+impl<P: Place> Visit<P> {
+    /// The same request, made of one database.
+    pub fn at(&self, site: &Arc<Site>) -> Visit {
+        Visit {
+            site: site.clone(),
+            params: self.params.clone(),
+            address: self.address.clone(),
+            referrer: self.referrer.clone(),
+            refusal: None,
+        }
+    }
+
+    /// What every link that is about all databases begins with.
+    pub fn root(&self) -> &str {
+        &self.site.settings().prefix
+    }
+
+    /// Those of the databases. There are none if the only one has no name.
+    pub fn names(&self) -> &[String] {
+        &self.site.common().names
+    }
+
     /// What every link begins with.
     pub fn base(&self) -> &str {
-        &self.site.settings.prefix
+        self.site.base()
     }
 
     pub fn read_only(&self) -> bool {
-        self.site.settings.read_only
+        self.site.settings().read_only
     }
 
     /// How long the page waits for a slow count. After an action there is no older one to show.
@@ -111,14 +141,14 @@ impl Visit {
         section: &'a str,
         title: &'a str,
         content: impl Template,
-    ) -> Page<'a> {
-        let (content, mut notes) = (content.to_string(), self.site.bulk.notes());
+    ) -> Page<'a, P> {
+        let (content, mut notes) = (content.to_string(), self.site.notes());
         // A message that found no field of its own goes above the form.
         if let Some(refusal) = self.refusal.as_ref().filter(|_| !content.contains(FAULT)) {
             let (tone, text) = ("critical", refusal.message.clone());
             notes.push(Notice { tone, text });
         }
-        let refresh = self.site.settings.refresh.as_millis();
+        let refresh = self.site.settings().refresh.as_millis();
         Page {
             visit: self,
             section,
@@ -142,7 +172,7 @@ impl Visit {
     /// The page that this request came from, if its path is one of these.
     pub fn came_from(&self, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
         let address = self.referrer.as_ref().map(|_| self.previous())?;
-        let path = address[self.base().len()..].split('?').next()?;
+        let path = address.strip_prefix(self.base())?.split('?').next()?;
         is_wanted(path).then_some(address)
     }
 
@@ -152,13 +182,15 @@ impl Visit {
         let Ok(uri) = address.parse::<Uri>() else {
             return home;
         };
-        let path = uri.path();
+        let (path, root) = (uri.path(), format!("{}/", self.root()));
         // A browser would read a path that begins with two slashes, of either kind, as a host.
-        if !path.starts_with(&home) || path.starts_with("//") || path.contains('\\') {
+        if !path.starts_with(&root) || path.starts_with("//") || path.contains('\\') {
             return home;
         }
         // A refused form is drawn at its action's address, which is no page.
-        if path[home.len()..].starts_with("do/") {
+        let below = &path[root.len()..];
+        let in_database = below.strip_prefix("db/").and_then(|it| it.split_once('/'));
+        if in_database.map_or(below, |it| it.1).starts_with("do/") {
             return home;
         }
         let params = Params::parse(uri.query().unwrap_or_default().as_bytes());
@@ -172,7 +204,7 @@ impl Visit {
     }
 }
 
-impl<'a> Page<'a> {
+impl<'a, P: Place> Page<'a, P> {
     /// When its figures were read. The page says so if that is longer ago than a reader assumes.
     pub fn counted(mut self, at: Timestamp) -> Self {
         self.counted_at = Some(at);
@@ -203,11 +235,30 @@ impl<'a> Page<'a> {
         self.section == section
     }
 
+    /// This page's section in one database, or in them all.
+    fn section_in(&self, database: Option<&str>) -> String {
+        let section = SECTIONS.iter().find(|(name, ..)| self.is_in(name));
+        let path = section.map_or("/", |(_, path, _)| *path);
+        match database {
+            Some(name) => self.visit.site.common().base_of(name) + path,
+            None => format!("{}{path}", self.visit.root()),
+        }
+    }
+
+    fn is_about(&self, database: &str) -> bool {
+        self.visit.site.name() == Some(database)
+    }
+
     pub fn send(self) -> Answer {
         let status = match self.visit.refusal {
             Some(_) => StatusCode::BAD_REQUEST,
             None => StatusCode::OK,
         };
-        Ok((status, Html(self.to_string())).into_response())
+        let whole = Html(self.to_string());
+        let content = Content {
+            html: self.content,
+            counted_at: self.counted_at,
+        };
+        Ok((status, Extension(content), whole).into_response())
     }
 }

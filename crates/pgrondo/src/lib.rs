@@ -61,6 +61,8 @@ pub mod health;
 mod job;
 mod json;
 mod json_array;
+#[doc(hidden)]
+pub mod many;
 mod migrate;
 mod new_job;
 mod options;

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::confirm::Confirm;
 use crate::globals::Globals;
+use crate::id::{Id, named};
 use crate::output;
 use crate::words::{self, count, moment, or_blank};
 
@@ -30,7 +31,7 @@ enum Command {
         limit: u32,
         /// Begin below this id
         #[arg(long, value_name = "ID")]
-        before: Option<i64>,
+        before: Option<Id>,
     },
     /// Show a batch and its counts
     #[command(
@@ -74,14 +75,17 @@ enum Command {
 #[derive(clap::Args)]
 struct Numbered {
     /// The batch's id
-    id: i64,
+    id: Id,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let (client, as_json) = (globals.client().await?, globals.json);
     match args.command {
-        Command::List { limit, before } => list(&client.batches(before, limit).await?, as_json),
-        Command::Show(Numbered { id }) => show(&find(&client, id).await?, as_json),
+        Command::List { limit, before } => {
+            let before = before.as_ref().map(Id::number);
+            list(&client.batches(before, limit).await?, as_json)
+        }
+        Command::Show(Numbered { id }) => show(&find(&client, id.number()).await?, as_json),
         Command::Create {
             name,
             on_success,
@@ -97,26 +101,29 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
                 .fold(batch, Batch::on_success);
             batch = on_end.map(job).into_iter().fold(batch, Batch::on_end);
             let id = batch.create(&client).await?;
-            output::outcome(as_json, &json!({ "id": id }), id)
+            output::outcome(as_json, &json!({ "id": id }), named(id))
         }
         Command::Close(Numbered { id }) => {
+            let id = id.number();
             find(&client, id).await?;
             client.close_batch(id).await?;
             output::outcome(
                 as_json,
                 &find(&client, id).await?,
-                format_args!("Closed batch {id}."),
+                format_args!("Closed batch {}.", named(id)),
             )
         }
         Command::Cancel {
             batch: Numbered { id },
             confirm,
         } => {
+            let (id, name) = (id.number(), named(id.number()));
             let pending = words::counted(find(&client, id).await?.pending, "job");
-            confirm.ask(&format!("cancel batch {id}, with {pending} pending"))?;
+            let change = format!("cancel batch {name}, with {pending} pending");
+            confirm.ask(&change).await?;
             let cancelled = client.cancel_batch(id).await?;
             let sentence = format!(
-                "Cancelled batch {id} and {}.",
+                "Cancelled batch {name} and {}.",
                 words::counted(cancelled, "job")
             );
             output::outcome(
@@ -132,7 +139,7 @@ async fn find(client: &Client, id: i64) -> Result<BatchRecord> {
     client
         .batch(id)
         .await?
-        .with_context(|| format!("there is no batch {id}"))
+        .with_context(|| format!("there is no batch {}", named(id)))
 }
 
 fn list(batches: &[BatchRecord], as_json: bool) -> Result<()> {
@@ -149,7 +156,7 @@ fn list(batches: &[BatchRecord], as_json: bool) -> Result<()> {
     ];
     output::list(as_json, batches, "batches", headings, |batch| {
         [
-            batch.id.to_string(),
+            named(batch.id),
             or_blank(batch.name.as_ref()),
             batch.state.to_string(),
             count(batch.total),
@@ -166,9 +173,9 @@ fn show(batch: &BatchRecord, as_json: bool) -> Result<()> {
     if as_json {
         return output::json(batch);
     }
-    let job = |id: Option<i64>| or_blank(id.map(|id| format!("job {id}")));
+    let job = |id: Option<i64>| or_blank(id.map(|id| format!("job {}", named(id))));
     output::facts([
-        ("id", batch.id.to_string()),
+        ("id", named(batch.id)),
         ("name", or_blank(batch.name.as_deref().map(output::escape))),
         ("state", batch.state.to_string()),
         ("total", count(batch.total)),

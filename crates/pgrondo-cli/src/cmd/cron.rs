@@ -8,6 +8,7 @@ use pgrondo::{Client, Missed, NewJob, Overlap, Schedule};
 use serde_json::json;
 
 use crate::globals::Globals;
+use crate::id::{self, Id};
 use crate::job_options::JobOptions;
 use crate::words::{self, or_blank};
 use crate::{output, values};
@@ -47,7 +48,7 @@ enum Command {
         named: Named,
         /// Only if this is still its latest job, or 0 if it has had none; so a repeat does nothing
         #[arg(long, value_name = "ID")]
-        last_job: Option<i64>,
+        last_job: Option<Id>,
     },
 }
 
@@ -144,14 +145,16 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
             )
         }
         Command::Run { named, last_job } => {
+            let last_job = last_job.as_ref().map(Id::number);
             let run = client.run_schedule_once(&named.name, last_job).await?;
             let id = run.id.unwrap_or(0);
+            let name = id::named(id);
             match run.outcome.as_str() {
-                "overtaken" => anyhow::bail!("nothing was enqueued: the latest job is now {id}"),
+                "overtaken" => anyhow::bail!("nothing was enqueued: the latest job is now {name}"),
                 "duplicate" => output::remark("Nothing was enqueued: this job has the unique key."),
                 _ => {}
             }
-            output::outcome(as_json, &json!({ "id": id }), id)
+            output::outcome(as_json, &json!({ "id": id }), name)
         }
     }
 }
@@ -237,7 +240,7 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
                     or_blank(schedule.next_at.map(words::from_now))
                 },
                 or_blank(schedule.last_at.map(words::from_now)),
-                or_blank(schedule.last_job),
+                or_blank(schedule.last_job.map(id::named)),
                 or_blank(schedule.app.as_ref()),
                 words::headline(schedule.error.as_deref(), 60),
             ]

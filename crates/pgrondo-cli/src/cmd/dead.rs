@@ -2,6 +2,7 @@ use anyhow::Result;
 use pgrondo::admin::Action;
 
 use crate::globals::Globals;
+use crate::id::named;
 use crate::selection::{Filters, Selection};
 use crate::{output, words};
 
@@ -66,7 +67,7 @@ async fn list(filters: &Filters, globals: &Globals) -> Result<()> {
             group.queue.clone(),
             group.kind.clone(),
             words::from_now(group.last_at),
-            group.example_id.to_string(),
+            named(group.example_id),
             group.cause.clone(),
         ]
     })

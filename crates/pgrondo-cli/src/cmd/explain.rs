@@ -2,6 +2,7 @@ use anyhow::Result;
 
 use super::jobs::unknown;
 use crate::globals::Globals;
+use crate::id::Id;
 use crate::output;
 
 /// Say why a job is not running
@@ -12,10 +13,11 @@ Examples:
   pgrondo explain 42 --json | jq -r .reason")]
 pub struct Args {
     /// The job's id
-    id: i64,
+    id: Id,
 }
 
 pub async fn run(Args { id }: Args, globals: &Globals) -> Result<()> {
+    let id = id.number();
     let why = globals
         .client()
         .await?

@@ -9,6 +9,7 @@ use crate::output;
 #[command(after_help = "\
 Examples:
   pgrondo migrate --database-url postgres://app@localhost/shop
+  pgrondo migrate --database eu=$EU_URL --database us=$US_URL
   pgrondo migrate --sql > migrations/0042_pgrondo.sql")]
 pub struct Args {
     /// Print the SQL for psql or a migration tool, and connect to nothing

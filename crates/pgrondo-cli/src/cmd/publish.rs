@@ -4,6 +4,7 @@ use pgrondo::admin::RawJson;
 use serde_json::json;
 
 use crate::globals::Globals;
+use crate::id::named;
 use crate::job_options::{JobOptions, OneOffOptions};
 use crate::{output, values};
 
@@ -39,5 +40,5 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     if ids.is_empty() {
         output::remark(format_args!("No subscription matches {:?}.", args.topic));
     }
-    ids.iter().try_for_each(output::line)
+    ids.into_iter().map(named).try_for_each(output::line)
 }

@@ -4,6 +4,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::globals::Globals;
+use crate::id::named;
 use crate::{output, words};
 
 /// See the workers
@@ -53,7 +54,7 @@ async fn jobs(client: &Client, as_json: bool) -> Result<()> {
     output::list(as_json, &jobs, "running jobs", headings, |job| {
         [
             job.worker.clone(),
-            job.id.to_string(),
+            named(job.id),
             job.queue.clone(),
             job.kind.clone(),
             words::from_now(job.started_at),
@@ -65,7 +66,7 @@ async fn lost(client: &Client, as_json: bool) -> Result<()> {
     let lost = client.lost_workers().await?;
     let headings = ["ID", "HOST", "PID", "LAST BEAT", "RESCUED", "JOBS"];
     output::list(as_json, &lost, "lost workers", headings, |worker| {
-        let jobs: Vec<_> = worker.jobs.iter().map(i64::to_string).collect();
+        let jobs: Vec<_> = worker.jobs.iter().copied().map(named).collect();
         [
             worker.id.clone(),
             reported(&worker.info, "host"),

@@ -8,6 +8,7 @@ mod enqueue;
 mod flow;
 mod help;
 mod installation;
+mod many;
 mod migrate;
 mod operate;
 mod program;

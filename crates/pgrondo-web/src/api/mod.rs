@@ -67,7 +67,7 @@ fn no_such_address() -> Problem {
 }
 
 /// A request's body. It is read as JSON whatever its `Content-Type` says.
-struct Body(Bytes);
+pub struct Body(pub Bytes);
 
 impl<S: Send + Sync> FromRequest<S> for Body {
     type Rejection = Problem;
@@ -89,7 +89,7 @@ impl<S: Send + Sync> FromRequest<S> for Body {
 
 impl Body {
     /// An empty body stands for `empty`.
-    fn parse<'a, T: Deserialize<'a>>(&'a self, empty: &'static str) -> Result<T, Problem> {
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self, empty: &'static str) -> Result<T, Problem> {
         let text = self
             .0
             .strip_prefix("\u{feff}".as_bytes())

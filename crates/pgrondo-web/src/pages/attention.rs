@@ -5,8 +5,9 @@ use pgrondo::admin::QueueRecord;
 use pgrondo::health::{self, Level, Trouble};
 
 use crate::params::Params;
+use crate::place::Place;
 use crate::show::{Count, Moment, Text, span};
-use crate::site::oldest_wait;
+use crate::site::{Site, oldest_wait};
 use crate::visit::Visit;
 
 /// The others are folded away.
@@ -15,8 +16,9 @@ const MOST_LISTED: usize = 300;
 
 #[derive(Template)]
 #[template(path = "concerns.html")]
-pub struct Concerns<'a> {
-    visit: &'a Visit,
+pub struct Concerns {
+    base: String,
+    read_only: bool,
     list: Vec<Concern>,
     pub total: usize,
 }
@@ -27,23 +29,42 @@ pub struct Concern {
     pub title: String,
     pub detail: String,
     pub button: &'static str,
+    /// That of its database's site.
+    pub base: String,
+    /// Its database's name, on a page of them all.
+    pub database: Option<String>,
     /// A page's path, or without a leading slash, an action's.
     pub path: String,
 }
 
-impl<'a> Concerns<'a> {
-    pub fn new<'t>(visit: &'a Visit, troubles: impl IntoIterator<Item = Trouble<'t>>) -> Self {
+impl Concerns {
+    pub fn new<'t>(visit: &'t Visit, troubles: impl IntoIterator<Item = Trouble<'t>>) -> Self {
+        let troubles = troubles.into_iter().map(|trouble| (&*visit.site, trouble));
+        Self::over(visit, Vec::new(), troubles)
+    }
+
+    /// The troubles of any databases, after the concerns in `first`.
+    pub fn over<'t, P: Place>(
+        visit: &Visit<P>,
+        first: Vec<Concern>,
+        troubles: impl IntoIterator<Item = (&'t Site, Trouble<'t>)>,
+    ) -> Self {
         let mut troubles: Vec<_> = troubles.into_iter().collect();
-        troubles.sort_by_key(Trouble::level);
+        troubles.sort_by_key(|(_, trouble)| trouble.level());
+        let others = troubles.iter().map(|(site, trouble)| {
+            let database = site.name().filter(|_| visit.site.name().is_none());
+            concern(trouble, site.base(), database)
+        });
         Self {
-            visit,
-            list: troubles.iter().take(MOST_LISTED).map(concern).collect(),
-            total: troubles.len(),
+            base: visit.base().to_owned(),
+            read_only: visit.read_only(),
+            total: first.len() + troubles.len(),
+            list: first.into_iter().chain(others).take(MOST_LISTED).collect(),
         }
     }
 }
 
-fn concern(trouble: &Trouble) -> Concern {
+fn concern(trouble: &Trouble, base: &str, database: Option<&str>) -> Concern {
     let about = |queue: &str| Params::default().with("queue", queue).query();
     let (icon, title, detail, button, path) = match *trouble {
         Trouble::Paused(queue) => (
@@ -191,6 +212,8 @@ fn concern(trouble: &Trouble) -> Concern {
         title,
         detail,
         button,
+        base: base.to_owned(),
+        database: database.map(str::to_owned),
         path,
     }
 }

@@ -1,17 +1,21 @@
 //! The count that comes before every change to many jobs, and the change itself.
 
+use std::time::Duration;
+
 use askama::Template;
 use axum::body::Bytes;
 use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect};
 use jiff::Timestamp;
-use pgrondo::admin::Changed;
+use pgrondo::admin::{Change, Changed};
 
 use crate::bulk::{self, QUICK};
 use crate::filter::{self, CHOOSING};
 use crate::form::Refusal;
 use crate::notice;
 use crate::params::Params;
+use crate::place::Place;
+use crate::problem::Problem;
 use crate::show::Count;
 use crate::site::Read;
 use crate::visit::{Answer, Visit};
@@ -29,18 +33,18 @@ struct Confirm<'a> {
     back: String,
 }
 
-struct Counted {
-    total: Changed,
+pub struct Counted {
+    pub total: Changed,
     /// Names the jobs, so that the change touches no others.
-    jobs: String,
-    until: Timestamp,
+    pub jobs: String,
+    pub until: Timestamp,
 }
 
 pub async fn page(mut visit: Visit, Path(action): Path<String>) -> Answer {
     let to = visit.params.get("to").map(str::to_owned);
     let counted = match (action.as_str(), &to) {
         ("move", None) => None,
-        _ => match count(&visit, &action).await {
+        _ => match count(&visit, &action, visit.patience()).await {
             Err(problem) if problem.is_invalid() && action == "move" => {
                 visit.refusal = Some(Refusal::new("move", visit.params.only(&["to"]), &problem));
                 None
@@ -65,7 +69,7 @@ pub async fn page(mut visit: Visit, Path(action): Path<String>) -> Answer {
     visit.page("jobs", "Confirm", content).live(false).send()
 }
 
-async fn count(visit: &Visit, action: &str) -> Read<Counted> {
+pub async fn count(visit: &Visit, action: &str, patience: Option<Duration>) -> Read<Counted> {
     let mut filter = filter::read(&visit.params.only(CHOOSING))?;
     let change = bulk::action(action, visit.params.get("to"))?;
     let key = format!("{change:?}{filter:?}");
@@ -76,22 +80,27 @@ async fn count(visit: &Visit, action: &str) -> Read<Counted> {
         let (total, jobs) = bulk::count(change).await?;
         Ok(Counted { total, jobs, until })
     };
-    visit.site.cache.get(&key, visit.patience(), count).await
+    visit.site.cache.get(&key, patience, count).await
 }
 
-pub async fn perform(mut visit: Visit, Path(action): Path<String>, body: Bytes) -> Answer {
-    let (chosen, form) = (visit.params.only(CHOOSING), Params::parse(&body));
+/// The change that a confirmation's form asks for.
+pub fn change(visit: &Visit, action: &str, form: &Params) -> Result<Change, Problem> {
+    let chosen = visit.params.only(CHOOSING);
     let filter = filter::read(&chosen.with("until", form.required("until")?))?;
-    let mut change = visit
-        .site
-        .db
-        .change_jobs(bulk::action(&action, visit.params.get("to"))?, &filter);
+    let action = bulk::action(action, visit.params.get("to"))?;
+    let mut change = visit.site.db.change_jobs(action, &filter);
     if let Some(rate) = form.get("rate") {
         change = change.rate(rate);
     }
     if let Some(counted) = form.get("counted") {
         change = change.only(counted);
     }
+    Ok(change)
+}
+
+pub async fn perform(mut visit: Visit, Path(action): Path<String>, body: Bytes) -> Answer {
+    let form = Params::parse(&body);
+    let change = change(&visit, &action, &form)?;
     if let Some(back) = form.get("back") {
         visit.params = visit.params.with("back", back);
     }
@@ -110,7 +119,7 @@ pub async fn perform(mut visit: Visit, Path(action): Path<String>, body: Bytes) 
 }
 
 /// The page that led here, with its filter; or else one that lists the jobs in question.
-fn origin(visit: &Visit, action: &str) -> String {
+pub fn origin<P: Place>(visit: &Visit<P>, action: &str) -> String {
     let named = visit.params.get("back").map(|back| visit.within_site(back));
     let is_origin = |path: &str| path.starts_with("/jobs") || path == "/dead";
     (named.or_else(|| visit.came_from(is_origin))).unwrap_or_else(|| match action {
@@ -128,26 +137,30 @@ impl Confirm<'_> {
         notice::skipped(self.action, counted.total.skipped_unique)
     }
 
+    fn effect(&self) -> &str {
+        effect(self.action)
+    }
+}
+
+impl Counted {
     /// Each step of a count finds the dependents of its own jobs, and stops after 10,000.
-    fn dependents(&self, counted: &Counted) -> String {
-        let jobs = counted.total.dependents;
+    pub fn dependents(&self) -> String {
+        let jobs = self.total.dependents;
         let doubt = match jobs {
             10_001.. => "10,000 or more other jobs".to_owned(),
-            _ if counted.jobs.matches('_').count() > 1 => format!("up to {}", jobs.of("other job")),
+            _ if self.jobs.matches('_').count() > 1 => format!("up to {}", jobs.of("other job")),
             _ => jobs.of("other job"),
         };
         format!("This also cancels {doubt}: children and follow-ups that depend on these.")
     }
+}
 
-    fn effect(&self) -> &str {
-        match self.action {
-            "cancel" => "Waiting jobs end at once, and running ones are asked to stop.",
-            "retry" => "Waiting jobs become due now, and ended ones get a fresh set of attempts.",
-            "replay" => "Each gets a fresh set of attempts.",
-            "discard" => {
-                "They leave the dead jobs, and are gone for good after the retention period."
-            }
-            _ => "Only jobs that wait or are dead can move.",
-        }
+pub fn effect(action: &str) -> &'static str {
+    match action {
+        "cancel" => "Waiting jobs end at once, and running ones are asked to stop.",
+        "retry" => "Waiting jobs become due now, and ended ones get a fresh set of attempts.",
+        "replay" => "Each gets a fresh set of attempts.",
+        "discard" => "They leave the dead jobs, and are gone for good after the retention period.",
+        _ => "Only jobs that wait or are dead can move.",
     }
 }

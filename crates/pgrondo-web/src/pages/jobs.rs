@@ -2,8 +2,8 @@
 
 use askama::Template;
 use axum::response::Redirect;
-use pgrondo::Client;
 use pgrondo::admin::JobState;
+use pgrondo::{Client, JobName};
 use tokio::join;
 
 use super::paging::Paging;
@@ -11,6 +11,7 @@ use super::search::{Results, search};
 use crate::filter::CHOOSING;
 use crate::form::Refusal;
 use crate::params::Params;
+use crate::place::Place;
 use crate::problem::Problem;
 use crate::show::{Count, Moment};
 use crate::site::{COUNTED, Site};
@@ -55,16 +56,10 @@ pub async fn page(mut visit: Visit) -> Answer {
         found => found?,
     };
     let counts = counts.ok();
-    let is_countable = chosen
-        .pairs()
-        .all(|(name, _)| matches!(name, "queue" | "state"));
     let totals = counts
         .as_ref()
-        .filter(|_| is_countable)
+        .filter(|_| is_countable(&chosen))
         .map(|counts| counts.totals(chosen.get("queue")));
-    let states = COUNTED
-        .into_iter()
-        .chain([JobState::Completed, JobState::Cancelled]);
     let percent = match found.reached {
         Some(id) => Some(percent(&site, paged.number("before")?, id).await?),
         None => None,
@@ -75,10 +70,7 @@ pub async fn page(mut visit: Visit) -> Answer {
         by_id: by_id?,
         percent,
         paging: Paging::new(&visit, "/jobs", &chosen, found.older),
-        tabs: states
-            .enumerate()
-            .map(|(index, state)| (state, totals.and_then(|all| Some(all.get(index)?.1))))
-            .collect(),
+        tabs: tabs(totals),
         queues: counts
             .iter()
             .flat_map(|counts| &counts.queues)
@@ -96,9 +88,41 @@ pub async fn page(mut visit: Visit) -> Answer {
         .send()
 }
 
+pub fn is_countable(chosen: &Params) -> bool {
+    (chosen.pairs()).all(|(name, _)| matches!(name, "queue" | "state"))
+}
+
+pub fn tabs(totals: Option<[(JobState, u64); 6]>) -> Vec<(JobState, Option<u64>)> {
+    let states = (COUNTED.into_iter()).chain([JobState::Completed, JobState::Cancelled]);
+    (states.enumerate())
+        .map(|(index, state)| (state, totals.and_then(|all| Some(all.get(index)?.1))))
+        .collect()
+}
+
+/// The label and the name of each bulk action that suits the chosen state.
+pub fn actions(chosen: &Params) -> &'static [(&'static str, &'static str)] {
+    let implied = chosen.get("cause").map_or("", |_| "dead");
+    match chosen.get("state").unwrap_or(implied) {
+        "dead" => &[
+            ("Replay", "replay"),
+            ("Move", "move"),
+            ("Discard", "discard"),
+        ],
+        "scheduled" | "retrying" => &[("Run", "retry"), ("Move", "move"), ("Cancel", "cancel")],
+        "completed" | "cancelled" => &[("Rerun", "retry")],
+        "running" => &[("Cancel", "cancel")],
+        _ => &[("Move", "move"), ("Cancel", "cancel")],
+    }
+}
+
 /// The search field in the frame. A bare number may as well be an order's, so it is searched for.
-pub async fn find(visit: Visit) -> Redirect {
+pub async fn find<P: Place>(visit: Visit<P>) -> Redirect {
     let (base, text) = (visit.base(), visit.params.text("search").trim());
+    if let Ok(job) = text.trim_start_matches('#').parse::<JobName>()
+        && (job.database.as_ref()).is_some_and(|name| visit.names().contains(name))
+    {
+        return Redirect::to(&format!("{}/jobs/{job}", visit.root()));
+    }
     Redirect::to(&match text.strip_prefix('#').map(str::parse::<i64>) {
         Some(Ok(id)) => format!("{base}/jobs/{id}"),
         _ => format!(
@@ -137,20 +161,8 @@ async fn percent(site: &Site, before: Option<i64>, reached: i64) -> Result<i64, 
 }
 
 impl Jobs<'_> {
-    /// The label and the name of each bulk action that suits the chosen state.
     fn actions(&self) -> &[(&str, &str)] {
-        let implied = self.chosen.get("cause").map_or("", |_| "dead");
-        match self.chosen.get("state").unwrap_or(implied) {
-            "dead" => &[
-                ("Replay", "replay"),
-                ("Move", "move"),
-                ("Discard", "discard"),
-            ],
-            "scheduled" | "retrying" => &[("Run", "retry"), ("Move", "move"), ("Cancel", "cancel")],
-            "completed" | "cancelled" => &[("Rerun", "retry")],
-            "running" => &[("Cancel", "cancel")],
-            _ => &[("Move", "move"), ("Cancel", "cancel")],
-        }
+        actions(&self.chosen)
     }
 
     fn has_stray_cause(&self) -> bool {

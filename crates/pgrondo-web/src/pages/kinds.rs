@@ -23,7 +23,7 @@ struct Kinds<'a> {
     chosen: Params,
     period: Period,
     sort: &'a str,
-    concerns: Concerns<'a>,
+    concerns: Concerns,
     rows: Vec<&'a KindFigures>,
     total: usize,
 }

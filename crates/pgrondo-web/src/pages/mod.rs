@@ -1,24 +1,24 @@
 //! The pages, one to a file.
 
-mod attention;
+pub mod attention;
 mod batches;
-mod confirm;
+pub mod confirm;
 mod dead;
 mod family;
 mod feed;
 pub mod job;
-mod jobs;
+pub mod jobs;
 mod kinds;
-mod overview;
+pub mod overview;
 mod paging;
 pub mod queues;
 mod schedules;
-mod search;
+pub mod search;
 pub mod sign_in;
 mod storage;
 mod subscriptions;
-mod summary;
-mod trends;
+pub mod summary;
+pub mod trends;
 pub mod trouble;
 mod workers;
 
@@ -34,7 +34,7 @@ use super::problem::Problem;
 use super::site::Site;
 
 /// A list of queues, causes or workers shows this many, and says that it left the rest out.
-const MOST_ROWS: usize = 200;
+pub const MOST_ROWS: usize = 200;
 
 pub fn routes() -> Router<Arc<Site>> {
     Router::new()
@@ -44,7 +44,7 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/kinds", get(kinds::page))
         .route("/jobs", get(jobs::page))
         .route("/jobs/{id}", get(job::page))
-        .route("/find", get(jobs::find))
+        .route("/find", get(jobs::find::<Site>))
         .route("/dead", get(dead::page))
         .route("/workers", get(workers::page))
         .route("/schedules", get(schedules::page))

@@ -13,7 +13,7 @@ use super::summary::Summary;
 use super::trends::{History, RANGES, Trends};
 use crate::problem::Problem;
 use crate::show::{Count, Moment, OrBlank, Text, span};
-use crate::site::{COUNTED, by_state, oldest_wait};
+use crate::site::{COUNTED, Counts, by_state, oldest_wait};
 use crate::visit::{Answer, Visit};
 
 #[derive(Template)]
@@ -150,16 +150,8 @@ pub async fn one(visit: Visit) -> Answer {
         .queues
         .iter()
         .find(|queue| queue.queue == name)
-        .ok_or_else(|| {
-            Problem::not_found(format!("no job, worker or setting names a queue {name:?}"))
-        })?;
+        .ok_or_else(|| unknown(name))?;
     let scope = visit.params.only(&["queue"]);
-    let is_failing =
-        |trouble: &Trouble| matches!(trouble, Trouble::Failing { queue, .. } if *queue == name);
-    let unknown = counts.unknown_kinds.iter().filter(|it| it.queue == name);
-    let troubles = (health::of_queue(queue).into_iter())
-        .chain(health::of_failures(&history.hour).filter(is_failing))
-        .chain(unknown.map(Trouble::UnknownKind));
     let content = One {
         held: HeldKeys {
             visit: &visit,
@@ -169,8 +161,8 @@ pub async fn one(visit: Visit) -> Answer {
         queue,
         query: scope.query(),
         summary: Summary {
-            visit: &visit,
-            concerns: Concerns::new(&visit, troubles),
+            base: visit.base(),
+            concerns: Concerns::new(&visit, troubles(&counts, &history, name)),
             totals: counts.totals(Some(name)),
             scope,
             trends: Trends::new(&visit, &history, &counts, Some(name)),
@@ -185,4 +177,19 @@ pub async fn one(visit: Visit) -> Answer {
         .page("queues", name, content)
         .counted(counts.at)
         .send()
+}
+
+pub fn unknown(name: &str) -> Problem {
+    Problem::not_found(format!("no job, worker or setting names a queue {name:?}"))
+}
+
+pub fn troubles<'a>(counts: &'a Counts, history: &'a History, name: &str) -> Vec<Trouble<'a>> {
+    let queue = counts.queues.iter().find(|queue| queue.queue == name);
+    let is_failing =
+        |trouble: &Trouble| matches!(trouble, Trouble::Failing { queue, .. } if *queue == name);
+    let unknown = counts.unknown_kinds.iter().filter(|it| it.queue == name);
+    (queue.and_then(health::of_queue).into_iter())
+        .chain(health::of_failures(&history.hour).filter(is_failing))
+        .chain(unknown.map(Trouble::UnknownKind))
+        .collect()
 }

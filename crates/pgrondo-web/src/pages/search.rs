@@ -18,7 +18,7 @@ use crate::problem::Problem;
 use crate::show::Markup;
 use crate::site::{Read, Site};
 
-const PAGE: usize = 50;
+pub const PAGE: usize = 50;
 const PREVIEW: usize = 200;
 /// For so many seconds after a long search, only the newest jobs are searched again.
 const SETTLED_FOR: i64 = 60;
@@ -37,6 +37,7 @@ pub struct Row {
     pub error: Option<Markup>,
     /// The match is in what the row cannot show.
     pub is_match_hidden: bool,
+    pub enqueued_at: Timestamp,
     pub when: (&'static str, Timestamp),
 }
 
@@ -147,6 +148,7 @@ impl Row {
             key: key.map(mark),
             args: mark(args),
             error: error.map(mark),
+            enqueued_at: job.enqueued_at,
             when: at.map_or(("enqueued", job.enqueued_at), |at| (verb, at)),
             queue: job.queue,
         }

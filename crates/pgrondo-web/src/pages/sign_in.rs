@@ -9,18 +9,19 @@ use jiff::Timestamp;
 
 use crate::guard::text;
 use crate::params::Params;
+use crate::place::Place;
 use crate::token::{COOKIE_NAME, SESSION_SECONDS, Token};
 use crate::visit::Visit;
 
 #[derive(Template)]
 #[template(path = "sign_in.html")]
-struct SignIn<'a> {
-    visit: &'a Visit,
+struct SignIn<'a, P: Place> {
+    visit: &'a Visit<P>,
     then: &'a str,
     refused: bool,
 }
 
-pub fn form(visit: &Visit, then: &str, refused: bool) -> Response {
+pub fn form<P: Place>(visit: &Visit<P>, then: &str, refused: bool) -> Response {
     (
         StatusCode::UNAUTHORIZED,
         Html(
@@ -35,9 +36,9 @@ pub fn form(visit: &Visit, then: &str, refused: bool) -> Response {
         .into_response()
 }
 
-pub async fn sign_in(visit: Visit, headers: HeaderMap, body: Bytes) -> Response {
+pub async fn sign_in<P: Place>(visit: Visit<P>, headers: HeaderMap, body: Bytes) -> Response {
     let then = visit.within_site(visit.params.text("then"));
-    let Some(token) = &visit.site.settings.token else {
+    let Some(token) = &visit.site.settings().token else {
         return Redirect::to(&then).into_response();
     };
     if !token.is(Params::parse(&body).text("token").trim().as_bytes()) {
@@ -52,20 +53,20 @@ pub async fn sign_in(visit: Visit, headers: HeaderMap, body: Bytes) -> Response 
     ([(SET_COOKIE, cookie)], Redirect::to(&then)).into_response()
 }
 
-pub async fn home(visit: Visit) -> Redirect {
+pub async fn home<P: Place>(visit: Visit<P>) -> Redirect {
     Redirect::to(&visit.within_site(""))
 }
 
-pub async fn sign_out(visit: Visit) -> impl IntoResponse {
-    let own = visit.site.settings.token.as_ref().map(Token::cookie_name);
+pub async fn sign_out<P: Place>(visit: Visit<P>) -> impl IntoResponse {
+    let own = visit.site.settings().token.as_ref().map(Token::cookie_name);
     let names = own.as_deref().into_iter().chain([COOKIE_NAME]);
     let ended: Vec<_> = (names.map(|name| (SET_COOKIE, cookie(&visit, name, "", 0)))).collect();
     (AppendHeaders(ended), Redirect::to(&visit.within_site("")))
 }
 
 /// `Lax`, so that a link in an alert leads straight to its page.
-fn cookie(visit: &Visit, name: &str, value: &str, seconds: i64) -> String {
-    let path = Some(visit.base())
+fn cookie<P: Place>(visit: &Visit<P>, name: &str, value: &str, seconds: i64) -> String {
+    let path = Some(visit.root())
         .filter(|base| !base.is_empty())
         .unwrap_or("/");
     format!("{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax")

@@ -10,7 +10,7 @@ use tokio::join;
 use crate::cache::Reading;
 use crate::chart::{Chart, Unit, Window};
 use crate::problem::Problem;
-use crate::samples::{KEPT_SECONDS, Sample};
+use crate::samples::{self, KEPT_SECONDS, Sample, Samples};
 use crate::show::Moment;
 use crate::site::{Counts, HOUR};
 use crate::visit::Visit;
@@ -42,6 +42,13 @@ pub struct History {
     day: Option<Reading<Vec<Minute>>>,
     /// What upkeep has yet to put in those, which is everything while no worker is up.
     changes: Reading<Vec<BacklogChange>>,
+}
+
+/// What the charts show of one database.
+pub struct Source<'a> {
+    pub history: &'a History,
+    pub counts: &'a Counts,
+    pub samples: &'a Samples,
 }
 
 /// What the backlog's chart needs besides the notes in the history.
@@ -83,8 +90,9 @@ impl History {
     }
 }
 
-impl Trends {
-    pub fn new(visit: &Visit, history: &History, counts: &Counts, queue: Option<&str>) -> Self {
+impl<'a> Source<'a> {
+    fn past(&self, queue: Option<&str>) -> (Vec<&'a Minute>, Backlog) {
+        let (history, counts) = (self.history, self.counts);
         let is_wanted = |name: &str| queue.is_none_or(|wanted| wanted == name);
         let rows = history.rows().filter(|row| is_wanted(&row.queue));
         // The backlog is noted only when it changes, so a queue without a note has stood still.
@@ -103,17 +111,32 @@ impl Trends {
             changes: (changes.filter_map(|one| Some((one.minute?, one.jobs)))).collect(),
             now: tally.map(|one| one.live).sum(),
         };
-        let has_past = rows
-            .clone()
-            .next()
-            .is_some_and(|row| row.minute.age() > ENOUGH_SECONDS);
-        let (range, charts) = match (visit.params.text("range"), has_past) {
-            ("day", _) => ("day", past(rows, &backlog, 24 * HOUR, 15)),
-            ("hour", _) | ("", true) => ("hour", past(rows, &backlog, HOUR, 1)),
-            _ => (
-                "live",
-                live(&visit.site.samples.of(queue, counts.sampled_at)),
-            ),
+        (rows.collect(), backlog)
+    }
+}
+
+impl Trends {
+    pub fn new(visit: &Visit, history: &History, counts: &Counts, queue: Option<&str>) -> Self {
+        let source = Source {
+            history,
+            counts,
+            samples: &visit.site.samples,
+        };
+        Self::over(visit.params.text("range"), &[source], queue)
+    }
+
+    /// The sum of some databases.
+    pub fn over(range: &str, sources: &[Source], queue: Option<&str>) -> Self {
+        let pasts: Vec<_> = sources.iter().map(|source| source.past(queue)).collect();
+        let mut oldest = pasts.iter().filter_map(|(rows, _)| rows.first());
+        let (range, charts) = match (range, oldest.any(|it| it.minute.age() > ENOUGH_SECONDS)) {
+            ("day", _) => ("day", past(&pasts, 24 * HOUR, 15)),
+            ("hour", _) | ("", true) => ("hour", past(&pasts, HOUR, 1)),
+            _ => {
+                let of = |it: &Source| it.samples.of(queue, it.counts.sampled_at);
+                let all = samples::together(sources.iter().map(of).collect());
+                ("live", live(&all))
+            }
         };
         Self { range, charts }
     }
@@ -181,12 +204,7 @@ fn live(samples: &[(Timestamp, Sample)]) -> [Chart; 4] {
 }
 
 /// Whole minutes only, since the one under way would always dip.
-fn past<'a>(
-    rows: impl Iterator<Item = &'a Minute>,
-    backlog: &Backlog,
-    length: Duration,
-    minutes: i64,
-) -> [Chart; 4] {
+fn past(pasts: &[(Vec<&Minute>, Backlog)], length: Duration, minutes: i64) -> [Chart; 4] {
     let moment = Timestamp::now();
     let now = moment.as_second();
     let end = Timestamp::from_second(now - now % 60).expect("it is about now");
@@ -195,7 +213,9 @@ fn past<'a>(
         seconds: length.as_secs_f64(),
     };
     let step = SignedDuration::from_mins(minutes);
-    let buckets = buckets(rows, backlog, end - length, end, step);
+    let each = (pasts.iter())
+        .map(|(rows, backlog)| buckets(rows.iter().copied(), backlog, end - length, end, step));
+    let buckets = each.reduce(add_up).unwrap_or_default();
     let chart = |name, caption, unit, value: &dyn Fn(&Bucket) -> Option<f64>| {
         Chart::new(
             name,
@@ -220,7 +240,7 @@ fn past<'a>(
                 ..window
             },
             (buckets.iter().map(|(at, bucket)| (*at, bucket.live)))
-                .chain([(moment, backlog.now)])
+                .chain([(moment, pasts.iter().map(|(_, it)| it.now).sum::<i64>())])
                 .map(|(at, jobs)| (at, Some(jobs.max(0) as f64))),
         ),
         chart("wait", "on average", Unit::Seconds, &|one| {
@@ -230,6 +250,20 @@ fn past<'a>(
             rate(one.failures)
         }),
     ]
+}
+
+fn add_up(
+    mut sums: Vec<(Timestamp, Bucket)>,
+    more: Vec<(Timestamp, Bucket)>,
+) -> Vec<(Timestamp, Bucket)> {
+    for ((_, sum), (_, one)) in sums.iter_mut().zip(more) {
+        sum.completed += one.completed;
+        sum.failures += one.failures;
+        sum.runs += one.runs;
+        sum.waited += one.waited;
+        sum.live += one.live;
+    }
+    sums
 }
 
 /// Each with the time at which it ends.

@@ -7,6 +7,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::sign_in;
+use crate::place::Place;
 use crate::problem::Problem;
 use crate::show::Text;
 use crate::visit::Visit;
@@ -21,7 +22,7 @@ struct Trouble<'a> {
     onward: (&'a str, String),
 }
 
-pub async fn as_page(visit: Visit, request: Request, next: Next) -> Response {
+pub async fn as_page<P: Place>(visit: Visit<P>, request: Request, next: Next) -> Response {
     let is_reading = request.method().is_safe();
     let path = request.uri().path().to_owned();
     let response = next.run(request).await;

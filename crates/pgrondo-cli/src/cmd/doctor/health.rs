@@ -162,7 +162,7 @@ fn finding(trouble: &Trouble, queues: &[QueueRecord]) -> Finding {
             ),
             format!(
                 "deploy its handler, or move or cancel the jobs; `pgrondo explain {}` names the nearest kind",
-                unknown.example_id
+                crate::id::named(unknown.example_id)
             ),
         ),
         Trouble::NoUpkeep => (

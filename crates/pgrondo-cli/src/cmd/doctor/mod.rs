@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
+use crate::exit::wrong_call;
 use crate::globals::Globals;
 use crate::{output, words};
 
@@ -167,6 +168,16 @@ fn print(finding: &Finding) -> Result<()> {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
+    let listen_url = match (globals.named.first(), args.listen_url.as_deref()) {
+        (None, given) => given,
+        (Some(database), None | Some("")) => pgrondo::many::listen_url(database),
+        (Some(_), Some(_)) => {
+            return Err(wrong_call(
+                "--listen-url cannot be used with named databases\n\
+                 hint: give each its listen_url under [databases]",
+            ));
+        }
+    };
     let client = &globals.builder()?.build()?;
     let mut exam = Examination {
         as_json: globals.json,
@@ -177,7 +188,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         let is_usable = client.check_schema().await.is_ok();
         exam.check("schema", queue::schema(client)).await?;
         exam.check("rights", queue::rights(client)).await?;
-        exam.check("listen", server::listen(client, args.listen_url.as_deref()))
+        exam.check("listen", server::listen(client, listen_url))
             .await?;
         exam.check("notifications", server::notifications(client))
             .await?;
@@ -199,6 +210,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     if globals.json {
         output::json(&exam.findings)?;
     }
+    output::for_totals(&exam.findings);
     let (problems, warnings) = (exam.count(Level::Problem), exam.count(Level::Warning));
     if problems > 0 || (args.strict && warnings > 0) {
         bail!(

@@ -8,6 +8,7 @@ use pgrondo::{Client, NewJob, ResultError};
 use serde::Serialize;
 
 use crate::globals::Globals;
+use crate::id::named;
 use crate::job_options::{JobOptions, OneOffOptions};
 use crate::progress::Progress;
 use crate::{output, values};
@@ -62,14 +63,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     if job.duplicate && !globals.json {
         output::remark(format_args!(
             "Job {} holds that unique key already.",
-            job.id
+            named(job.id)
         ));
     }
     if args.wait {
         let patience = args.wait_timeout.unwrap_or(Duration::MAX);
         return wait(&client, job.id, patience, globals.json).await;
     }
-    output::outcome(globals.json, &job, job.id)
+    output::outcome(globals.json, &job, named(job.id))
 }
 
 async fn wait(client: &Client, id: i64, patience: Duration, as_json: bool) -> Result<()> {

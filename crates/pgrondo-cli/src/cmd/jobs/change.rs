@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::confirm::Confirm;
 use crate::exit::wrong_call;
 use crate::globals::Globals;
+use crate::id::{self, Id, named};
 use crate::selection::Selection;
 use crate::{output, values, words};
 
@@ -30,7 +31,7 @@ impl Cancel {
             return self.by_unique_key(filter, globals).await;
         }
         match self.jobs.bare_ids() {
-            Some(ids) => one_by_one(ids, "Cancelled", globals, Self::one).await,
+            Some(ids) => one_by_one(&ids, "Cancelled", globals, Self::one).await,
             None => self.jobs.change(Action::Cancel, None, globals).await,
         }
     }
@@ -38,6 +39,7 @@ impl Cancel {
     async fn one(client: &Client, id: i64) -> pgrondo::Result<bool> {
         let cancelled = client.cancel(id).await?;
         if cancelled && client.job(id).await?.is_some_and(|job| job.state.is_live()) {
+            let id = named(id);
             output::remark(format_args!("Job {id} is running, and was asked to stop."));
         }
         Ok(cancelled)
@@ -89,7 +91,7 @@ impl Retry {
     pub async fn run(self, globals: &Globals) -> Result<()> {
         match (self.jobs.bare_ids(), self.rate.as_deref()) {
             (Some(ids), None) => {
-                one_by_one(ids, "Retried", globals, async |client, id| {
+                one_by_one(&ids, "Retried", globals, async |client, id| {
                     client.retry(id).await
                 })
                 .await
@@ -108,20 +110,20 @@ Examples:
 pub struct Erase {
     /// The jobs' ids
     #[arg(value_name = "ID", required = true)]
-    ids: Vec<i64>,
+    ids: Vec<Id>,
     #[command(flatten)]
     confirm: Confirm,
 }
 
 impl Erase {
     pub async fn run(self, globals: &Globals) -> Result<()> {
+        let ids = id::own(&self.ids);
         if self.ids.len() > 1 {
-            self.confirm.ask(&format!(
-                "erase the data of {} for good",
-                words::counted(self.ids.len(), "job")
-            ))?;
+            let jobs = words::counted(ids.len(), "job");
+            let change = format!("erase the data of {jobs} for good");
+            self.confirm.ask(&change).await?;
         }
-        one_by_one(&self.ids, "Erased", globals, async |client, id| {
+        one_by_one(&ids, "Erased", globals, async |client, id| {
             client.erase(id).await
         })
         .await
@@ -134,7 +136,7 @@ impl Erase {
   pgrondo jobs signal 42 approved '{"by": "ada"}'"#)]
 pub struct Signal {
     /// The job's id
-    id: i64,
+    id: Id,
     /// The signal's name
     name: String,
     /// What the job gets with it
@@ -150,13 +152,14 @@ impl Signal {
             };
             if !details.signals.is_empty() && !details.signals.contains(&self.name) {
                 output::remark(format_args!(
-                    "Job {id} waits for {:?}, so this signal is only kept for later.",
+                    "Job {} waits for {:?}, so this signal is only kept for later.",
+                    named(id),
                     details.signals
                 ));
             }
             client.signal(id, &self.name, &self.payload).await
         };
-        one_by_one(&[self.id], "Signalled", globals, send).await
+        one_by_one(&[self.id.number()], "Signalled", globals, send).await
     }
 }
 
@@ -201,16 +204,17 @@ async fn one_by_one(
     let client = globals.client().await?;
     let mut refusals = Vec::new();
     for &id in ids {
+        let name = named(id);
         match change(&client, id).await {
             Ok(true) => {}
             Ok(false) => refusals.push(match client.job(id).await? {
                 Some(job) if done == "Retried" && !job.state.is_live() => {
                     format!(
-                        "job {id} stays {}: a newer job holds its unique key",
+                        "job {name} stays {}: a newer job holds its unique key",
                         job.state
                     )
                 }
-                Some(job) => format!("job {id} is {}, so there is nothing to do", job.state),
+                Some(job) => format!("job {name} is {}, so there is nothing to do", job.state),
                 None => super::unknown(id).to_string(),
             }),
             Err(error) if ids.len() > 1 && !error.is_transient() => {

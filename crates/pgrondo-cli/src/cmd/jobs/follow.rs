@@ -6,6 +6,7 @@ use pgrondo::admin::RawJson;
 use serde::Deserialize;
 
 use crate::globals::Globals;
+use crate::id::{Id, named};
 use crate::output;
 
 /// Print what a job has emitted and logged, and go on until it ends
@@ -17,7 +18,7 @@ Examples:
   pgrondo jobs follow 42 --after 17 --json | jq .value")]
 pub struct Args {
     /// The job's id
-    id: i64,
+    id: Id,
     /// Begin after the entry of this number
     #[arg(long, default_value = "0", value_name = "SEQ", value_parser = clap::value_parser!(i64).range(0..))]
     after: i64,
@@ -27,7 +28,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { id, after, no_wait }: Args, globals: &Globals) -> Result<()> {
-    let client = globals.client().await?;
+    let (client, id) = (globals.client().await?, id.number());
     client.state(id).await?.ok_or_else(|| super::unknown(id))?;
     let print = |entry: &FeedEntry| match globals.json {
         true => output::json(entry),
@@ -41,7 +42,7 @@ pub async fn run(Args { id, after, no_wait }: Args, globals: &Globals) -> Result
         print(&entry)?;
     }
     if let Some(state) = client.state(id).await?.filter(|_| !globals.json) {
-        output::remark(format_args!("Job {id} is {state}."));
+        output::remark(format_args!("Job {} is {state}.", named(id)));
     }
     Ok(())
 }

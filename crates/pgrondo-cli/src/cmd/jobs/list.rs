@@ -4,6 +4,7 @@ use anyhow::Result;
 use pgrondo::admin::JobRecord;
 
 use crate::globals::Globals;
+use crate::id::{Id, named};
 use crate::progress::Progress;
 use crate::selection::Filters;
 use crate::{output, words};
@@ -26,14 +27,14 @@ pub struct Args {
     all: bool,
     /// Begin below this id
     #[arg(long, value_name = "ID")]
-    before: Option<i64>,
+    before: Option<Id>,
     #[command(flatten)]
     filters: Filters,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let mut filter = args.filters.to_filter()?;
-    filter.before = args.before;
+    filter.before = args.before.as_ref().map(Id::number);
     let client = globals.client().await?;
     let wanted = if args.all { u64::MAX } else { args.limit.get() };
     let progress = Progress::spinner();
@@ -62,6 +63,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         (true, ..) => output::line("]")?,
         (false, 0, _) => output::remark("No job matches."),
         (false, _, Some(id)) => {
+            let id = named(id);
             output::remark(format_args!("For older jobs, add --before {id} or --all."))
         }
         (false, _, None) => {}
@@ -101,7 +103,7 @@ fn row(job: &JobRecord) -> [String; 8] {
         args => words::or_blank(args.as_deref().map(output::compact)),
     };
     [
-        job.id.to_string(),
+        named(job.id),
         super::state(job),
         words::cut(&job.queue, 30).into(),
         words::cut(&job.kind, 30).into(),

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use pgrondo::admin::{Action, JobRecord};
 
 use crate::globals::Globals;
+use crate::id::named;
 use crate::selection::Selection;
 
 /// Find, inspect and change jobs
@@ -65,6 +66,7 @@ fn state(job: &JobRecord) -> String {
 }
 
 pub fn unknown(id: i64) -> anyhow::Error {
+    let id = named(id);
     anyhow!(
         "there is no job {id}: it was never committed, or it ended longer ago than the retention"
     )

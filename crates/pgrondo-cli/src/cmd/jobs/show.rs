@@ -3,6 +3,7 @@ use pgrondo::admin::{Attempt, CalledJob, Explanation, JobRecord, RawJson, Relati
 use serde::Serialize;
 
 use crate::globals::Globals;
+use crate::id::{Id, named};
 use crate::output;
 use crate::words::{self, moment, or_blank};
 
@@ -16,7 +17,7 @@ Examples:
   pgrondo jobs show 42 --json | jq .result")]
 pub struct Args {
     /// The job's id
-    id: i64,
+    id: Id,
 }
 
 #[derive(Serialize)]
@@ -32,7 +33,7 @@ struct Shown {
 }
 
 pub async fn run(Args { id }: Args, globals: &Globals) -> Result<()> {
-    let client = globals.client().await?;
+    let (client, id) = (globals.client().await?, id.number());
     let mut job = client.job(id).await?.ok_or_else(|| super::unknown(id))?;
     job.discarded = (client.job_details(id).await?).is_some_and(|details| details.discarded);
     let shown = Shown {
@@ -66,7 +67,7 @@ impl Shown {
             or_blank(percent) + progress.message.as_deref().unwrap_or_default()
         });
         output::facts([
-            ("id", job.id.to_string()),
+            ("id", named(job.id)),
             ("kind", output::escape(&job.kind)),
             ("queue", output::escape(&job.queue)),
             ("state", super::state(job)),
@@ -77,7 +78,7 @@ impl Shown {
             ),
             ("priority", job.priority.to_string()),
             ("key", or_blank(job.key.as_deref().map(output::escape))),
-            ("batch", or_blank(job.batch)),
+            ("batch", or_blank(job.batch.map(named))),
             ("enqueued", moment(job.enqueued_at)),
             (
                 "due",
@@ -124,7 +125,7 @@ impl Shown {
         for (heading, relatives) in [("PARENT", &self.parents), ("CHILD", &self.children)] {
             section(relatives, [heading, "KIND", "STATE"], |relative| {
                 [
-                    relative.id.to_string(),
+                    named(relative.id),
                     or_blank(relative.kind.as_ref()),
                     or_blank(relative.state),
                 ]
@@ -134,7 +135,7 @@ impl Shown {
         let headings = ["CALLED", "CALL", "KIND", "STATE", "ERROR"];
         section(&self.called_jobs, headings, |called| {
             [
-                called.id.to_string(),
+                named(called.id),
                 called.name.clone(),
                 or_blank(called.kind.as_ref()),
                 or_blank(called.state),

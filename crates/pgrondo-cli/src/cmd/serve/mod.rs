@@ -19,6 +19,7 @@ use crate::signals::StopSignals;
 Examples:
   pgrondo serve
   pgrondo serve --listen 0.0.0.0:8470 --token-file token.txt --allow-host jobs.example.com
+  pgrondo serve --database eu=$EU_URL --database us=$US_URL
   pgrondo serve --read-only --prefix /admin/jobs")]
 pub struct Args {
     #[command(flatten)]
@@ -65,5 +66,9 @@ pub async fn beside_dev(
 }
 
 async fn bind(options: &Options, globals: &Globals) -> Result<Dashboard> {
-    Dashboard::bind(options.check()?, globals.builder()?).await
+    let settings = options.check()?;
+    match &globals.named[..] {
+        [] => Dashboard::bind(settings, globals.builder()?).await,
+        named => Dashboard::bind_many(settings, named, globals.patience()).await,
+    }
 }

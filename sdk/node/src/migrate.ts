@@ -23,7 +23,13 @@ export async function migrate(schema: string, options: MigrateOptions): Promise<
   }
   const { databaseUrl = process.env.DATABASE_URL, pgmq } = options;
   // Any user of the machine can read a command line, so the password stays out of it.
-  const env = { ...process.env, DATABASE_URL: databaseUrl, PGRONDO_SCHEMA: schema };
+  // With PGRONDO_DATABASE set, the binary does not turn to the databases of a pgrondo.toml.
+  const env = {
+    ...process.env,
+    DATABASE_URL: databaseUrl,
+    PGRONDO_SCHEMA: schema,
+    PGRONDO_DATABASE: "",
+  };
   const command = ["migrate", "--json", ...(pgmq ? ["--pgmq"] : [])];
   const printed = await new Promise<string>((resolve, reject) =>
     execFile(findBinary(), command, { env }, (error, stdout, stderr) => {

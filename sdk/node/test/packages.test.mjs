@@ -95,6 +95,15 @@ test("migrate installs once, and says what it cannot do without showing a passwo
   for (const wrong of [url, db]) await assert.rejects(app.migrate(wrong), /connects by itself/);
 });
 
+test("migrate keeps to its own database beside a pgrondo.toml that names others", async (t) => {
+  const [before, beside] = [process.cwd(), fs.mkdtempSync(join(project, "named-"))];
+  fs.writeFileSync(join(beside, "pgrondo.toml"), "[databases]\neu = 'host=/nonexistent'\n");
+  process.chdir(beside);
+  t.after(() => process.chdir(before));
+  const app = new App({ schema: "beside_a_file" });
+  assert.equal((await app.migrate({ databaseUrl: url })).from, null);
+});
+
 for (const [format, load] of [
   ["esm", 'import { App } from "pgrondo";'],
   ["cjs", 'import { App } from "pgrondo";'],

@@ -179,3 +179,20 @@ def test_two_names_for_one_installation_are_refused(fleet):
         assert worker.process.wait(PATIENCE) == 2
         assert "the databases eu and europe are one installation" in worker.log()
         assert "hunter2" not in worker.log()
+
+
+def test_what_needs_citus_says_so(fleet):
+    url = fleet.urls["eu"]
+    for arguments, complaint in [
+        (["citus", "install", "--table=orders"], "has no extension citus"),
+        (["run", "--citus", "--exec", "--", "true"], "has no extension citus"),
+        (["enqueue", "k", '--options={"tenant": 1}'], "tenant needs Citus"),
+    ]:
+        command = [os.environ["PGRONDO_BIN"], "--database-url", url, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        assert done.returncode != 0
+        assert complaint in done.stderr
+    conn = fleet.conns["eu"]
+    with pytest.raises(psycopg.errors.UndefinedFunction, match="citus_enqueue_jobs"):
+        app.enqueue(conn, "k", queue="filler", tenant=0)
+    assert app.enqueue(conn, "k", queue="filler", tenant=None) > 0

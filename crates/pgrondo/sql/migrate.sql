@@ -5,6 +5,8 @@ DECLARE
     target CONSTANT text := '{schema}';
     callers_search_path CONSTANT text := pg_catalog.current_setting('search_path');
     callers_lock_timeout CONSTANT text := pg_catalog.current_setting('lock_timeout');
+    callers_propagation CONSTANT text :=
+        pg_catalog.current_setting('citus.enable_ddl_propagation', true);
     ours CONSTANT text := 'Part of the job queue';
     routine_names CONSTANT text[] := '{routines}';
     view_names CONSTANT text[] := '{views}';
@@ -21,6 +23,11 @@ DECLARE
     hint text;
 BEGIN
     SET LOCAL search_path = pg_catalog, pg_temp;
+
+    -- Citus would copy some of our objects to its other nodes, which have their own.
+    IF callers_propagation = 'on' THEN
+        SET LOCAL citus.enable_ddl_propagation = off;
+    END IF;
 
     -- Migrations take turns. Nothing else wants this lock, so the wait for it holds nobody up.
     PERFORM pg_advisory_xact_lock(hashtextextended('pgrondo migrate ' || target, 0));
@@ -102,6 +109,9 @@ BEGIN
     END IF;
 
     -- The caller's transaction may go on to migrations of its own.
+    IF callers_propagation = 'on' THEN
+        SET LOCAL citus.enable_ddl_propagation = on;
+    END IF;
     PERFORM set_config('lock_timeout', callers_lock_timeout, true);
     PERFORM set_config('search_path', callers_search_path, true);
 END

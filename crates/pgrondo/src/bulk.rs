@@ -127,7 +127,7 @@ enum Part {
         args: JsonArray,
     },
     /// A JSON array for `enqueue_jobs`.
-    Mixed(String),
+    Mixed { jobs: String, has_tenants: bool },
 }
 
 impl Bulk {
@@ -184,8 +184,7 @@ impl Bulk {
                 head.options.add_trace();
             }
             let jobs = args.len();
-            // Only `enqueue_jobs` tells duplicates from new jobs.
-            if runs.len() == 1 && !runs[0].0.options.is_unique() {
+            if runs.len() == 1 && !runs[0].0.options.needs_array() {
                 let (head, _) = runs.remove(0);
                 let options = head.checked_options();
                 parts.push(Part::Uniform {
@@ -217,18 +216,23 @@ fn write_mixed(
 ) -> Result<()> {
     let mut args = args.iter();
     let mut text = String::new();
+    let has_tenants = runs.iter().any(|(head, _)| head.options.has_tenant());
+    let part = |text: String| Part::Mixed {
+        jobs: text + "]",
+        has_tenants,
+    };
     for (head, jobs) in runs {
         let opening = head.open_json().map_err(|error| at_index(error, index))?;
         for args in args.by_ref().take(*jobs) {
             if text.len() >= CHUNK_BYTES {
-                parts.push(Part::Mixed(std::mem::take(&mut text) + "]"));
+                parts.push(part(std::mem::take(&mut text)));
             }
             let separator = if text.is_empty() { "[" } else { "," };
             text.extend([separator, &opening, args, "}"]);
         }
         index += jobs;
     }
-    parts.push(Part::Mixed(text + "]"));
+    parts.push(part(text));
     Ok(())
 }
 
@@ -253,9 +257,9 @@ impl Part {
                     "SELECT pgrondo.enqueue_many(${kind}, ${args}::jsonb[], ${queue}, ${options}::jsonb)"
                 )
             }
-            Self::Mixed(jobs) => {
+            Self::Mixed { jobs, has_tenants } => {
                 params.push(Param::Text(jobs));
-                enqueue_jobs_sql(first)
+                enqueue_jobs_sql(first, *has_tenants)
             }
         }
     }

@@ -14,10 +14,11 @@ use crate::target::{Driver, Param, Target, call_for_one};
 const PLAIN: &str = "SELECT ARRAY[pgrondo.enqueue($1, $2::jsonb, $3, $4::jsonb)]";
 
 /// The statement that enqueues the JSON array in a parameter, and marks the duplicates.
-pub(crate) fn enqueue_jobs_sql(parameter: usize) -> String {
+pub(crate) fn enqueue_jobs_sql(parameter: usize, has_tenants: bool) -> String {
+    let prefix = if has_tenants { "citus_" } else { "" };
     format!(
         "SELECT ARRAY(SELECT CASE WHEN duplicate THEN -id ELSE id END \
-         FROM pgrondo.enqueue_jobs(${parameter}::jsonb))"
+         FROM pgrondo.{prefix}enqueue_jobs(${parameter}::jsonb))"
     )
 }
 
@@ -67,9 +68,10 @@ impl<'a, Id: From<Enqueued>> Enqueue<'a, Id> {
     async fn send(mut self) -> Result<Id> {
         self.job.options_mut().add_trace();
         let (target, head) = (&mut *self.target, self.job.head());
-        let answer = if head.options.is_unique() {
+        let answer = if head.options.needs_array() {
             let jobs = format!("[{}]", self.job.to_json()?);
-            call_for_one(target, &enqueue_jobs_sql(1), &[Param::Text(&jobs)]).await?
+            let sql = enqueue_jobs_sql(1, head.options.has_tenant());
+            call_for_one(target, &sql, &[Param::Text(&jobs)]).await?
         } else {
             let options = head.checked_options()?;
             let params = [&head.kind, self.job.args()?, head.queue(), &options].map(Param::Text);

@@ -47,6 +47,7 @@ mod adapter;
 pub mod admin;
 mod batch;
 mod bulk;
+mod citus;
 mod client;
 mod databases;
 #[doc(hidden)]
@@ -81,6 +82,7 @@ pub mod worker;
 
 pub use batch::Batch;
 pub use bulk::EnqueueMany;
+pub use citus::Citus;
 pub use client::{Client, ClientBuilder};
 pub use databases::{Database, JobName};
 pub use enqueue::{Enqueue, Enqueued};

@@ -192,6 +192,12 @@ macro_rules! option_setters {
             self.option("notify", &notify)
         }
 
+        /// On [Citus](crate::Citus), enqueues the job on the node that holds this value of the
+        /// distribution column. Only an enqueue takes it, and no child, schedule or `publish`.
+        pub fn tenant(self, tenant: impl std::fmt::Display) -> Self {
+            self.option("tenant", &tenant.to_string())
+        }
+
         /// Any option, by its name in SQL.
         pub fn option(
             mut self,
@@ -305,8 +311,13 @@ impl Options {
         self.queue.as_deref()
     }
 
-    pub(crate) fn is_unique(&self) -> bool {
-        self.values.contains_key("unique_key")
+    pub(crate) fn has_tenant(&self) -> bool {
+        self.values.contains_key("tenant")
+    }
+
+    /// Only a JSON array of jobs can take a tenant, or tell duplicates from new jobs.
+    pub(crate) fn needs_array(&self) -> bool {
+        self.values.contains_key("unique_key") || self.has_tenant()
     }
 
     pub(crate) fn same_as(&self, other: &Self) -> bool {

@@ -101,6 +101,9 @@ impl Schema {
         let name = self.name();
         match error.sqlstate() {
             Some("3F000") if mentions(format!("\"{name}\"")) => self.missing(),
+            Some("42883") if mentions(format!("{name}.citus_")) => {
+                error.with_hint("the option tenant needs Citus, and `pgrondo citus install`")
+            }
             Some("42P01" | "42883") if mentions(format!("{name}.")) => {
                 let hint = format!(
                     "the schema is missing or out of date: run `{}`",

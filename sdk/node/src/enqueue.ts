@@ -9,6 +9,7 @@ export const ONE = "pgrondo.enqueue($1, $2::jsonb, $3, $4::jsonb)";
 export const MANY =
   "pgrondo.enqueue_many($1, ARRAY(SELECT jsonb_array_elements($2::jsonb)), $3, $4::jsonb)";
 export const MIXED = rows("SELECT * FROM pgrondo.enqueue_jobs($1::jsonb)");
+export const FOR_TENANTS = rows("SELECT * FROM pgrondo.citus_enqueue_jobs($1::jsonb)");
 export const PUBLISH = "pgrondo.publish($1, $2::jsonb, $3::jsonb)";
 
 /** A job as SQL takes it. */
@@ -44,6 +45,8 @@ export function spell(job: NewJob): Spelt {
   const named = snakeCase(options);
   if (Array.isArray(options.after)) named.after = options.after.map(asNumber);
   if (options.batch != null) named.batch = asNumber(options.batch);
+  // Only Citus's enqueue knows this option, so the others must not see even a null.
+  if (options.tenant === null) delete named.tenant;
   if (options.onDead != null) named.on_dead = spellOnDead(options.onDead);
   return {
     kind: job.kind,
@@ -90,6 +93,15 @@ function params({ kind, args, queue, options }: Spelt): unknown[] {
   return [kind, stringify(args, `the args of ${kind}`), queue, stringify(options, "the options")];
 }
 
+/** Only a JSON array of jobs can take a tenant, or report duplicates. */
+function needsArray({ options }: Spelt): boolean {
+  return options.unique_key != null || options.tenant != null;
+}
+
+function callFor(jobs: Spelt[]): string {
+  return jobs.some((job) => job.options.tenant != null) ? FOR_TENANTS : MIXED;
+}
+
 function fresh(id: number): Enqueued {
   return { id, duplicate: false };
 }
@@ -107,18 +119,16 @@ export class Producer {
 
   one(job: NewJob): Statement<Enqueued> {
     const spelt = this.#stamp(spell(job), currentTrace());
-    if (spelt.options.unique_key == null)
-      return new Statement(this.schema, ONE, params(spelt), fresh);
-    // Only enqueue_jobs reports duplicates.
+    if (!needsArray(spelt)) return new Statement(this.schema, ONE, params(spelt), fresh);
     const text = stringify([spelt], `the args or options of ${job.kind}`);
-    return new Statement(this.schema, MIXED, [text], ([found]: [Enqueued]) => found);
+    return new Statement(this.schema, callFor([spelt]), [text], ([found]: [Enqueued]) => found);
   }
 
   many(kind: string, args: unknown[], options: Options): Statement<Enqueued[]> {
     const all = args.map((each) => (each === undefined ? {} : each));
     // With no hook to see each job, one spelling serves them all.
     let shared = this.hooks.length === 0 ? this.spell([{ kind, options }])[0] : undefined;
-    if (shared === undefined || shared.options.unique_key != null) {
+    if (shared === undefined || needsArray(shared)) {
       const jobs = this.spell(all.map((each) => ({ kind, args: each, options })));
       shared = alike(jobs);
       if (shared === undefined) return this.#mixed(jobs);
@@ -147,7 +157,7 @@ export class Producer {
 
   #mixed(jobs: Spelt[]): Statement<Enqueued[]> {
     const text = stringify(jobs, "the args or options of a job");
-    return new Statement(this.schema, MIXED, [text], (found: Enqueued[]) => found);
+    return new Statement(this.schema, callFor(jobs), [text], (found: Enqueued[]) => found);
   }
 
   #stamp(job: Spelt, trace: object | undefined, queue: string | null = job.queue): Spelt {
@@ -170,7 +180,7 @@ export class Producer {
 /** The first job, if the hooks gave all of them one meta, so that the quicker call will do. */
 function alike(jobs: Spelt[]): Spelt | undefined {
   const [first] = jobs;
-  if (first === undefined || first.options.unique_key != null) return undefined;
+  if (first === undefined || needsArray(first)) return undefined;
   const metaOf = (job: Spelt): string => stringify(job.options.meta, "the options");
   const meta = metaOf(first);
   return jobs.every((job) => metaOf(job) === meta) ? first : undefined;

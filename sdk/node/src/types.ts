@@ -37,6 +37,8 @@ export interface Options {
   batch?: Id | null;
   meta?: Record<string, unknown> | null;
   notify?: boolean | null;
+  /** On Citus, enqueues the job on the node that holds this value of the distribution column. */
+  tenant?: string | number | bigint | null;
 }
 
 /** A job that is not enqueued yet. `task.job(...)` makes one. */

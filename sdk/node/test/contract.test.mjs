@@ -117,7 +117,7 @@ test("large args are marked in a page and whole elsewhere", async () => {
 
 test("every option and word is declared", () => {
   for (const [group, name, more, fewer] of [
-    ["job", "Options", ["queue"], []],
+    ["job", "Options", ["queue", "tenant"], []],
     ["timing", "Timing", [], []],
     ["queue", "QueueSettings", [], []],
     ["filter", "Filter", [], ["before", "limit"]],

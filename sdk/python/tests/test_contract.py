@@ -101,7 +101,7 @@ def test_large_args_are_marked_in_a_page_and_whole_elsewhere(conn, sample):
 @pytest.mark.parametrize(
     ("group", "shape", "differing"),
     [
-        ("job", pgrondo.Options, {"queue"}),
+        ("job", pgrondo.Options, {"queue", "tenant"}),
         ("timing", pgrondo.Timing, set()),
         ("queue", pgrondo.QueueSettings, set()),
         ("filter", pgrondo.Filter, {"before", "limit"}),

@@ -1,6 +1,7 @@
 //! The commands, one to a file. Each has its `Args` and a `run`.
 
 mod batches;
+mod citus;
 mod completions;
 mod config;
 mod cron;
@@ -32,6 +33,7 @@ use crate::globals::Globals;
 pub enum Command {
     Dev(dev::Args),
     Migrate(migrate::Args),
+    Citus(citus::Args),
     Import(import::Args),
     Run(Box<run::Args>),
     Serve(serve::Args),
@@ -68,6 +70,7 @@ impl Command {
         match self {
             Self::Dev(args) => dev::run(args, globals).await,
             Self::Migrate(args) => migrate::run(args, globals).await,
+            Self::Citus(args) => citus::run(args, globals).await,
             Self::Import(args) => import::run(args, globals).await,
             Self::Run(args) => run::run(*args, globals).await,
             Self::Serve(args) => serve::run(args, globals).await,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
-use pgrondo::{Database, Schema, Worker};
+use pgrondo::{Citus, Database, Schema, Worker};
 use pgrondo_supervisor::{
     DEFAULT_FILE, DEFAULT_LEASE, Databases, Mistake, Order, Plan, PoolSettings, Span, Supervisor,
     Watcher, inherited_socket,
@@ -30,6 +30,7 @@ Examples:
   pgrondo run --exec --timeout 10m -- ./resize.sh
   pgrondo run --url https://example.com/jobs --secret-env JOBS_SECRET
   pgrondo run --database eu=$EU_URL --database us=$US_URL -- python tasks.py
+  pgrondo run --citus -- python tasks.py
   pgrondo run --metrics 127.0.0.1:8187
   pgrondo run --upkeep-only")]
 pub struct Args {
@@ -40,6 +41,10 @@ pub struct Args {
     /// One of several databases to serve; repeat it. It replaces the file's [databases]
     #[arg(long = "database", value_name = "NAME=URL")]
     databases: Vec<String>,
+
+    /// Serve every node of the Citus cluster whose coordinator is at --database-url, new ones too
+    #[arg(long, conflicts_with = "databases")]
+    citus: bool,
 
     /// Replace the children when their source or the file changes, for development
     #[arg(long, conflicts_with = "upkeep_only")]
@@ -117,6 +122,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     });
     let databases = args.databases(&plan, globals)?;
     let has_names = databases.is_some();
+    let (databases, citus) = match args.citus {
+        true => args
+            .cluster(globals)
+            .await
+            .map(|(nodes, citus)| (Some(nodes), Some(citus)))?,
+        false => (databases, None),
+    };
     let (worker, schema) = args.connect(databases, globals).await?;
     let supervisor = Supervisor {
         worker: args.worker(worker),
@@ -162,7 +174,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         let all = all.inspect_err(|cause| tracing::error!("not reloaded: {cause:#}"));
         stream::iter(all.unwrap_or_default())
     });
-    supervisor.run(orders).await
+    let nodes = stream::unfold(citus, async |citus| {
+        let mut citus = citus?;
+        Some((Order::Databases(citus.changed().await), Some(citus)))
+    });
+    supervisor.run(stream::select(orders, nodes)).await
 }
 
 /// The working directory by the name under which it was entered. That may be a link, such as
@@ -254,6 +270,7 @@ impl Args {
     fn databases(&self, plan: &Plan, globals: &Globals) -> Result<Option<Vec<Database>>> {
         let named = match (&self.databases[..], &plan.databases) {
             ([], None) => return Ok(None),
+            _ if self.citus => return Err(wrong_call("--citus cannot be used with [databases]")),
             ([], Some(in_file)) => in_file.clone(),
             (flags, _) => Databases::from_flags(flags)?,
         };
@@ -266,6 +283,15 @@ impl Args {
             ));
         }
         Ok(Some(named.build(&globals.schema()?)?))
+    }
+
+    /// A coordinator that is away is waited for, like any database, with no nodes meanwhile.
+    async fn cluster(&self, globals: &Globals) -> Result<(Vec<Database>, Citus)> {
+        let mut citus = Citus::new(globals.builder()?.build()?);
+        match citus.nodes().await {
+            Err(error) if error.is_transient() && !self.until_empty => Ok((Vec::new(), citus)),
+            nodes => Ok((nodes?, citus)),
+        }
     }
 
     /// A script waits for a run with --until-empty, so that run must not wait for a database.

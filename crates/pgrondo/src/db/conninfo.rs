@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::other_tools;
 use crate::error::{Error, Result};
@@ -119,6 +119,29 @@ pub(super) fn parse(text: &str) -> Result<Parameters> {
         parameters.insert(previous, value.to_owned());
     }
     Ok(parameters)
+}
+
+/// A URL with the settings of a connection string, but for another server.
+pub(crate) fn url_at(text: &str, host: &str, port: i32) -> Result<String> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+    let encode = |text: &str| utf8_percent_encode(text, ESCAPED).to_string();
+    let mut given = parse(text)?;
+    given.retain(|name, _| !matches!(*name, "host" | "hostaddr" | "port"));
+    let mut take = |name| encode(&given.remove(name).unwrap_or_default());
+    let login = match (take("user"), take("password")) {
+        (user, password) if !password.is_empty() => format!("{user}:{password}@"),
+        (user, _) if !user.is_empty() => format!("{user}@"),
+        _ => String::new(),
+    };
+    let host = match host.parse::<std::net::Ipv6Addr>() {
+        Ok(_) => format!("[{host}]"),
+        Err(_) => encode(host),
+    };
+    let mut url = format!("postgres://{login}{host}:{port}/{}", take("dbname"));
+    for (nth, (name, value)) in given.iter().enumerate() {
+        url.extend([if nth == 0 { "?" } else { "&" }, name, "=", &encode(value)]);
+    }
+    Ok(url)
 }
 
 fn malformed(fault: &str) -> Error {
@@ -263,4 +286,25 @@ pub(super) fn choice<T: Copy>(
         "{name} must be one of: {}",
         words.join(", ")
     )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_server_is_reached_with_the_same_settings() {
+        for text in [
+            "postgres://u:p%40%2Fs%3F@a:1,b:2/d%20b?sslmode=verify-full&options=-c%20x%3D1",
+            "hostaddr=10.0.0.1 password='@ &?=/%' sslrootcert=/a/b",
+            "",
+        ] {
+            for host in ["node-1.internal", "::1", "/run/a b"] {
+                let mut expected = parse(text).unwrap();
+                expected.remove("hostaddr");
+                expected.extend([("host", host.to_owned()), ("port", "7".to_owned())]);
+                assert_eq!(parse(&url_at(text, host, 7).unwrap()).unwrap(), expected);
+            }
+        }
+    }
 }

@@ -20,6 +20,7 @@ mod tls;
 pub use cancel::finish_cancels;
 pub use config::Config;
 pub use connector::Connector;
+pub(crate) use conninfo::url_at;
 pub use crypto::install_cryptography;
 pub use pool::{Connection, Pool};
 pub use session::{Notifications, Params, Session};

@@ -154,6 +154,11 @@ impl Control {
             .is_some()
     }
 
+    /// Awaits a future, unless the worker stops first.
+    pub(crate) async fn until_stopped<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        self.0.shared.ended.run_until_cancelled(future).await
+    }
+
     /// Waits until no job of the worker's queues runs anywhere or could start.
     pub(crate) async fn emptied(&self) {
         lifecycle::until_empty(&self.0).await;

@@ -1,4 +1,4 @@
-import { MANY, MIXED, ONE, PUBLISH, type Spelt } from "../enqueue.js";
+import { FOR_TENANTS, MANY, MIXED, ONE, PUBLISH, type Spelt } from "../enqueue.js";
 import type { Statement } from "../statement.js";
 import type { Target } from "../targets.js";
 import type { Enqueued, NewJob, Options } from "../types.js";
@@ -31,7 +31,9 @@ export function recorder(): Target & { jobs: Required<NewJob>[] } & { published:
       return [];
     }
     const [kind, args, queue, options] = values as [string, string, string, string];
-    if (expression === MIXED) return keep(jobs, parse(kind) as Spelt[]);
+    if (expression === MIXED || expression === FOR_TENANTS) {
+      return keep(jobs, parse(kind) as Spelt[]);
+    }
     if (expression !== ONE && expression !== MANY) {
       throw new TypeError("a recorder only takes enqueues: this call needs a database");
     }

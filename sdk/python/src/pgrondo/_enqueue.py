@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
+from uuid import UUID
 
 from ._hints import refuse_foreign
 from ._statement import Statement, rows
@@ -24,6 +25,7 @@ ONE = "pgrondo.enqueue($1, $2::jsonb, $3, $4::jsonb)"
 MANY = "pgrondo.enqueue_many($1, ARRAY(SELECT jsonb_array_elements($2::jsonb)), $3, $4::jsonb)"
 PUBLISH = "pgrondo.publish($1, $2::jsonb, $3::jsonb)"
 MIXED = rows("SELECT * FROM pgrondo.enqueue_jobs($1::jsonb)")
+FOR_TENANTS = rows("SELECT * FROM pgrondo.citus_enqueue_jobs($1::jsonb)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,9 @@ def split(options: Mapping[str, Any], trace: Mapping[str, str]) -> tuple[str, di
     refuse_foreign(options)
     rest = for_sql(with_trace(options, trace))
     queue = rest.pop("queue", None)
+    # Only Citus's enqueue knows this option, so the others must not see even a null.
+    if (tenant := rest.pop("tenant", None)) is not None:
+        rest["tenant"] = str(tenant) if isinstance(tenant, UUID) else tenant
     return "default" if queue is None else queue, rest
 
 
@@ -83,22 +88,29 @@ def _params(kind: str, args: object, options: Mapping[str, Any]) -> tuple[object
     return kind, dumps(args, f"the args of {kind}"), queue, dumps(rest, "the options")
 
 
+def _needs_array(options: Mapping[str, Any]) -> bool:
+    """Only a JSON array of jobs can take a tenant, or report duplicates."""
+    return options.get("unique_key") is not None or options.get("tenant") is not None
+
+
 def one(schema: str, job: NewJob) -> Statement[JobId]:
-    if job.options.get("unique_key") is None:
+    if not _needs_array(job.options):
         return Statement(schema, ONE, _params(job.kind, job.args, job.options), JobId)
-    # Only enqueue_jobs reports duplicates.
-    return Statement(schema, MIXED, mixed(schema, [job]).params, lambda found: JobId._of(found[0]))
+    array = mixed(schema, [job])
+    return Statement(schema, array.expression, array.params, lambda found: JobId._of(found[0]))
 
 
 def many(
     schema: str, kind: str, args: list[Mapping[str, Any]], options: Mapping[str, Any]
 ) -> Statement[list[JobId]]:
-    if options.get("unique_key") is not None:
+    if _needs_array(options):
         return mixed(schema, (NewJob(kind, each, options) for each in args))
     params = _params(kind, args, options)
     return Statement(schema, MANY, params, lambda ids: [JobId(id) for id in ids])
 
 
 def mixed(schema: str, jobs: Iterable[NewJob]) -> Statement[list[JobId]]:
-    text = dumps([spell(job, {}) for job in jobs], "the args or options of a job")
-    return Statement(schema, MIXED, (text,), lambda found: [JobId._of(row) for row in found])
+    spelt = [spell(job, {}) for job in jobs]
+    call = FOR_TENANTS if any("tenant" in job["options"] for job in spelt) else MIXED
+    text = dumps(spelt, "the args or options of a job")
+    return Statement(schema, call, (text,), lambda found: [JobId._of(row) for row in found])

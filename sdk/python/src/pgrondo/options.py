@@ -54,6 +54,7 @@ class Options(TypedDict, total=False):
     batch: int | None
     meta: Mapping[str, Any] | None
     notify: bool | None
+    tenant: int | str | UUID | None
 
 
 class Timing(TypedDict, total=False):

@@ -54,6 +54,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     names text[];
     statement text;
+    propagates CONSTANT boolean := current_setting('citus.enable_ddl_propagation', true) = 'on';
 BEGIN
     PERFORM pgrondo._check_choice(access, '{producer, worker, reader, operator}', 'access');
     IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = role) THEN
@@ -65,7 +66,14 @@ BEGIN
         WHERE s.access IN ('anyone', grant_access.access)
            OR (s.access = 'producer' AND grant_access.access <> 'reader')
            OR (s.access = 'reader' AND grant_access.access = 'operator'));
+    -- Citus takes the schema for the cluster's, and would refuse this on all but its coordinator.
+    IF propagates THEN
+        SET LOCAL citus.enable_ddl_propagation = off;
+    END IF;
     EXECUTE format('GRANT USAGE ON SCHEMA %s TO %I', pgrondo._namespace(), role);
+    IF propagates THEN
+        SET LOCAL citus.enable_ddl_propagation = on;
+    END IF;
     FOR statement IN
         SELECT format('GRANT EXECUTE ON ROUTINE %s TO %I', oid::regprocedure, role) FROM pg_proc
         WHERE pronamespace = pgrondo._namespace() AND proname = ANY (names)

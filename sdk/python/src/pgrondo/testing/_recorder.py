@@ -28,7 +28,7 @@ class Recorder:
 
     def _record(self, statement: Statement[Any]) -> str:
         params = [value or "" for value in statement.values()]
-        if statement.expression == _enqueue.MIXED:
+        if statement.expression in (_enqueue.MIXED, _enqueue.FOR_TENANTS):
             return dumps(self._add(loads(params[0])), "ids")
         if statement.expression == _enqueue.PUBLISH:
             self.published.append((params[0], loads(params[1])))

@@ -1,0 +1,1 @@
+"""The ledger on a Citus cluster. See `scripts/prove citus --help`."""

@@ -55,15 +55,7 @@ impl Pool {
         let (pool, kind) = (&*self.name, job.kind());
         match outcome {
             Outcome::Failed { error, .. } => {
-                // A traceback has its cause last in Python, and first elsewhere.
-                let mut lines = error.trim().lines();
-                let is_python = error.starts_with("Traceback");
-                let line = if is_python {
-                    lines.next_back()
-                } else {
-                    lines.next()
-                }
-                .unwrap_or_default();
+                let line = pgrondo::health::telling_line(error);
                 let line = escape(&line[..line.floor_char_boundary(500)]);
                 let (attempt, database, job) = (job.attempt, job.database(), job.id);
                 tracing::warn!(pool, database, job, kind, attempt, "the job failed: {line}");

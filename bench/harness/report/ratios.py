@@ -143,6 +143,8 @@ def costs() -> Iterator[Line]:
     for whose, name, most in (("supervisor", "cpu_us", 1.25), ("server", "server_us", math.inf)):
         title = f"the {whose}'s cost for a job over 8 databases, against one"
         yield Line(title, ratio("many-databases", "eight-databases", "one-database", name), 0, most)
+        title = f"the {whose}'s cost for such a job, which is its cores at a million jobs a second"
+        yield Line(title, alone("many-databases", "eight-databases", name))
     title = "the supervisor's memory over 100 idle databases"
     yield Line(title, alone("idle-databases", "databases", "peak_mb"), most=100)
     title = "the most connections to one of them"

@@ -24,6 +24,8 @@ use super::stop::Stop;
 /// The most jobs that one claim may ask for.
 pub const LARGEST_CLAIM: usize = 100_000;
 
+type GroupAndName = (Option<Arc<str>>, Arc<str>);
+
 /// The settings that the core's decisions depend on.
 #[derive(Debug, Clone)]
 pub struct Rules {
@@ -70,7 +72,7 @@ pub struct Core<H> {
     /// Those of them that are not gone.
     pub(super) present: Vec<SourceId>,
     /// What every source serves, by group and name, each with a number that gives their order.
-    pub(super) wanted: HashMap<(Option<Arc<str>>, Arc<str>), (u64, Share)>,
+    pub(super) wanted: HashMap<GroupAndName, (u64, Share)>,
     pub(super) next_wanted: u64,
     pub(super) queues: Vec<QueueState<H>>,
     pub(super) by_name: HashMap<Arc<str>, Vec<usize>>,

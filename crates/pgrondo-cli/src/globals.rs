@@ -37,6 +37,10 @@ pub struct Globals {
     #[arg(long = "database", global = true, value_name = "NAME[=URL]")]
     pub databases: Vec<String>,
 
+    /// The databases are the nodes of the Citus cluster whose coordinator is at --database-url
+    #[arg(long, global = true)]
+    pub citus: bool,
+
     /// The file whose [databases] to use [default: pgrondo.toml]
     #[arg(long, global = true, value_name = "PATH")]
     pub config: Option<PathBuf>,

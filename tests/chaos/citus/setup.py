@@ -121,6 +121,17 @@ def a_duplicate_is_told_and_an_id_is_unknown_elsewhere(cluster: Cluster) -> None
     )
 
 
+def the_commands_cover_every_node(cluster: Cluster) -> None:
+    report = json.loads(cluster.succeed("--citus", "queues", "list", "--json"))
+    assert [each["database"] for each in report["databases"]] == list(cluster.servers)
+    [(id,)] = cluster.rows("SELECT max(id) FROM pgrondo.jobs", "node2")
+    cluster.succeed("jobs", "cancel", f"node2:{id}", "--citus")
+    state = cluster.rows(f"SELECT state FROM pgrondo.jobs WHERE id = {id}", "node2")
+    assert state == [("cancelled",)]
+    cluster.succeed("grant", "guest", "reader", "--citus")
+    cluster.succeed("jobs", "list", "--citus", role="guest")
+
+
 def tenants_of_another_type_and_schema_work(cluster: Cluster) -> None:
     for type, tenant in (("text", "o'brien"), ("uuid", UUID_TENANT)):
         cluster.coordinator.execute(
@@ -150,5 +161,6 @@ CHECKS: list[Callable[[Cluster], None]] = [
     mistakes_are_named,
     every_way_to_enqueue_reaches_the_tenants_node,
     a_duplicate_is_told_and_an_id_is_unknown_elsewhere,
+    the_commands_cover_every_node,
     tenants_of_another_type_and_schema_work,
 ]

@@ -42,10 +42,6 @@ pub struct Args {
     #[arg(long = "database", value_name = "NAME=URL")]
     databases: Vec<String>,
 
-    /// Serve every node of the Citus cluster whose coordinator is at --database-url, new ones too
-    #[arg(long, conflicts_with = "databases")]
-    citus: bool,
-
     /// Replace the children when their source or the file changes, for development
     #[arg(long, conflicts_with = "upkeep_only")]
     watch: bool,
@@ -122,7 +118,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     });
     let databases = args.databases(&plan, globals)?;
     let has_names = databases.is_some();
-    let (databases, citus) = match args.citus {
+    let (databases, citus) = match globals.citus {
         true => args
             .cluster(globals)
             .await
@@ -270,7 +266,9 @@ impl Args {
     fn databases(&self, plan: &Plan, globals: &Globals) -> Result<Option<Vec<Database>>> {
         let named = match (&self.databases[..], &plan.databases) {
             ([], None) => return Ok(None),
-            _ if self.citus => return Err(wrong_call("--citus cannot be used with [databases]")),
+            _ if globals.citus => {
+                return Err(wrong_call("--citus cannot be used with named databases"));
+            }
             ([], Some(in_file)) => in_file.clone(),
             (flags, _) => Databases::from_flags(flags)?,
         };

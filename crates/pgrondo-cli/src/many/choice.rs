@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use pgrondo::{Database, JobName};
+use pgrondo::{Citus, Database, JobName};
 use pgrondo_supervisor::{DEFAULT_FILE, Databases};
 
 use crate::dev_record;
@@ -16,7 +16,10 @@ pub async fn named(globals: &Globals, has_url_flag: bool, ids: bool) -> Result<V
     let (defined, picked): (Vec<String>, Vec<String>) =
         (globals.databases.iter().cloned()).partition(|flag| flag.contains('='));
     let is_asked_for = !globals.databases.is_empty() || globals.config.is_some();
-    if has_url_flag && is_asked_for {
+    if globals.citus && (!defined.is_empty() || globals.config.is_some()) {
+        return Err(wrong_call("--citus cannot be used with named databases"));
+    }
+    if has_url_flag && is_asked_for && !globals.citus {
         return Err(wrong_call(
             "--database-url cannot be used with named databases",
         ));
@@ -32,6 +35,7 @@ pub async fn named(globals: &Globals, has_url_flag: bool, ids: bool) -> Result<V
     }
     let here = std::env::current_dir().unwrap_or_default();
     let table = match &globals.config {
+        _ if globals.citus => None,
         _ if !defined.is_empty() => Some(Databases::from_flags(&defined)?),
         Some(path) => Databases::from_file(&here, path)?,
         None if has_url_flag || !may_name_databases(DEFAULT_FILE) => None,
@@ -43,6 +47,7 @@ pub async fn named(globals: &Globals, has_url_flag: bool, ids: bool) -> Result<V
             all if all.is_empty() => return Err(wrong_call("[databases] names no database")),
             all => all,
         },
+        None if globals.citus => Citus::new(globals.builder()?.build()?).nodes().await?,
         None => Vec::new(),
     };
     for name in &picked {

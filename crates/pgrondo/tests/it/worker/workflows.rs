@@ -275,3 +275,15 @@ async fn a_step_whose_result_cannot_be_encoded_is_not_done_again() {
     assert_eq!(dead.attempt, 1);
     assert!(dead.error.unwrap().contains(r#"the step "charge""#));
 }
+
+#[tokio::test]
+async fn a_float_keeps_every_bit_in_args_steps_and_results() {
+    let floats: Vec<_> = (1..200).map(|n| f64::from(n).sqrt() / 3e7).collect();
+    let rig = Rig::new().await;
+    let id = rig.enqueue(NewJob::new("floats", &floats)).await;
+    let _worker = start(rig.worker().handle_any(|ctx| async move {
+        ctx.step("copy", async { Ok(ctx.args::<Vec<f64>>()?) })
+            .await
+    }));
+    assert_eq!(rig.db.result::<Vec<f64>>(id, HOUR).await.unwrap(), floats);
+}

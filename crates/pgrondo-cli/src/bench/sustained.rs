@@ -124,7 +124,8 @@ pub async fn old_snapshot(scratch: &Scratch, args: &Args) -> Result<Figures> {
         for numbers in bulks(u64::MAX) {
             sent = numbers.end;
             enqueue_bulk(&scratch.client, &queue, numbers).await?;
-            consumer.reach(sent.saturating_sub(WINDOW)).await?;
+            // However short the time, a ratio needs a job on each side.
+            consumer.reach(sent.saturating_sub(WINDOW).max(1)).await?;
             curve.note(consumer.ran());
             if curve.start.elapsed() >= args.duration() {
                 break;

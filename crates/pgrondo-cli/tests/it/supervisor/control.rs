@@ -12,7 +12,8 @@ use super::{Site, all_die, exits, stop};
 use crate::program::signal;
 
 const ONCE: &str = r#"{"max_attempts": 1}"#;
-const HOLD: &str = "[ -e go ] || { echo $$ >> holding; exec sleep 600; }";
+/// It first reads its args, which come only once the watchdog knows of it.
+const HOLD: &str = "read -r args; [ -e go ] || { echo $$ >> holding; exec sleep 600; }";
 
 #[tokio::test]
 async fn timeouts_jobs_and_signals_go_on_while_nobody_reads_the_log() {

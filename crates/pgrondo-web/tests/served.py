@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
 
 from kit.waiting import PATIENCE, wait_until
+from playwright.sync_api import expect
 
 BINARY = os.environ["PGRONDO_BIN"]
 TOKEN = "a token of some length"
@@ -21,6 +22,11 @@ PAGES += ["/kinds", "/subscriptions", "/storage"]
 
 def wait_for(probe):
     return wait_until("the server shows it", probe)
+
+
+def expect_address(tab, ending):
+    """The page's script tidies the address a moment after its text is shown."""
+    expect(tab).to_have_url(re.compile(re.escape(ending) + "$"))
 
 
 def environment(extra):

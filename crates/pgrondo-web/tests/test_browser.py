@@ -3,7 +3,7 @@
 import json
 
 from playwright.sync_api import expect
-from served import PAGES, TOKEN
+from served import PAGES, TOKEN, expect_address
 
 MARKUP = """  <img src=x onerror="document.title='run'"></code>&amp; '  two  spaces"""
 
@@ -74,7 +74,7 @@ def test_the_keyboard_alone_signs_in_finds_a_job_and_replays_it(db, serve, tab):
     expect(tab.get_by_role("button", name="Replay")).to_be_focused()
     keys.press("Enter")
     expect(tab.locator("h1 .badge")).to_have_text("ready")
-    assert tab.url.endswith(f"/admin/jobs/{job}")
+    expect_address(tab, f"/admin/jobs/{job}")
 
 
 def test_an_open_page_rides_out_the_databases_absence(db, proxy, serve, tab):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from playwright.sync_api import expect
-from served import BINARY, environment, wait_for
+from served import BINARY, environment, expect_address, wait_for
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_a_count_binds_and_warns_of_children_and_a_discarded_job_looks_it(db, st
     press(tab, "Discard 1 job")
     expect(tab.locator("#notice")).to_have_text("Discarded 1 job.")
     assert db.one("SELECT array_agg(id) FROM pgrondo.dead") == [later]
-    assert tab.url.endswith("/dead?error=down")
+    expect_address(tab, "/dead?error=down")
 
     follow(tab, "Replay all…")
     expect(tab.locator("h1")).to_have_text("Replay 1 job?")
@@ -146,7 +146,7 @@ def test_a_wrong_value_is_told_at_its_field_and_the_form_is_kept(db, still, tab)
     press(tab, "Save limits")
     expect(tab.locator("#notice")).to_contain_text("Saved")
     assert db.one("SELECT max_running || key_rate FROM pgrondo.queues") == "75/s"
-    assert tab.url.endswith("/queue?queue=default")
+    expect_address(tab, "/queue?queue=default")
 
     still.open(tab, f"/jobs/{job}")
     tab.get_by_label("Name").fill("payed")

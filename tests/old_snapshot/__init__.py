@@ -1,0 +1,1 @@
+"""A fixed rate of everyday jobs before, under and after an old snapshot."""

@@ -10,6 +10,8 @@ import pgrondo.testing
 # Users receive these and never construct them, so their constructors are not public.
 RECEIVED = {"Task", "Context", "AsyncContext", "JobId"}
 RECEIVED |= {"Attempt", "Batch", "DeadCause", "Explanation", "Job", "Page", "Queue", "Schedule"}
+RECEIVED |= {"Worker", "Handler", "Jobs", "ChunkJob", "AsyncChunkJob", "OutgoingJob"}
+RECEIVED |= {"CalledJob", "FeedEntry", "Subscription"}
 
 
 def signature_facts(name, function, has_self=False):

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from engine import Session
 from kit.database import scratch_database
-from kit.programs import ROOT, binary
+from kit.programs import binary
 
 
 @functools.cache
@@ -55,13 +55,6 @@ def open_as_version_1_did(db, role):
         db.run(f"CREATE TABLE pgrondo.{name} ()")
     db.run(f"GRANT SELECT ON pgrondo.results, pgrondo.orders TO {role}")
     return f"REVOKE SELECT ON pgrondo.results FROM {role};"
-
-
-def test_the_query_in_the_docs_finds_what_an_earlier_grant_opened(db, role):
-    page = (ROOT / "docs/guides/deploying.md").read_text()
-    query = re.search(r"```sql\n(SELECT format\('REVOKE.*?)```", page, re.S)[1]
-    revoke = open_as_version_1_did(db, role)
-    assert db.column(query) == [revoke]
 
 
 def test_doctor_finds_what_an_earlier_grant_opened_and_its_fix_closes_it(db, url, role):

@@ -28,6 +28,7 @@ ENV = {
     "SSL_CERT_FILE": os.devnull,
     "SSL_CERT_DIR": "",
 }
+LONG_WHEN_WRITTEN_OUT = "[" + "1e-15000," * 10_000 + "0]"
 OUTCOME = {"pgrondo-outcome": "1"}
 
 
@@ -118,6 +119,9 @@ def test_a_job_is_signed_with_each_secret(posted, server):
         ({"body": r'"\\u0000"'}, r"\u0000"),
         ({"body": r'"\ud800"'}, r'"\ud800"'),
         ({"body": "1e999999"}, "1e999999"),
+        ({"body": '["\\"", 1e-20000]'}, '["\\"", 1e-20000]'),
+        ({"body": '["\\"1e-20000", 1e-3]'}, ['"1e-20000', 0.001]),
+        ({"body": LONG_WHEN_WRITTEN_OUT}, LONG_WHEN_WRITTEN_OUT),
         ({"body": "[" * 200 + "]" * 200}, "[" * 200 + "]" * 200),
         ({"endless": True}, "x" * 2**20),
         ({"headers": OUTCOME, "body": '{"type":"completed","id":ID,"result":[1]}'}, [1]),
@@ -130,6 +134,9 @@ def test_a_job_is_signed_with_each_secret(posted, server):
         "no nul",
         "surrogate",
         "huge",
+        "tiny",
+        "not tiny",
+        "long numbers",
         "deep",
         "endless",
         "outcome",

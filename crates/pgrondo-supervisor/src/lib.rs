@@ -30,6 +30,7 @@ use tokio::task::JoinSet;
 pub use config::{BadConfig, DEFAULT_FILE, Databases, Mistake, Plan, PoolSettings, Span};
 pub use dev::beside_dev;
 use engine::{Application, Engine, Inbox, Input, Metrics, Processes, Surroundings};
+pub use http::result_of_answer;
 use keeper::Keeper;
 pub use os::{inherited_socket, log, terminal, watchdog};
 pub use watch::Watcher;

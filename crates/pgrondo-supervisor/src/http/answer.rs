@@ -17,6 +17,7 @@ use crate::state::JobId;
 const OUTCOME_HEADER: &str = "pgrondo-outcome";
 const OUTCOME_BYTES: usize = 16 << 20;
 const RESULT_BYTES: usize = 1 << 20;
+const NUMBER_DIGITS: usize = 16_000;
 const ERROR_BYTES: usize = 2 << 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
@@ -29,7 +30,7 @@ pub async fn outcome(
         return Ok(failure(response, endpoint).await);
     }
     if !response.headers().contains_key(OUTCOME_HEADER) {
-        let result = result(&read(response, RESULT_BYTES).await?);
+        let result = result_of_answer(&read(response, RESULT_BYTES).await?);
         return Ok(Outcome::Completed { result });
     }
     // The task has run, so another attempt would only repeat its effects.
@@ -65,7 +66,7 @@ async fn read(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> 
 
 /// JSON stays JSON, and anything else is a text. So is JSON that PostgreSQL might refuse, since a
 /// job that was delivered must not fail for what the receiver said.
-fn result(body: &[u8]) -> Option<Box<RawValue>> {
+pub fn result_of_answer(body: &[u8]) -> Option<Box<RawValue>> {
     let text = String::from_utf8_lossy(body).replace('\0', "\u{fffd}");
     let json = match can_be_stored(&text) {
         true => RawValue::from_string(text),
@@ -76,8 +77,27 @@ fn result(body: &[u8]) -> Option<Box<RawValue>> {
 
 /// The parser itself refuses half a surrogate pair, and arrays and objects over 128 deep.
 fn can_be_stored(text: &str) -> bool {
-    let has_nul = text.replace(r"\\", "").contains(r"\u0000");
-    !has_nul && serde_json::from_str::<Value>(text).is_ok()
+    let simple = text.replace(r"\\", "").replace(r#"\""#, "");
+    !simple.contains(r"\u0000")
+        && serde_json::from_str::<Value>(text).is_ok()
+        && numbers_fit(&simple)
+}
+
+/// PostgreSQL writes each number out in full, so a short one can be too long for it, and many can
+/// be too long for a result. The JSON must have no escaped quotes.
+fn numbers_fit(json: &str) -> bool {
+    let mut total = 0;
+    (json.split('"').step_by(2))
+        .flat_map(|between| between.split(['[', ']', '{', '}', ',', ':']))
+        .map(str::trim)
+        .filter(|word| word.ends_with(|c: char| c.is_ascii_digit()))
+        .all(|number| {
+            let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+            let zeros = exponent.parse().map_or(u16::MAX, i16::unsigned_abs);
+            let length = digits.len() + usize::from(zeros);
+            total += length;
+            length <= NUMBER_DIGITS && total <= OUTCOME_BYTES
+        })
 }
 
 async fn failure(response: Response, endpoint: &Endpoint) -> Outcome {

@@ -12,6 +12,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::redirect::Policy;
 use reqwest::{Client, Response};
 
+pub use self::answer::result_of_answer;
 pub use self::endpoint::Endpoint;
 use crate::protocol::encode::{self, Terms};
 

@@ -97,7 +97,7 @@ impl Plan {
         Self::parse(&read_text(here, path)?, here, path, lease).map_err(bad_config)
     }
 
-    fn parse(text: &str, here: &Path, path: &Path, lease: Duration) -> Result<Self, String> {
+    pub fn parse(text: &str, here: &Path, path: &Path, lease: Duration) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
         let place = |span| place_of(text, path, span);
         let file = File::parse(text, path)?;
@@ -202,8 +202,14 @@ fn span_of(text: &str, pool: &str, key: &str) -> Option<Range<usize>> {
     Some(pools.get(pool)?.get_ref().get(key)?.span())
 }
 
-/// Turns serde's list of every key into the one that was probably meant.
+/// Turns serde's list of every key into the one that was probably meant. It leaves out a text that
+/// serde quotes, which may be a connection string or a variable's value.
 fn explain(message: &str) -> String {
+    if message.starts_with("invalid type: string ")
+        && let Some((_, expected)) = message.rsplit_once(", expected ")
+    {
+        return format!("invalid type: string, expected {expected}");
+    }
     let Some(rest) = message.strip_prefix("unknown field ") else {
         return message.replace("missing field", "missing key");
     };
@@ -308,6 +314,20 @@ mod tests {
         assert_eq!(args, r#"{"day":"2024-02-29","n":9007199254740993}"#);
         let options = json["options"].to_string();
         assert_eq!(options, r#"{"priority":1,"timezone":"Europe/Berlin"}"#);
+    }
+
+    #[test]
+    fn a_text_in_the_wrong_place_is_not_repeated() {
+        for text in [
+            "databases = 'host=a password=hunter2'",
+            "[pools.a]\ncommand = 'x'\nenv = 'KEY=hunter2'",
+            "[pools]\na = 'deploy --token hunter2'",
+            "[pools]\na = 'x\", expected hunter2'",
+        ] {
+            let said = parse(text).unwrap_err();
+            assert!(said.contains("string, expected "), "{said}");
+            assert!(!said.contains("hunter2"), "{said}");
+        }
     }
 
     #[test]

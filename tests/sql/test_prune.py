@@ -144,6 +144,18 @@ def test_a_prune_waits_for_an_older_snapshot_until_the_grace_is_over(db, connect
     assert segment(db).state == "free"
 
 
+def test_a_prune_that_has_long_waited_for_a_snapshot_tries_seldom(db, connect):
+    completed(db)
+    connect().run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    seal(db)
+    maintain(db)
+    age_ring(db, 300)
+    maintain(db)
+    pause = "SELECT extract(epoch FROM next_try_at - last_attempt_at) FROM pgrondo.segment"
+    assert segment(db).last_outcome == "snapshot"
+    assert round(db.value(pause + " WHERE segment = 1")) == 10
+
+
 def test_newer_snapshots_do_not_hold_up_a_prune_when_an_old_transaction_is_open(db, connect):
     old, first, second = connect(), connect(), connect()
     old.run("BEGIN; SELECT pg_current_xact_id()")

@@ -14,14 +14,17 @@ CREATE OR REPLACE FUNCTION pgrondo._lock_holder(n smallint) RETURNS int LANGUAGE
 $$;
 
 -- Records who is in the way, and when to try again. PostgreSQL shows another role's query only to a
--- member of pg_read_all_stats.
+-- member of pg_read_all_stats. Tries grow rarer, since whoever is in the way also keeps vacuum from
+-- removing the row that each one leaves here, and every step of upkeep reads this table.
 CREATE OR REPLACE FUNCTION pgrondo._note_blocked(n smallint, outcome text, blocker int)
 RETURNS void LANGUAGE sql AS $$
     UPDATE pgrondo.segment
     SET blocked = blocked + (outcome = 'blocked')::int, tries = tries + (outcome = 'blocked')::int,
         last_outcome = outcome, last_attempt_at = clock_timestamp(), blocker_pid = blocker,
-        next_try_at = clock_timestamp() + make_interval(secs =>
-            CASE outcome WHEN 'blocked' THEN least(0.1 * 2 ^ least(tries, 10), 10) ELSE 0.5 END),
+        next_try_at = clock_timestamp() + make_interval(secs => least(10, CASE outcome
+            WHEN 'blocked' THEN 0.1 * 2 ^ least(tries, 10)
+            ELSE greatest(0.5, date_part('epoch', clock_timestamp()
+                - coalesce(retired_at, sealed_at + pgrondo._period('retention'))) / 4) END)),
         (blocker_application, blocker_query, blocker_since) = (
             SELECT application_name, query, xact_start FROM pg_stat_activity WHERE pid = blocker)
     WHERE segment = n

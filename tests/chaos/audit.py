@@ -41,7 +41,8 @@ class Auditor:
     def look(self):
         ledger, rows = self.ledger, self.caller.rows
         for worker, pid in rows("SELECT id::text, info -> 'pid' FROM pgrondo.workers"):
-            self.holders[worker] = self.holders.get(worker) or self.fleet.name_of(pid)
+            if pid and worker not in self.holders:
+                self.holders[worker] = self.fleet.name_of(pid)
         endings = rows(ENDINGS, list(ledger.unaudited))
         self.follow_feeds()
         for job_id, state, result, count, worker, at in endings:
@@ -60,6 +61,8 @@ class Auditor:
         """Each read resumes after the last entry of the one before."""
         feeds = self.ledger.feeds
         jobs = {job.id: job.n for job in [*self.ledger.unaudited.values()] if job.kind == "chatty"}
+        if not jobs:
+            return
         afters = [feeds[n][-1][0] if feeds[n] else 0 for n in jobs.values()]
         for job_id, is_whole, entries in self.caller.rows(FEEDS, [*jobs], afters):
             feeds[jobs[job_id]] += entries

@@ -36,10 +36,11 @@ class Checker:
         return {name: sentences for name, sentences in found.items() if sentences}
 
     def losses(self):
+        starts = self.ledger.bulk_starts
         for transaction in self.committed:
             if transaction.n not in self.ledger.sales:
                 yield f"the server lost the confirmed transaction {transaction.n}"
-            yield from (f"bulk job {n} never ran" for n in transaction.bulk if not self.runs(n))
+            yield from (f"bulk job {n} never ran" for n in transaction.bulk if not starts[n])
         for job in self.jobs.values():
             ending = self.ledger.endings.get(job.n)
             if job.fate == "completed" and not any(run.end for run in self.runs(job.n)):
@@ -49,8 +50,10 @@ class Checker:
         yield from (f"a job is stuck: {tuple(row)}" for row in self.ledger.stuck)
 
     def phantoms(self):
-        allowed = {n for transaction in self.committed for n in transaction.bulk}
-        allowed.update(job.n for job in self.jobs.values() if job.may_run)
+        committed, starts = {t.n for t in self.committed}, self.ledger.bulk_starts
+        for bulk in (t.bulk for t in self.ledger.transactions if t.n not in committed):
+            yield from (f"bulk job {n} ran, though it was rolled back" for n in bulk if starts[n])
+        allowed = {job.n for job in self.jobs.values() if job.may_run}
         for n in self.ledger.runs.keys() - allowed - {TICK}:
             yield f"job {n} ran, though it was rolled back, a duplicate, expired or cancelled"
 
@@ -159,11 +162,16 @@ class Checker:
                 yield f"the feed of job {n} lacks lines of the run that completed it"
 
     def schedules(self):
-        if self.ledger.schedules != {"renamed"}:
-            yield f"the schedules are {sorted(self.ledger.schedules)}, and not the app's one"
+        if self.ledger.schedules != self.ledger.declared_schedules:
+            yield f"the schedules are {sorted(self.ledger.schedules)}, and not the apps' own"
         jitters = self.ledger.jitters.values()
         if len(jitters) >= 5 and not 0 < max(jitters) <= JITTER:
             yield f"the longest jitter of {len(jitters)} jobs is {max(jitters)} s"
+
+    def service(self):
+        for probe in self.ledger.probes:
+            for job in probe.unserved:
+                yield f"the worker of {job.queue} did not end a {job.kind} job {probe.when}"
 
     def tally(self):
         fates = collections.Counter((job.queue, job.fate) for job in self.jobs.values())
@@ -186,5 +194,6 @@ RULES = {
     "handlers are told the truth": Checker.messages,
     "feeds skip nothing": Checker.feeds,
     "schedules follow the code": Checker.schedules,
+    "workers carry on": Checker.service,
     "the tally equals the ledger": Checker.tally,
 }

@@ -11,6 +11,8 @@ from kit.programs import binary
 from kit.proxy import Proxy
 from kit.server import Server, server_folder
 
+from .disks import ServerOnDisks
+
 ROLES = ("owner", "producer", "worker", "operator")
 PASSWORD = "p@ss word"
 PATIENCE = 120
@@ -19,13 +21,16 @@ PATIENCE = 120
 class Site:
     """No role but the harness's own is a superuser, and none has a right on the database."""
 
-    def __init__(self, stack, route="direct", programs=None, with_standby=True):
+    def __init__(
+        self, stack, route="direct", programs=None, with_standby=True, on_disks=False, build=None
+    ):
         self.route = route
-        folder = stack.enter_context(server_folder())
-        self.primary = stack.enter_context(Server(folder, programs))
-        self.standby = stack.enter_context(Server(folder, programs)) if with_standby else None
+        self.binary = build.binary if build else binary()
+        folder, server = stack.enter_context(server_folder()), ServerOnDisks if on_disks else Server
+        self.primary = stack.enter_context(server(folder, programs))
+        self.standby = stack.enter_context(server(folder, programs)) if with_standby else None
         self.primary.create(
-            max_connections=100,
+            max_connections=150,
             autovacuum_naptime="5s",
             wal_keep_size="512MB",
             max_wal_size="256MB",
@@ -55,7 +60,7 @@ class Site:
         return f"postgres://{role}:{quote(PASSWORD)}@{hosts}/postgres?{query}"
 
     def command(self, *args):
-        command = [binary(), "--database-url", self.url("owner"), *args]
+        command = [self.binary, "--database-url", self.url("owner"), *args]
         return subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
 
     def replicate_synchronously(self):
@@ -88,7 +93,7 @@ class Caller:
         self.session = None
 
     def attempt(self, work):
-        """Raises OperationalError if the connection fails."""
+        """Raises OperationalError if the connection fails, or the server's disk is full."""
         try:
             if self.session is None:
                 self.session = Session(self.url())
@@ -98,7 +103,7 @@ class Caller:
         except psycopg.Error as error:
             is_lost = self.session is None or self.session.conn.broken
             self.close()
-            if is_lost:
+            if is_lost or isinstance(error, psycopg.errors.DiskFull):
                 raise psycopg.OperationalError(error) from error
             raise AssertionError(f"the queue refused a call: {error}") from error
 

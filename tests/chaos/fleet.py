@@ -11,12 +11,10 @@ import sys
 from pathlib import Path
 
 from kit.processes import children_of, descendants_of, send
-from kit.programs import binary
+from release.releases import working_tree
 
 HERE = Path(__file__).parent.resolve()
-LANGUAGES = ("rust", "python", "exec")
 SHARED_QUEUES = ("keyed", "capped", "rated", "cron")
-TASKS = [sys.executable, HERE / "tasks.py"]
 # Like npm and tsx, it closes descriptor 3 and stays the child's parent.
 LAUNCHER = ["sh", "-c", 'exec 3<&-; "$@"; exit $?', "launcher"]
 # Like a serverless host, it starts another instance when one has died.
@@ -25,45 +23,71 @@ SECRET = "whsec_" + base64.b64encode(b"c" * 32).decode()
 
 
 class Worker:
-    """`process` is the one that a service manager would start and signal."""
+    """It outlasts restarts. `process` is the one that a service manager would start and signal."""
 
-    language = way = "python"
-    takes_bulk = True
+    language, way = "python", "direct"
+    takes_bulk = logs_its_children = True
+    # Whether the release can run in this way.
+    is_released = True
+    jobs_per_child = 1
 
-    def __init__(self, fleet):
-        self.fleet = fleet
-        self.queues = [self.language, *SHARED_QUEUES] + ["bulk"] * self.takes_bulk
+    def __init__(self, fleet, build):
+        self.fleet, self.build = fleet, build
+        self.own_queue = f"only-{len(fleet.workers)}-{self.language}-{self.way}"
+        self.queues = [self.language, self.own_queue, *SHARED_QUEUES] + ["bulk"] * self.takes_bulk
         self.flags = [f"--lease={fleet.lease}s", "--poll=off", "--grace=300ms"]
         self.start()
 
-    def start(self):
-        self.name = f"{self.way}-{len(self.fleet.names)}"
+    @property
+    def is_current(self):
+        return self.build == working_tree()
+
+    @property
+    def tasks(self):
+        if self.language == "node":
+            return ["node", HERE / "tasks.mjs"]
+        return [sys.executable, self.build.source / "tests/chaos/tasks.py"]
+
+    def start(self, output=None):
+        """Its stdout and stderr go to `output`, or else to its log."""
+        title = "released-" * (not self.is_current) + f"{self.language}-{self.way}"
+        self.name = f"{title}-{len(self.fleet.names)}"
         self.log = self.fleet.folder / f"{self.name}.log"
+        self.log.touch()
+        self.output = output or self.log
         self.process = self.launch()
         self.fleet.names.append((self.process.pid, self.name))
 
+    def upgrade(self):
+        self.stop(signal.SIGTERM)
+        self.build = working_tree()
+        self.start()
+
     def launch(self):
-        return self.run_children("--", *TASKS)
+        return self.run_children("--", *self.tasks)
 
     def run_children(self, *words):
-        return self.run("--kill-after=1s", "--max-children=4", "--min-children=2", *words)
+        most = 4 if self.jobs_per_child == 1 else 2
+        size = [f"--max-children={most}", f"--min-children={most // 2}"]
+        return self.run("--kill-after=1s", f"--jobs-per-child={self.jobs_per_child}", *size, *words)
 
     def run(self, *words):
         queues = [f"--queue={queue}" for queue in self.queues]
-        return self.spawn([binary(), "run", *queues, *self.flags, *words])
+        return self.spawn([self.build.binary, "run", *queues, *self.flags, *words])
 
-    def spawn(self, command, pass_fds=(), **settings):
+    def spawn(self, command, pass_fds=(), output=None, **settings):
         environment = os.environ | {
+            "CHAOS_NODE_SDK": str(self.build.source / "sdk/node"),
             "CHAOS_SECRET": SECRET,
             "CHAOS_WORKER": self.name,
             "DATABASE_URL": self.fleet.url,
             "HOME": str(self.fleet.folder),
             "LC_ALL": "C",
-            "PGRONDO_BIN": str(binary()),
-            "PYTHONPATH": str(HERE.parent.parent / "sdk/python/src"),
+            "PGRONDO_BIN": str(self.build.binary),
+            "PYTHONPATH": str(self.build.source / "sdk/python/src"),
             "no_proxy": "127.0.0.1",
         }
-        with self.log.open("a") as log:
+        with (output or self.output).open("ab") as log:
             return subprocess.Popen(
                 command,
                 cwd=self.fleet.folder,
@@ -90,15 +114,16 @@ class Worker:
 
 
 class Rust(Worker):
-    language = way = "rust"
+    language, way = "rust", "library"
+    logs_its_children = False
 
     def launch(self):
-        program = binary().parent / "examples/chaos-worker"
+        program = self.build.binary.parent / "examples/chaos-worker"
         return self.spawn([program, f"{self.fleet.lease}s", *self.queues])
 
 
 class Exec(Worker):
-    language = way = "exec"
+    language = "exec"
     takes_bulk = False
 
     def launch(self):
@@ -107,27 +132,30 @@ class Exec(Worker):
 
 class BehindLauncher(Worker):
     way = "launcher"
+    is_released = False
 
     def launch(self):
-        return self.run_children("--", *LAUNCHER, *TASKS)
+        return self.run_children("--", *LAUNCHER, *self.tasks)
 
 
 class Preloaded(Worker):
     way = "preload"
+    is_released = False
 
     def launch(self):
-        return self.run_children("--preload", "--", *TASKS)
+        return self.run_children("--preload", "--", *self.tasks)
 
 
 class InProcess(Worker):
     """The application starts the binary, which is then its only child."""
 
     way = "in-process"
+    is_released = logs_its_children = False
 
     def launch(self):
         flags = [*self.flags, "--kill-after=1s"]
         options = {"queues": self.queues, "concurrency": 4, "flags": flags}
-        return self.spawn(TASKS, CHAOS_SERVE=json.dumps(options))
+        return self.spawn(self.tasks, CHAOS_SERVE=json.dumps(options))
 
     def beating_pid(self):
         return next(iter(children_of(self.process.pid)), None)
@@ -137,12 +165,13 @@ class OverHttp(Worker):
     """Its child is the server that it posts to. That server's socket stays open if it is killed."""
 
     way = "http"
-    takes_bulk = False
+    takes_bulk = is_released = logs_its_children = False
 
     def launch(self):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port, descriptor = listener.getsockname()[1], listener.fileno()
-            self.host = self.spawn([*HOST, *TASKS], [descriptor], CHAOS_LISTENER=str(descriptor))
+            command = [*HOST, *self.tasks]
+            self.host = self.spawn(command, [descriptor], self.log, CHAOS_LISTENER=str(descriptor))
         url = f"http://127.0.0.1:{port}/jobs"
         return self.run("--concurrency=4", f"--url={url}", "--secret-env=CHAOS_SECRET")
 
@@ -155,21 +184,51 @@ class OverHttp(Worker):
         self.host.wait()
 
 
-ONE_OF_EACH_LANGUAGE = (Rust, Worker, Exec)
-EVERY_WAY = (*ONE_OF_EACH_LANGUAGE, Rust, Exec, BehindLauncher, Preloaded, InProcess, OverHttp)
+class Node(Worker):
+    """Node cannot fork, so it has every way but preload."""
+
+    language = "node"
+    jobs_per_child = 4
+
+
+class NodeBehindLauncher(Node, BehindLauncher):
+    jobs_per_child = 1
+
+
+class NodeInProcess(Node, InProcess):
+    pass
+
+
+class NodeOverHttp(Node, OverHttp):
+    pass
+
+
+SMALL_FLEET = (Rust, Worker, Exec)
+USUAL_FLEET = (*SMALL_FLEET, Node, Rust, Exec, BehindLauncher, Preloaded, InProcess, OverHttp)
+WHOLE_FLEET = (*USUAL_FLEET, NodeBehindLauncher, NodeInProcess, NodeOverHttp)
+
+
+def languages_of(ways):
+    return [*dict.fromkeys(way.language for way in ways)]
 
 
 class Fleet:
-    def __init__(self, folder, url, lease, ways):
+    def __init__(self, folder, url, lease, ways, build=None):
         self.folder, self.url, self.lease = folder, url, lease
-        self.names = []
-        self.workers = [way(self) for way in ways]
+        self.languages = languages_of(ways)
+        self.names, self.workers = [], []
+        for way in ways:
+            self.add(way, build or working_tree())
+
+    def add(self, way, build):
+        self.workers.append(way(self, build))
 
     def name_of(self, pid):
+        """Of a process that runs or has just ended. A long run uses each pid more than once."""
         if pid is None:
             return None
         beating = (worker.name for worker in self.workers if worker.beating_pid() == pid)
-        return dict(self.names).get(pid) or next(beating, None)
+        return dict(self.names[-20:]).get(pid) or next(beating, None)
 
     def assert_alive(self, worker):
         status = worker.process.poll()
@@ -181,9 +240,10 @@ class Fleet:
         """By way. The ways share their queues, so one that never worked would go unnoticed."""
         runs = (ending.result for ending in endings if isinstance(ending.result, str))
         counts = collections.Counter(run.partition("/")[0].rpartition("-")[0] for run in runs)
-        idle = [worker.way for worker in self.workers if not counts[worker.way]]
+        titles = sorted({name.rpartition("-")[0] for _, name in self.names})
+        idle = [title for title in titles if not counts[title]]
         assert not idle, f"no job was completed in these ways: {idle}"
-        return {f"jobs completed by {worker.way}": counts[worker.way] for worker in self.workers}
+        return {f"completed by {title}": counts[title] for title in titles}
 
     def close(self):
         for worker in self.workers:

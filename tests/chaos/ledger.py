@@ -60,6 +60,14 @@ class Ending:
     started_at: float | None
 
 
+@dataclass(slots=True)
+class Probe:
+    """Jobs were given to certain workers at such a time. `unserved` are those that did not end."""
+
+    when: str
+    unserved: list[Job]
+
+
 class Ledger:
     def __init__(self):
         self.lock = threading.Lock()
@@ -70,13 +78,17 @@ class Ledger:
         self.endings = {}
         self.instants = collections.defaultdict(set)
         self.stale_answers = []
+        self.probes = []
         # What a follower has read of each feed, and which it read to their end.
         self.feeds = collections.defaultdict(list)
         self.whole_feeds = set()
         # For each job of the schedule, the seconds by which it was put off.
         self.jitters = {}
+        self.declared_schedules = set()
         # These are read once the run is over.
         self.runs = collections.defaultdict(list)
+        # How often each bulk job started, by `n`. They are too many to keep as runs.
+        self.bulk_starts = bytearray()
         self.sales = set()
         self.effects = collections.Counter()
         self.tally = {}
@@ -96,11 +108,18 @@ class Ledger:
                 self.unaudited.update({job.id: job for job in transaction.jobs if job.id})
 
     def read_journals(self, folder):
+        self.bulk_starts, is_bulk = bytearray(self.last + 1), bytearray(self.last + 1)
+        for bulk in (transaction.bulk for transaction in self.transactions):
+            is_bulk[bulk.start : bulk.stop] = b"\1" * len(bulk)
         for path in folder.glob("*.runs"):
             with path.open() as lines:
                 for line in lines:
                     event, n, job_id, name, at, *saw = line.split(maxsplit=5)
-                    runs = self.runs[int(n)]
+                    n = int(n)
+                    if n <= self.last and is_bulk[n]:
+                        self.bulk_starts[n] = min(self.bulk_starts[n] + 1, 255)
+                        continue
+                    runs = self.runs[n]
                     if event == "start":
                         runs.append(Run(name, int(job_id), float(at)))
                     else:

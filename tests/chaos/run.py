@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,15 +12,21 @@ from engine import wait_until
 
 from . import workload
 from .audit import Auditor
+from .canary import Canary
 from .deployment import PATIENCE, Caller, Site
-from .faults import LANES
-from .fleet import EVERY_WAY, LANGUAGES, ONE_OF_EACH_LANGUAGE, Fleet
+from .disks import Disk
+from .faults import Database, Network, Processes
+from .fleet import SMALL_FLEET, USUAL_FLEET, WHOLE_FLEET, Fleet, Rust, languages_of
 from .ledger import Ledger
-from .workload import Producer
+from .logs import stalled_log
+from .upgrade import Upgrade, latest_release
+from .workload import FEATURES, RELEASED_FEATURES, Producer
 
 # Producers hold back beyond these, so that a slow machine builds no endless backlog.
 MOST_UNAUDITED = 250
 MOST_BULK = 30_000
+# The share of a run that is over when its upgrade begins.
+UPGRADE_AT = 1 / 3
 
 
 @dataclass
@@ -33,6 +40,9 @@ class Plan:
     lease: int = 3
     route: str = "direct"
     programs: str | None = None
+    long: bool = False
+    disks: bool = False
+    upgrade: bool = False
     plant: tuple[str, ...] = ()
 
 
@@ -43,27 +53,18 @@ class Run:
         self.recoveries = collections.defaultdict(list)
         self.facts = {}
         self.calm, self.over = threading.Event(), threading.Event()
+        self.features = RELEASED_FEATURES if plan.upgrade else FEATURES
+        # The producers and lanes that have been through a whole deck, with every feature in use.
         self.dealt = set()
+        self.ways = WHOLE_FLEET if plan.long else USUAL_FLEET if plan.faults else SMALL_FLEET
+        self.languages = languages_of(self.ways)
+        apps = workload.apps_of(self.languages)
+        self.ledger.declared_schedules = {f"renamed-{language}" for language in apps}
 
     def execute(self):
-        plan = self.plan
         with contextlib.ExitStack() as stack:
             self.own = lambda thing: stack.enter_context(contextlib.closing(thing))
-            self.site = Site(stack, plan.route, plan.programs, with_standby=plan.faults > 0)
-            stack.callback(self.keep_server_logs)
-            if plan.faults:
-                self.site.replicate_synchronously()
-            self.operator = self.own(Caller(lambda: self.site.url("operator")))
-            workload.configure(self.operator)
-            old_worker = self.own(Caller(lambda: self.site.primary.url))
-            workload.declare_an_older_release(old_worker)
-            old_worker.close()
-            ways = EVERY_WAY if plan.faults else ONE_OF_EACH_LANGUAGE
-            self.fleet = self.own(Fleet(self.folder, self.site.url("worker"), plan.lease, ways))
-            self.auditor = self.own(Auditor(self.site, self.ledger, self.fleet))
-            self.await_service(self.producer("first"))
-            declared = "SELECT FROM pgrondo.topic_subscriptions WHERE app = 'chaos'"
-            wait_until("the app has subscribed", lambda: self.operator.rows(declared), PATIENCE)
+            self.deploy(stack)
             self.apply_load()
             self.drain()
             self.note_facts()
@@ -71,12 +72,38 @@ class Run:
             self.facts |= self.fleet.count_completions(self.ledger.endings.values())
         return self
 
-    def keep_server_logs(self):
-        for log in self.site.primary.folder.glob("*.log"):
-            (self.folder / log.name).write_bytes(log.read_bytes())
+    def deploy(self, stack):
+        plan, self.log_disk = self.plan, None
+        release = latest_release() if plan.upgrade else None
+        self.site = Site(stack, plan.route, plan.programs, plan.faults > 0, plan.disks, release)
+        stack.callback(self.keep_logs, self.site.primary.folder)
+        if plan.disks:
+            self.log_disk = stack.enter_context(Disk(self.folder / "log-disk"))
+            stack.callback(self.keep_logs, self.log_disk.path)
+        if plan.faults:
+            self.site.replicate_synchronously()
+        self.operator = self.own(Caller(lambda: self.site.url("operator")))
+        workload.configure(self.operator)
+        if not release:
+            workload.configure_new_features(self.site, self.languages)
+        ways = [way for way in self.ways if way.is_released or not release]
+        url = self.site.url("worker")
+        self.fleet = self.own(Fleet(self.folder, url, plan.lease, ways, release))
+        self.auditor = self.own(Auditor(self.site, self.ledger, self.fleet))
+        self.canary("first").probe(self.fleet.workers, "at the start")
+        if not release:
+            workload.await_subscriptions(self.site, self.languages)
+
+    def keep_logs(self, folder):
+        for log in folder.glob("*.log"):
+            shutil.copy(log, self.folder)
 
     def producer(self, name):
-        return self.own(Producer(self.site, self.ledger, f"{self.plan.seed}-{name}"))
+        seed = f"{self.plan.seed}-{name}"
+        return self.own(Producer(self.site, self.ledger, seed, self.languages))
+
+    def canary(self, name):
+        return Canary(self.producer(name))
 
     def fault_count(self):
         return sum(map(len, list(self.recoveries.values())))
@@ -90,16 +117,16 @@ class Run:
         self.began = time.monotonic()
         self.producers = [self.producer(name) for name in "ab"]
         lanes = [
-            self.own(lane(self.site, self.fleet, self.ledger, f"{self.plan.seed}-{lane.__name__}"))
-            for lane in LANES
+            self.own(lane(self.plan, self.site, self.fleet, self.canary(i), self.log_disk))
+            for i, lane in enumerate((Processes, Network, Database))
             if self.plan.faults
         ]
+        if self.plan.upgrade:
+            self.upgrade_steps = Upgrade(self.site, self.fleet, lanes[0].canary, self.ways).steps()
         with ThreadPoolExecutor(8) as threads:
             load = [threads.submit(self.mix, producer) for producer in self.producers]
             load += [threads.submit(self.pour, self.producer("bulk"))]
-            faults = [
-                threads.submit(self.inflict, each, self.producer(i)) for i, each in enumerate(lanes)
-            ]
+            faults = [threads.submit(self.inflict, lane) for lane in lanes]
             try:
                 while not (self.calm.is_set() and all(lane.done() for lane in faults)):
                     self.auditor.look()
@@ -121,48 +148,46 @@ class Run:
             if len(self.ledger.unaudited) > MOST_UNAUDITED:
                 producer.follow_up()
                 continue
-            producer.step()
-            if not producer.deck:
+            producer.step(self.features)
+            if not producer.deck and producer.features is FEATURES:
                 self.dealt.add(producer)
         producer.follow_up()
 
     def pour(self, producer):
         """Spreads the bulk of the jobs over the whole run."""
         while not self.over.wait(0.1):
-            is_behind = self.ledger.enqueued < self.plan.jobs * self.progress()
+            behind = int(self.plan.jobs * self.progress()) - self.ledger.enqueued
             if self.auditor.backlog < MOST_BULK:
-                producer.bulk(producer.random.randint(1, 2000 if is_behind else 10))
+                most = min(max(behind, 2000), 10_000) if behind > 0 else 10
+                producer.bulk(producer.random.randint(1, most))
 
-    def inflict(self, lane, canary):
+    def inflict(self, lane):
         while True:
-            faults = lane.faults()
+            has_every_feature, faults = self.features is FEATURES, lane.faults()
             for fault in lane.random.sample(faults, len(faults)):
                 if self.calm.wait(lane.random.uniform(0, lane.rest)):
                     return
-                for _ in fault():
-                    healed = time.monotonic()
-                    self.await_service(canary, f" after {fault.__name__}")
-                    self.recoveries[fault.__name__].append(time.monotonic() - healed)
-            self.dealt.add(lane)
+                self.suffer(fault, lane.canary)
+                # In this lane, so that no two threads stop or start one worker.
+                if isinstance(lane, Processes):
+                    self.advance_upgrade(lane.canary)
+            if has_every_feature:
+                self.dealt.add(lane)
 
-    def await_service(self, canary, when=""):
-        """Waits until a new job has completed in each language."""
+    def suffer(self, fault, canary):
+        for _ in fault():
+            healed = time.monotonic()
+            canary.await_service(f"after {fault.__name__}")
+            self.recoveries[fault.__name__].append(time.monotonic() - healed)
 
-        def fill(db):
-            for language in LANGUAGES:
-                canary.add(db, "work", language, {"priority": 1})
-
-        def committed():
-            transaction = canary.transact(fill)
-            return transaction.outcome == "committed" and transaction
-
-        ids = [job.id for job in wait_until(f"a commit lands{when}", committed, PATIENCE).jobs]
-        sql = "SELECT FROM pgrondo.results(%s::bigint[])"
-        wait_until(
-            f"the jobs {ids} have run{when}",
-            lambda: len(canary.caller.rows(sql, ids)) == len(ids),
-            PATIENCE,
-        )
+    def advance_upgrade(self, canary):
+        if self.features is FEATURES or self.progress() < UPGRADE_AT:
+            return
+        self.facts.setdefault("jobs before the upgrade", self.ledger.enqueued)
+        if step := next(self.upgrade_steps, None):
+            self.suffer(step, canary)
+        else:
+            self.features = FEATURES
 
     def drain(self):
         self.operator.call("remove_schedule", "tick")
@@ -178,6 +203,13 @@ class Run:
             time.sleep(0.1)
         for worker in self.fleet.workers:
             self.fleet.assert_alive(worker)
+
+    def plant_stall(self, producer):
+        """Asks of a Rust worker, whose subscriber waits for its log, what a supervisor promises."""
+        worker = next(worker for worker in self.fleet.workers if isinstance(worker, Rust))
+        canary = Canary(producer)
+        with stalled_log(worker, canary):
+            canary.probe([worker], "while its log was stalled", ["flaky"], patience=0.5)
 
     def plant_loss(self, producer):
         """Removes a committed job's ticket behind the queue's back."""
@@ -198,7 +230,7 @@ class Run:
         def value(sql):
             return self.auditor.caller.rows(sql)[0][0]
 
-        self.facts = {
+        self.facts |= {
             "postgres": value("SHOW server_version"),
             "seconds": round(time.monotonic() - self.began),
             "segments pruned": value("SELECT sum(pruned)::int FROM pgrondo.segments"),

@@ -1,7 +1,7 @@
-"""The Python worker's tasks. The Rust worker has the same kinds, and task.sh the simple ones.
+"""The Python worker's tasks. Node and Rust have the same kinds, and task.sh the simple ones.
 
-Each run notes its start and its end in the journal, and returns its own name as the result. The
-kinds from `throttled` on are Python's alone. What their bodies return is noted as what they saw.
+Each run notes its start and its end in the journal, and returns its own name as the result. What
+a body returns is noted as what it saw. Rust lacks `loud`, `killed` and `subscriber`.
 """
 
 import itertools
@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import socket
+import sys
 import time
 
 import pgrondo
@@ -16,7 +17,7 @@ import pgrondo
 MOMENT = 0.005
 WORKER = os.environ["CHAOS_WORKER"]
 
-app = pgrondo.App(name="chaos")
+app = pgrondo.App(name="chaos-python")
 journal = os.open(f"{WORKER}.runs", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 serials = itertools.count(time.time_ns())
 
@@ -98,6 +99,12 @@ def hang(ctx, n):
 def gated(ctx, n):
     while not os.path.exists(f"gate-{n}"):
         time.sleep(MOMENT)
+
+
+@journaled
+def loud(ctx, n):
+    """It prints 10 MiB."""
+    sys.stderr.write(("x" * 4095 + "\n") * 2560)
 
 
 @journaled
@@ -216,7 +223,7 @@ def subscriber(ctx, n):
 
 
 app.subscribe("of the code", "#.paid", subscriber)
-app.schedule("renamed", "@every 5000w", plain.job(n=0))
+app.schedule("renamed-python", "@every 5000w", plain.job(n=0))
 
 
 def serve_over_http(listener):

@@ -15,6 +15,18 @@ def run_a_rolled_back_job(ledger, checker):
     ledger.runs[ledger.last + 1].append(Attempt("rust-0/0", 1, 0))
 
 
+def bulk_of(checker):
+    return next(transaction for transaction in checker.committed if transaction.bulk)
+
+
+def lose_a_bulk_job(ledger, checker):
+    ledger.bulk_starts[bulk_of(checker).bulk[-1]] = 0
+
+
+def run_rolled_back_bulk_jobs(ledger, checker):
+    bulk_of(checker).outcome = "rolled back"
+
+
 def end_a_job_under_another_lease(ledger, checker):
     ledger.endings[next(iter(checker.accepted))].holder = "somebody-else"
 
@@ -89,8 +101,15 @@ def miscount(ledger, checker):
     ledger.tally["keyed"] = (0, 0, 0, 0)
 
 
-PLANTED = ("no committed job is lost", "effects happen exactly once", "the tally equals the ledger")
+PLANTED = (
+    "no committed job is lost",
+    "effects happen exactly once",
+    "workers carry on",
+    "the tally equals the ledger",
+)
 FORGERIES = {
+    lose_a_bulk_job: "no committed job is lost",
+    run_rolled_back_bulk_jobs: "no rolled-back job runs",
     run_a_rolled_back_job: "no rolled-back job runs",
     end_a_job_under_another_lease: "no stale finish is accepted",
     take_a_late_finish: "no stale finish is accepted",
@@ -112,12 +131,16 @@ FORGERIES = {
 
 
 def test_a_planted_loss_a_planted_duplicate_and_each_forgery_are_caught(tmp_path):
-    ledger = Run(Plan(jobs=1000, lease=30, plant=("loss", "duplicate")), tmp_path).execute().ledger
+    plan = Plan(jobs=1000, lease=30, plant=("stall", "loss", "duplicate"))
+    ledger = Run(plan, tmp_path).execute().ledger
     lost, doubled = (transaction.jobs[0] for transaction in ledger.transactions[-2:])
 
     found = Checker(ledger).breaches()
     assert found["no committed job is lost"][0] == f"{lost} never ran to its end"
     assert found["effects happen exactly once"] == [f"job {doubled.n} took effect 2 times"]
+    assert found["workers carry on"] == [
+        "the worker of only-0-rust-library did not end a flaky job while its log was stalled"
+    ]
 
     assert max(run.saw for run in runs_of(Checker(ledger), "chunked")) > 1
     # The auditor may have read the doubled job after its second completion.

@@ -1,14 +1,15 @@
 """Producers. Each transaction uses one feature, beside a row of the application's own."""
 
+import contextlib
 import random
 import time
 import uuid
 
 import psycopg
+from kit.waiting import wait_until
 from psycopg.types.json import Jsonb
 
-from .deployment import Caller
-from .fleet import LANGUAGES
+from .deployment import PATIENCE, Caller
 from .ledger import Job, Transaction
 
 CAP = 3
@@ -17,6 +18,7 @@ JITTER = 0.3
 LINES, CHUNK = 12, 4
 # Crashes use attempts up, and a job's fate must not depend on how many hit it.
 STUBBORN = {"max_attempts": 1000, "backoff": "20ms"}
+TICK = ("tick", "* * * * * *", "work", {"n": 0}, "cron")
 
 
 def configure(operator):
@@ -24,28 +26,45 @@ def configure(operator):
     operator.call("configure", "snapshot_grace", "3s")
     operator.call("configure_queue", "capped", {"max_running": CAP})
     operator.call("configure_queue", "rated", {"rate": f"{RATE}/s", "burst": BURST})
-    tick = ("tick", "* * * * * *", "work", {"n": 0}, "cron", {"jitter": JITTER})
-    operator.call("set_schedule", *tick)
-    operator.call("subscribe", "by hand", "order.*", "work", "rust", STUBBORN)
-    operator.call("subscribe", "never sent", "order.*.late", "work", "rust")
+    operator.call("set_schedule", *TICK)
 
 
-def declare_an_older_release(caller):
-    """Its worker has gone, so the app of tasks.py must remove what it has renamed since."""
-    worker, schedule = uuid.uuid4(), {"name": "misnamed", "spec": "@every 5000w", "kind": "plain"}
-    caller.call("declare", worker, "chaos", "code", {"schedules": [schedule]})
-    caller.call("leave", worker)
+def apps_of(languages):
+    """The languages whose tasks declare a schedule and a subscription."""
+    return [language for language in languages if language in ("python", "node")]
+
+
+def configure_new_features(site, languages):
+    """Those that the release lacks. Call it before the apps of the working tree start."""
+    with contextlib.closing(Caller(lambda: site.url("operator"))) as operator:
+        operator.call("set_schedule", *TICK, {"jitter": JITTER})
+        operator.call("subscribe", "by hand", "order.*", "work", "rust", STUBBORN)
+        operator.call("subscribe", "never sent", "order.*.late", "work", "rust")
+    # An older version of each app has come and gone. The app must remove what it renamed since.
+    with contextlib.closing(Caller(lambda: site.primary.url)) as caller:
+        for language in apps_of(languages):
+            worker = uuid.uuid4()
+            schedule = {"name": f"misnamed-{language}", "spec": "@every 5000w", "kind": "plain"}
+            caller.call("declare", worker, f"chaos-{language}", "code", {"schedules": [schedule]})
+            caller.call("leave", worker)
+
+
+def await_subscriptions(site, languages):
+    sql = "SELECT FROM pgrondo.topic_subscriptions WHERE app LIKE 'chaos-%%' AND queue = %s"
+    with contextlib.closing(Caller(lambda: site.url("operator"))) as operator:
+        for app in apps_of(languages):
+            wait_until(f"{app} has subscribed", lambda app=app: operator.rows(sql, app), PATIENCE)
 
 
 class Producer:
-    def __init__(self, site, ledger, seed):
-        self.ledger, self.name = ledger, seed
+    def __init__(self, site, ledger, seed, languages):
+        self.ledger, self.name, self.languages = ledger, seed, languages
         self.random = random.Random(seed)
         self.caller = Caller(lambda: site.url("producer"))
         self.operator = Caller(lambda: site.url("operator"))
         self.follow_ups = []
         self.doubtful = []
-        self.deck = []
+        self.features, self.deck = None, []
 
     def close(self):
         self.caller.close()
@@ -83,15 +102,15 @@ class Producer:
         return job
 
     def anywhere(self):
-        return self.random.choice(LANGUAGES)
+        return self.random.choice(self.languages)
 
     def with_sdk(self):
-        return self.random.choice(("rust", "python"))
+        return self.random.choice([each for each in self.languages if each != "exec"])
 
-    def step(self):
+    def step(self, features):
         """Deals from a shuffled deck, so that a short run uses every feature too."""
-        if not self.deck:
-            self.deck = self.random.sample(FEATURES, len(FEATURES))
+        if not self.deck or features is not self.features:
+            self.features, self.deck = features, self.random.sample(features, len(features))
         feature, self.planned = self.deck[-1], []
         transaction = self.transact(lambda db: feature(self, db), self.random.random() > 0.1)
         if transaction.outcome != "rolled back":
@@ -149,8 +168,8 @@ class Producer:
         self.planned += [("cancel", waiting.id), ("cancel", running.id)]
 
     def effects(self, db):
-        for queue in ("rust", "python", "rust"):
-            self.add(db, "effect", queue)
+        for _ in range(3):
+            self.add(db, "effect", self.with_sdk())
 
     def keys(self, db):
         for _ in range(6):
@@ -163,8 +182,10 @@ class Producer:
     def limits(self, db):
         for _ in range(6):
             self.add(db, "work", "capped")
-        for cost in (1, 3):
-            self.add(db, "work", "rated", {"cost": cost}, cost=cost)
+        self.add(db, "work", "rated")
+
+    def costs(self, db):
+        self.add(db, "work", "rated", {"cost": 3}, cost=3)
 
     def key_rates(self, db):
         """Both producers use the same keys, and ask for more at once than a bucket holds."""
@@ -178,17 +199,18 @@ class Producer:
         for queue, scope, seconds in (("keyed", key, 1), ("capped", None, 0.2)):
             self.operator.call("back_off", queue, Jsonb(seconds), scope)
             self.add(db, "work", queue, {"key": scope}, not_before=began + seconds)
+        queue = self.with_sdk()
         for kind in ("throttled", "work"):
-            self.add(db, kind, "python", {"key": key})
+            self.add(db, kind, queue, {"key": key})
 
     def deaths(self, db):
         """By an error, a timeout and a kill. A fault may turn any of them into a rescue."""
         for kind, queue, options in (
             ("fatal", self.with_sdk(), {}),
             ("hang", self.anywhere(), {"max_attempts": 1, "timeout": "200ms"}),
-            ("killed", "python", {"max_attempts": 1}),
+            ("killed", self.random.choice(apps_of(self.languages)), {"max_attempts": 1}),
         ):
-            notice = self.expect("notice", "python")
+            notice = self.expect("notice", self.with_sdk())
             its_options = STUBBORN | {"meta": {"n": notice.n}}
             on_dead = {"kind": notice.kind, "queue": notice.queue, "options": its_options}
             notice.sees = self.add(db, kind, queue, options | {"on_dead": on_dead}, fate="dead").id
@@ -200,7 +222,7 @@ class Producer:
             for job in called
         ]
         meta = {"children": asked, "detach": detach}
-        return self.add(db, kind, "python", {"meta": meta}, **expected)
+        return self.add(db, kind, self.with_sdk(), {"meta": meta}, **expected)
 
     def calls(self, db):
         children = [self.expect(kind, self.anywhere()) for kind in ("work", "flaky")]
@@ -212,16 +234,16 @@ class Producer:
         detached = self.expect("work", self.anywhere())
         for child, how in ((attached, {"delay": "1d"}), (detached, {"delay": 1, "detach": True})):
             parent = self.add_parent(db, "doomed_parent", [child], fate="cancelled", **how)
-            self.add(db, "cancel_parent", "python", {"meta": {"parent": parent.id}})
+            self.add(db, "cancel_parent", self.with_sdk(), {"meta": {"parent": parent.id}})
 
     def approvals(self, db):
         order, answer = str(uuid.uuid4()), self.random.choice(("approve", "reject"))
-        job = self.add(db, "choose", "python", {"unique_key": order}, sees=[answer, order])
+        job = self.add(db, "choose", self.with_sdk(), {"unique_key": order}, sees=[answer, order])
         self.planned.append(("signal_unique", job.kind, order, answer, Jsonb(order), job.queue))
 
     def step_attempts(self, db):
         """It fails more often in all than one step may, which leaves room for crashes."""
-        self.add(db, "stumble", "python", {"step_attempts": 7, "meta": {"steps": 8}})
+        self.add(db, "stumble", self.with_sdk(), {"step_attempts": 10, "meta": {"steps": 11}})
 
     def topics(self, db):
         n, next_n = self.ledger.numbers(2)
@@ -229,13 +251,17 @@ class Producer:
         self.current.jobs += jobs
         for job, job_id in zip(jobs, db.call("publish", "order.paid", {"n": n}), strict=True):
             job.id = job_id
+        if "node" in self.languages:
+            job = self.expect("subscriber", "node", sees="invoice.sent")
+            [job.id] = db.call("publish", job.sees, {"n": job.n})
 
     def chunks(self, db):
+        queue = self.with_sdk()
         for fate in ("completed", "dead", "completed", "completed", "completed"):
-            self.add(db, "chunked", "python", {"meta": {"fails": fate == "dead"}}, fate=fate)
+            self.add(db, "chunked", queue, {"meta": {"fails": fate == "dead"}}, fate=fate)
 
     def feeds(self, db):
-        self.add(db, "chatty", "python", {"meta": {"lines": LINES}})
+        self.add(db, "chatty", self.with_sdk(), {"meta": {"lines": LINES}})
 
     def uniqueness(self, db):
         job = Job(self.ledger.numbers()[0], "work", "rust")
@@ -253,7 +279,8 @@ class Producer:
 
     def batches(self, db):
         queue = self.anywhere()
-        callback = self.expect("callback" if queue == "python" else "work", queue)
+        knows_callback = queue != "exec" and self.features is FEATURES
+        callback = self.expect("callback" if knows_callback else "work", queue)
         asked = {"kind": callback.kind, "args": {"n": callback.n}, "queue": callback.queue}
         batch = db.call("create_batch", {"on_success": asked | {"options": STUBBORN}})
         callback.id = db.value("SELECT on_success FROM pgrondo.batches WHERE id = %s", batch)
@@ -276,7 +303,7 @@ class Producer:
                 self.caller.call(*call)
 
 
-FEATURES = [
+RELEASED_FEATURES = [
     Producer.priorities,
     Producer.delays,
     Producer.failures,
@@ -291,6 +318,10 @@ FEATURES = [
     Producer.dependencies,
     Producer.batches,
     Producer.workflows,
+]
+FEATURES = [
+    *RELEASED_FEATURES,
+    Producer.costs,
     Producer.key_rates,
     Producer.back_offs,
     Producer.deaths,

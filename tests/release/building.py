@@ -33,14 +33,26 @@ def build(commit):
         )
         partial.rename(built.source)
     if not built.binary.exists():
-        # In our own target directory, cargo would take these crates for ours.
-        target = folder / "target"
-        subprocess.run(
-            ["cargo", "build", "--locked", "--bin", "pgrondo", "--target-dir", target],
-            cwd=built.source,
-            env=os.environ | {"CARGO_INCREMENTAL": "0"},
-            check=True,
-        )
-        (target / "debug/pgrondo").rename(built.binary)
-        shutil.rmtree(target)
+        compile_program(folder, "pgrondo", "--bin", "pgrondo")
     return built
+
+
+def build_example(commit, package, name):
+    """It lands where cargo would put it: in `examples` beside the binary."""
+    folder = build(commit).binary.parent
+    if not (folder / "examples" / name).exists():
+        (folder / "examples").mkdir(exist_ok=True)
+        compile_program(folder, f"examples/{name}", "--package", package, "--example", name)
+
+
+def compile_program(folder, program, *selection):
+    # In our own target directory, cargo would take these crates for ours.
+    target = folder / "target"
+    subprocess.run(
+        ["cargo", "build", "--locked", *selection, "--target-dir", target],
+        cwd=folder / "source",
+        env=os.environ | {"CARGO_INCREMENTAL": "0"},
+        check=True,
+    )
+    (target / "debug" / program).rename(folder / program)
+    shutil.rmtree(target)

@@ -5,9 +5,11 @@ import signal
 
 import pytest
 from chaos.deployment import Site
-from chaos.fleet import LANGUAGES, ONE_OF_EACH_LANGUAGE, Fleet
+from chaos.fleet import SMALL_FLEET, Fleet, languages_of
 from chaos.ledger import Ledger
 from engine import Session, wait_until
+
+LANGUAGES = languages_of(SMALL_FLEET)
 
 
 def started(folder, numbers):
@@ -33,7 +35,7 @@ def test_no_surviving_worker_ends_a_job_that_it_did_not_run(tmp_path, old_runs_e
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         site.standby.follow(site.primary).stop()
-        fleet = Fleet(tmp_path, site.url("worker"), 60, ONE_OF_EACH_LANGUAGE)
+        fleet = Fleet(tmp_path, site.url("worker"), 60, SMALL_FLEET)
         stack.callback(fleet.close)
         ids = enqueue(Session(site.primary.url), lost)
         wait_until("the jobs that will be lost run", lambda: started(tmp_path, lost))

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use pgrondo::worker::Queue;
-use pgrondo::{Client, Context, Failure, Worker};
-use serde::Deserialize;
+use pgrondo::worker::{Child, Queue, Scope};
+use pgrondo::{ChunkJob, Client, Context, Failure, Job, NewJob, Options, Worker};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_postgres::types::Type;
 
@@ -19,6 +20,37 @@ const MOMENT: Duration = Duration::from_millis(5);
 #[derive(Deserialize)]
 struct Args {
     n: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Chunked {
+    n: i64,
+}
+
+impl Job for Chunked {
+    const KIND: &str = "chunked";
+    const QUEUE: &str = "rust";
+}
+
+/// Each kind reads its own part.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Meta {
+    n: i64,
+    batch: i64,
+    children: Vec<Asked>,
+    detach: bool,
+    parent: i64,
+    steps: u32,
+    lines: u32,
+    fails: bool,
+}
+
+#[derive(Deserialize)]
+struct Asked {
+    kind: String,
+    args: Value,
+    options: serde_json::Map<String, Value>,
 }
 
 /// This process's part of the ledger.
@@ -40,43 +72,156 @@ impl Journal {
         })
     }
 
-    fn note(&self, event: &str, n: i64, id: i64, run: &str) -> Result<(), Failure> {
+    fn note(&self, event: &str, n: i64, id: i64, run: &str, saw: &Value) -> Result<(), Failure> {
         let at = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
-        Ok((&self.file).write_all(format!("{event} {n} {id} {run} {at}\n").as_bytes())?)
+        Ok((&self.file).write_all(format!("{event} {n} {id} {run} {at} {saw}\n").as_bytes())?)
+    }
+
+    /// Returns the run's name.
+    fn start(&self, n: i64, id: i64) -> Result<String, Failure> {
+        let serial = self.runs.fetch_add(1, Ordering::Relaxed);
+        let run = format!("{}/{serial}", self.name);
+        self.note("start", n, id, &run, &Value::Null)?;
+        Ok(run)
     }
 }
 
 async fn handle(ctx: Context) -> Result<Option<String>, Failure> {
-    let (journal, Args { n }) = (ctx.state::<Journal>(), ctx.args()?);
-    let serial = journal.runs.fetch_add(1, Ordering::Relaxed);
-    let run = format!("{}/{serial}", journal.name);
-    journal.note("start", n, ctx.id(), &run)?;
-    match ctx.kind() {
+    let journal = ctx.state::<Journal>();
+    let n = match ctx.kind() {
+        "notice" => ctx.meta::<Meta>()?.n,
+        _ => ctx.args::<Args>()?.n,
+    };
+    let run = journal.start(n, ctx.id())?;
+    let saw = match ctx.kind() {
         "plain" => return Ok(None),
+        "effect" => {
+            journal.note("end", n, ctx.id(), &run, &Value::Null)?;
+            return take_effect(&ctx, n, run).await.map(Some);
+        }
+        "notice" => ctx.args::<Value>()?["job"].take(),
+        "callback" => json!(ctx.meta::<Meta>()?.batch),
+        "parent" => json!(call_children(&ctx).await?),
+        "choose" => {
+            let names = ["approve", "reject"];
+            json!(ctx.wait_for_any::<Value>(&names, None).await?)
+        }
+        _ => {
+            act(&ctx, n, &run).await?;
+            Value::Null
+        }
+    };
+    journal.note("end", n, ctx.id(), &run, &saw)?;
+    Ok(Some(run))
+}
+
+/// The kinds that see nothing.
+async fn act(ctx: &Context, n: i64, run: &str) -> Result<(), Failure> {
+    match ctx.kind() {
         "flaky" if ctx.attempt() == 1 => return Err("a first attempt fails".into()),
         "fatal" => return Err(Failure::fatal("as planned")),
-        "snooze" if ctx.checkpoint::<bool>().await?.is_none() => {
+        "snooze" | "throttled" if ctx.checkpoint::<bool>().await?.is_none() => {
             ctx.save_checkpoint(&true).await?;
-            return Err(Failure::snooze(10 * MOMENT));
+            return Err(match ctx.kind() {
+                "snooze" => Failure::snooze(10 * MOMENT),
+                _ => Failure::back_off(10 * MOMENT, Scope::Key),
+            });
         }
         kind if kind == "hang" || (kind == "slow" && ctx.attempt() == 1) => {
             ctx.cancelled().await;
             return Err("it was stopped".into());
         }
         "gated" => {
-            while !journal.folder.join(format!("gate-{n}")).exists() {
+            let gate = ctx.state::<Journal>().folder.join(format!("gate-{n}"));
+            while !gate.exists() {
                 sleep(MOMENT).await;
             }
         }
-        "flow" => flow(&ctx, n).await?,
-        "effect" => {
-            journal.note("end", n, ctx.id(), &run)?;
-            return take_effect(&ctx, n, run).await.map(Some);
+        "flow" => flow(ctx, n).await?,
+        "doomed_parent" => {
+            call_children(ctx).await?;
+            ctx.wait_for_signal::<()>("nobody sends this", None).await?;
         }
+        "cancel_parent" => cancel_parent(ctx).await?,
+        "stumble" => stumble(ctx).await?,
+        "chatty" => chat(ctx, run).await?,
         _ => sleep(MOMENT).await,
     }
-    journal.note("end", n, ctx.id(), &run)?;
-    Ok(Some(run))
+    Ok(())
+}
+
+/// Returns each one's result, or else its state.
+async fn call_children(ctx: &Context) -> Result<Vec<String>, Failure> {
+    let meta: Meta = ctx.meta()?;
+    let mut children = Vec::new();
+    for mut asked in meta.children {
+        let queue = asked.options.remove("queue").unwrap_or_default();
+        let job = NewJob::new(asked.kind, &asked.args)
+            .options(Options::from_json(&json!(asked.options).to_string())?)
+            .queue(queue.as_str().ok_or("a child has no queue")?);
+        let child = Child::<String>::new(job);
+        children.push(if meta.detach { child.detach() } else { child });
+    }
+    let results = ctx.try_gather::<String>("children", children).await?;
+    let results = results.into_iter();
+    Ok(results
+        .map(|each| each.unwrap_or_else(|failed| failed.state))
+        .collect())
+}
+
+async fn cancel_parent(ctx: &Context) -> Result<(), Failure> {
+    let parent = ctx.meta::<Meta>()?.parent;
+    let mut session = ctx.client().pool().connector().connect().await?;
+    let tx = session.transaction().await?;
+    let sql = "SELECT pgrondo.cancel($1) FROM pgrondo.called_jobs($1) LIMIT 1";
+    let rows = tx.query_typed(sql, &[(&parent, Type::INT8)]).await?;
+    if rows.is_empty() {
+        return Err(Failure::snooze(40 * MOMENT));
+    }
+    Ok(tx.commit().await?)
+}
+
+async fn stumble(ctx: &Context) -> Result<(), Failure> {
+    for step in 0..ctx.meta::<Meta>()?.steps {
+        let mut is_new = false;
+        let work = async {
+            is_new = true;
+            Ok(())
+        };
+        ctx.step(&step.to_string(), work).await?;
+        if is_new {
+            return Err("it stumbles".into());
+        }
+    }
+    Ok(())
+}
+
+async fn chat(ctx: &Context, run: &str) -> Result<(), Failure> {
+    for line in 0..ctx.meta::<Meta>()?.lines {
+        let text = format!("{run} {line}");
+        match line % 2 {
+            0 => ctx.log(tracing::Level::INFO, text).await,
+            _ => ctx.emit(&text).await?,
+        }
+        sleep(MOMENT).await;
+    }
+    Ok(())
+}
+
+async fn handle_chunk(jobs: Vec<ChunkJob<Chunked>>) -> Result<(), Failure> {
+    for job in &jobs {
+        let ctx = job.context();
+        let journal = ctx.state::<Journal>();
+        let run = journal.start(job.n, ctx.id())?;
+        sleep(MOMENT).await;
+        journal.note("end", job.n, ctx.id(), &run, &json!(jobs.len()))?;
+        if ctx.meta::<Meta>()?.fails {
+            job.fail(Failure::fatal("as planned"));
+        } else {
+            job.complete(&run);
+        }
+    }
+    Ok(())
 }
 
 async fn flow(ctx: &Context, n: i64) -> Result<(), Failure> {
@@ -109,6 +254,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let journal = Journal::open(&std::env::current_dir()?, std::env::var("CHAOS_WORKER")?)?;
     let worker = Worker::new(Client::builder().build()?)
         .handle_any(handle)
+        .handle_chunks(4, 10 * MOMENT, handle_chunk)
         .state(journal)
         .lease(pgrondo::duration::parse(&lease)?)
         .shutdown_grace(Duration::from_millis(300))

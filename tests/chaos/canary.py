@@ -1,0 +1,62 @@
+"""Jobs that show whether the queue, or one worker, is in service."""
+
+import contextlib
+from collections.abc import Iterable
+
+from engine import Session
+from kit.waiting import GaveUp, wait_until
+
+from .deployment import PATIENCE
+from .fleet import Worker
+from .ledger import Job, Probe, Transaction
+from .workload import Producer
+
+OPTIONS = {"slow": {"timeout": "200ms"}}
+
+
+class Canary:
+    def __init__(self, producer: Producer) -> None:
+        self.producer = producer
+
+    def enqueue(self, queues: Iterable[str], kinds: Iterable[str] = ("work",)) -> list[Job]:
+        wanted = [(kind, queue) for queue in queues for kind in kinds]
+
+        def fill(db: Session) -> None:
+            for kind, queue in wanted:
+                self.producer.add(db, kind, queue, {"priority": 1, **OPTIONS.get(kind, {})})
+
+        def committed() -> Transaction | None:
+            transaction = self.producer.transact(fill)
+            return transaction if transaction.outcome == "committed" else None
+
+        return wait_until("a commit lands", committed, PATIENCE).jobs
+
+    def wait_for(self, jobs: list[Job], patience: float = PATIENCE) -> list[Job]:
+        """Returns those that have not ended in time."""
+        waiting = {job.id: job for job in jobs}
+
+        def have_ended() -> bool:
+            sql = "SELECT id FROM pgrondo.results(%s::bigint[])"
+            for (job_id,) in self.producer.caller.rows(sql, [*waiting]):
+                del waiting[job_id]
+            return not waiting
+
+        with contextlib.suppress(GaveUp):
+            wait_until("they have ended", have_ended, patience)
+        return [*waiting.values()]
+
+    def await_service(self, when: str) -> None:
+        """Waits until a new job has completed in each language."""
+        late = self.wait_for(self.enqueue(self.producer.languages))
+        assert not late, f"these jobs have not run {when}: {late}"
+
+    def probe(
+        self,
+        workers: Iterable[Worker],
+        when: str,
+        kinds: Iterable[str] = ("work",),
+        patience: float = PATIENCE,
+    ) -> None:
+        """Notes in the ledger whether each of these workers ends jobs that no other can take."""
+        jobs = self.enqueue([worker.own_queue for worker in workers], kinds)
+        self.producer.ledger.probes.append(Probe(when, self.wait_for(jobs, patience)))

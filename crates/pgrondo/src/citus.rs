@@ -87,7 +87,7 @@ impl Citus {
     pub async fn follow(mut self, worker: Control) {
         while let Some(nodes) = worker.until_stopped(self.changed()).await {
             if let Err(error) = worker.set_databases(nodes) {
-                tracing::error!("the databases stay as they were: {error}");
+                log!(ERROR, "the databases stay as they were: {error}");
             }
         }
     }
@@ -108,7 +108,7 @@ impl Citus {
                 Err(error) => {
                     let said = error.to_string();
                     if trouble.as_ref() != Some(&said) {
-                        tracing::warn!("the coordinator does not name its nodes: {said}");
+                        log!(WARN, "the coordinator does not name its nodes: {said}");
                     }
                     trouble = Some(said);
                 }

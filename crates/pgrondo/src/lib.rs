@@ -43,6 +43,9 @@
 //! transactions [targets](Target). With `opentelemetry`, a trace goes on from an enqueue to its
 //! handler. With `anyhow`, handlers and steps may [return its error](JobError).
 
+#[macro_use]
+mod log;
+
 mod adapter;
 pub mod admin;
 mod batch;

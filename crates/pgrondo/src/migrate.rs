@@ -179,7 +179,10 @@ impl Client {
                      (see pg_stat_activity), then migrate again",
                 ));
             }
-            tracing::info!("the migration is waiting for a lock that another session holds");
+            log!(
+                INFO,
+                "the migration is waiting for a lock that another session holds"
+            );
             sleep(Duration::from_millis(fastrand::u64(200..800))).await;
         }
         let from = before.map(|before| before.version);
@@ -188,7 +191,7 @@ impl Client {
         if from.is_some_and(|from| from < Schema::latest_version())
             && let Err(error) = connection.batch(&format!("SELECT {DROP_RETIRED}")).await
         {
-            tracing::warn!(%error, "could not drop the earlier version's unused functions");
+            log!(WARN, %error, "could not drop the earlier version's unused functions");
         }
         Ok(Migrated {
             from,

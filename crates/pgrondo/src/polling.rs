@@ -84,7 +84,7 @@ async fn ask<P: Poll>(client: &Client, keys: &[P::Key]) {
             }
         }
         Ok(Err(error)) if error.is_transient() => {
-            tracing::debug!("waiters are waiting for the database: {error}");
+            log!(DEBUG, "waiters are waiting for the database: {error}");
         }
         Ok(Err(error)) => {
             let failure = Err(error);

@@ -64,7 +64,7 @@ impl Cancel {
 
     pub(super) async fn send(self, route: Route) {
         if let Ok(Err(cause)) = timeout(PATIENCE, self.try_to_send(route)).await {
-            tracing::debug!("a statement could not be cancelled: {cause}");
+            log!(DEBUG, "a statement could not be cancelled: {cause}");
         }
     }
 

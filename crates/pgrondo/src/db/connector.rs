@@ -198,7 +198,8 @@ impl Connector {
         match self.try_settings(endpoint, address, mode).await {
             Ok(opened) => {
                 if is_distrust && !self.warned_of_plain_text.swap(true, Ordering::Relaxed) {
-                    tracing::warn!(
+                    log!(
+                        WARN,
                         "the link to {endpoint} is not encrypted: {}",
                         error.message()
                     );

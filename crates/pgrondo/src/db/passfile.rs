@@ -6,7 +6,8 @@ use std::path::Path;
 /// The password on the first line that matches a host, port, database and user.
 pub(super) fn look_up(path: &Path, wanted: [&str; 4]) -> Option<String> {
     if is_open_to_others(path) {
-        tracing::warn!(
+        log!(
+            WARN,
             "{} is ignored because others can access it; run chmod 600 on it",
             path.display()
         );

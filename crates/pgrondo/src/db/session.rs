@@ -348,10 +348,10 @@ async fn read_messages<S, T>(
             Ok(AsyncMessage::Notice(notice))
                 if notice.parsed_severity() == Some(Severity::Warning) =>
             {
-                tracing::warn!("the database warns: {}", notice.message());
+                log!(WARN, "the database warns: {}", notice.message());
             }
             Ok(_) => {}
-            Err(error) => return tracing::debug!("a connection ended: {}", Error::from(error)),
+            Err(error) => return log!(DEBUG, "a connection ended: {}", Error::from(error)),
         }
     }
 }

@@ -220,7 +220,8 @@ fn warn_if_exposed(key: &Path) {
     };
     if key.metadata().is_ok_and(open_to_others) {
         ONCE.call_once(|| {
-            tracing::warn!(
+            log!(
+                WARN,
                 "other users can access sslkey {}; give it mode 600",
                 key.display()
             )

@@ -85,10 +85,10 @@ impl Handlers {
         let ending = ending.map_err(|failure| excuse(context.leased(), failure));
         match &ending {
             Err(failure) if failure.kind() == FailureKind::Panic => {
-                tracing::error!(job = context.id(), "{failure}")
+                log!(ERROR, job = context.id(), "{failure}")
             }
             Err(failure) if failure.error().is_some() => {
-                tracing::warn!(job = context.id(), "the job failed: {failure}")
+                log!(WARN, job = context.id(), "the job failed: {failure}")
             }
             Err(failure) if failure.kind() == FailureKind::UnknownKind => {
                 self.report_unknown(context.kind())
@@ -111,7 +111,10 @@ async fn as_stored(job: &LeasedJob, ending: Ending) -> Ending {
     match (job.stored_result().await, ending) {
         (Ok(Some(result)), ending) => {
             if let Some(error) = ending.as_ref().err().and_then(Failure::error) {
-                tracing::info!("the job was completed in its transaction before this: {error}");
+                log!(
+                    INFO,
+                    "the job was completed in its transaction before this: {error}"
+                );
             }
             Ok(Output(Some(result)))
         }

@@ -291,7 +291,8 @@ impl Worker {
 
         for (queue, kind) in &self.home_queues {
             if !shared.core().wanted_queues().any(|name| name == *queue) {
-                tracing::warn!(
+                log!(
+                    WARN,
                     "the worker handles {kind:?} but does not serve its queue {queue:?}: once \
                      Worker::queue names one queue, it must name them all"
                 );

@@ -89,7 +89,7 @@ impl Context {
                 return error.into();
             }
             if self.0.state.is_first_put_back(self.kind()) {
-                tracing::warn!("such jobs wait for another worker: {error}");
+                log!(WARN, "such jobs wait for another worker: {error}");
             }
             Failure::unknown_kind()
         })
@@ -236,19 +236,19 @@ impl Context {
         let message = message.to_string();
         let name = match level {
             Level::ERROR => {
-                tracing::error!("{message}");
+                log!(ERROR, "{message}");
                 "error"
             }
             Level::WARN => {
-                tracing::warn!("{message}");
+                log!(WARN, "{message}");
                 "warn"
             }
             Level::INFO => {
-                tracing::info!("{message}");
+                log!(INFO, "{message}");
                 "info"
             }
             _ => {
-                tracing::debug!("{message}");
+                log!(DEBUG, "{message}");
                 "debug"
             }
         };

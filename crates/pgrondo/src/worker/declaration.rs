@@ -48,7 +48,7 @@ impl Declaration {
         let answer: Answer =
             (row.try_get::<_, JsonText<'_>>(0)?).parse("the answer to a declaration")?;
         for warning in answer.warnings {
-            tracing::warn!(database = source.name(), "{warning}");
+            log!(WARN, database = source.name(), "{warning}");
         }
         match answer.problems.is_empty() {
             true => Ok(()),

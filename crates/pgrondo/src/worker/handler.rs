@@ -50,7 +50,8 @@ impl Handlers {
 
     pub(super) fn report_unknown(&self, kind: &str) {
         if self.state.is_first_put_back(kind) {
-            tracing::warn!(
+            log!(
+                WARN,
                 "no handler takes the kind {kind:?}, so its jobs wait for another worker"
             );
         }

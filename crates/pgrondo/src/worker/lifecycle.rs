@@ -51,7 +51,7 @@ impl Drop for Ending {
 /// Notes that the worker stops for a mistake in its settings.
 pub(super) fn gave_up(sources: &Sources, mistake: &Error) {
     let trouble = format!("the worker has stopped: {mistake}");
-    tracing::error!("{trouble}");
+    log!(ERROR, "{trouble}");
     for source in sources.roll().values() {
         source.health.set(Part::Mistake, Some(trouble.clone()));
     }
@@ -110,7 +110,11 @@ async fn live(
         if is_first {
             return Err(mistake.context(format!("the database {name}")));
         }
-        tracing::error!(database = name, "the database is not served: {mistake}");
+        log!(
+            ERROR,
+            database = name,
+            "the database is not served: {mistake}"
+        );
         (source.health).set(Part::Mistake, Some(format!("not served: {mistake}")));
         source.client.pool().discard_idle();
         source.leaving.cancelled().await;
@@ -120,7 +124,11 @@ async fn live(
         source.tasks.wait().await;
         plan.sources.remove(source.id);
         source.client.pool().discard_idle();
-        tracing::info!(database = source.name(), "the database is no longer served");
+        log!(
+            INFO,
+            database = source.name(),
+            "the database is no longer served"
+        );
     }
     Ok(())
 }

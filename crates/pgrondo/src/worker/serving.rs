@@ -56,12 +56,12 @@ pub(super) async fn serve(
     let (database, worker) = (source.name(), &source.worker);
     let mut queues = source.shared.core().queue_names(source.id);
     queues.sort_unstable();
-    tracing::info!(database, worker, ?queues, "the worker has started");
+    log!(INFO, database, worker, ?queues, "the worker has started");
 
     source.leaving.cancelled().await;
     drain(source, plan.shutdown_grace).await;
     heartbeat.leave().await;
-    tracing::info!(database, worker, "the worker has stopped");
+    log!(INFO, database, worker, "the worker has stopped");
     Ok(())
 }
 
@@ -143,7 +143,8 @@ async fn drain(source: &Source, grace: Duration) {
     // The fleet should learn that these queues, and the upkeep, need another worker.
     source.beat_soon.notify_one();
     if running > 0 {
-        tracing::info!(
+        log!(
+            INFO,
             database,
             "shutting down: waiting for {running} running jobs"
         );
@@ -166,7 +167,8 @@ async fn drain(source: &Source, grace: Duration) {
     if !source.shared.rules().in_process {
         ended().await;
     } else if timeout(STUCK_PATIENCE, ended()).await.is_err() {
-        tracing::warn!(
+        log!(
+            WARN,
             database,
             "a handler blocks its thread, and its job is released while it still runs"
         );
@@ -182,7 +184,8 @@ async fn drain(source: &Source, grace: Duration) {
         .run_until_cancelled(timeout(patience, landed()))
         .await;
     if timeout(Duration::from_secs(2), landed()).await.is_err() {
-        tracing::warn!(
+        log!(
+            WARN,
             database,
             "some outcomes did not reach the database, so their jobs will run again"
         );

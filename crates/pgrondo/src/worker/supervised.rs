@@ -87,7 +87,8 @@ impl Control {
         if let Some(name) = database
             && !(self.served().iter()).any(|served| served.takes_schedule_for(database))
         {
-            tracing::warn!(
+            log!(
+                WARN,
                 "the schedule {schedule:?} is for the database {name:?}, which this worker does not serve"
             );
         }

@@ -95,7 +95,7 @@ impl Job {
     pub fn new(claim: Arc<Claim>, row: &Row<'_>) -> Self {
         let options = (!row.options.is_empty()).then(|| {
             serde_json::from_str(row.options).unwrap_or_else(|error| {
-                tracing::warn!(job = row.id, "the job's options are ignored: {error}");
+                log!(WARN, job = row.id, "the job's options are ignored: {error}");
                 Box::default()
             })
         });

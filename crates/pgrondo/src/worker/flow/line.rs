@@ -278,7 +278,8 @@ impl Turn<'_> {
         });
         if is_first_repeat {
             let (what, name) = key.split_once(' ').unwrap_or_default();
-            tracing::warn!(
+            log!(
+                WARN,
                 "the name {name:?} is used for more than one {what} of this job, so each gets the \
                  result of the first; give each a name of its own"
             );

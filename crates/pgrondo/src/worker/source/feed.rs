@@ -27,7 +27,7 @@ pub async fn write_waiting(source: &Source) {
             // Outcomes wait behind this, so a feed that cannot be written must not stop them.
             Err(error) => {
                 let (job, entries) = (batch[0].id, batch.len());
-                tracing::warn!(job, "{entries} entries of feeds are lost: {error}");
+                log!(WARN, job, "{entries} entries of feeds are lost: {error}");
             }
         }
         source.feeds.written(bytes);

@@ -127,7 +127,8 @@ async fn fail(source: &Source, done: &Done, cause: &str) -> HashSet<i64> {
         ..*done
     };
     send(source, &[failed], 0).await.unwrap_or_else(|error| {
-        tracing::error!(
+        log!(
+            ERROR,
             database = source.name(),
             job = done.id,
             "the job cannot be finished, and is left to rescue: {error}"

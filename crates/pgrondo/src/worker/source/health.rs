@@ -98,7 +98,7 @@ impl Health {
         };
         let trouble = format!("waiting for {awaited}, to {}: {error}", part.task());
         if self.set(part, Some(trouble.clone())) {
-            tracing::warn!(database = self.database.as_deref(), "{trouble}");
+            log!(WARN, database = self.database.as_deref(), "{trouble}");
         }
     }
 
@@ -110,7 +110,8 @@ impl Health {
     pub fn succeeded(&self, part: Part) {
         let was_logged = self.troubles().get(&part).map(|text| text != FIRST_BEAT);
         if self.set(part, None) && was_logged == Some(true) {
-            tracing::info!(
+            log!(
+                INFO,
                 database = self.database.as_deref(),
                 "the worker can {} now",
                 part.task()

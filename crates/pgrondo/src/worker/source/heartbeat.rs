@@ -120,7 +120,8 @@ async fn run(source: &Source, leaving: oneshot::Receiver<()>) {
             .await
     };
     if let Err(error) = in_time(limit, leave).await {
-        tracing::warn!(
+        log!(
+            WARN,
             database = source.name(),
             "the worker could not sign off, so its lease will lapse: {error}"
         );
@@ -156,7 +157,8 @@ fn give_up(source: &Source, last_sent: Instant) {
     });
     source.leads_upkeep.send_replace(false);
     if let Some(running @ 1..) = running {
-        tracing::warn!(
+        log!(
+            WARN,
             database = source.name(),
             "no heartbeat got through in time, so {running} running jobs are stopped"
         );

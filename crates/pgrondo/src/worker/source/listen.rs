@@ -98,7 +98,8 @@ pub async fn listen(source: Arc<Source>, connector: Arc<Connector>) {
             Ok(None) => {
                 source.health.set(Part::Listener, None);
                 if !source.polling.swap(true, Relaxed) {
-                    tracing::warn!(
+                    log!(
+                        WARN,
                         database = source.name(),
                         "LISTEN does not work on {}, as behind a transaction pooler, so the worker \
                          polls; give it a direct listen_url to start jobs at once",
@@ -145,7 +146,8 @@ async fn serve(source: &Source, session: &Session, notifications: Notifications)
         .shared
         .update(|core, now| core.set_listening(source.id, true, now));
     if source.polling.swap(false, Relaxed) {
-        tracing::info!(
+        log!(
+            INFO,
             database = source.name(),
             "LISTEN works after all, so the worker no longer polls"
         );

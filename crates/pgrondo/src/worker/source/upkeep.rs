@@ -31,7 +31,8 @@ pub async fn rescue(source: Arc<Source>) {
             let Some(jobs @ 1..) = source.health.note(Part::Rescue, step) else {
                 break;
             };
-            tracing::warn!(
+            log!(
+                WARN,
                 database = source.name(),
                 "rescued {jobs} jobs from workers that lapsed"
             );

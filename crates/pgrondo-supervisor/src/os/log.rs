@@ -11,10 +11,14 @@ use std::os::fd::AsFd;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use nix::libc;
+
 /// Above this backlog children's output waits, and above the next records are dropped.
 const BEHIND: usize = 256 << 10;
 const FULL: usize = 8 << 20;
 const STALLED_AFTER: Duration = Duration::from_secs(1);
+/// While stderr has room, it is the thread or the disk that is late, which is worth a longer wait.
+const LATE_FOR: Duration = Duration::from_secs(10);
 /// A pipe takes this much in one piece, so an application that shares it cannot split a line.
 const WHOLE_WRITE: usize = 4096;
 
@@ -99,12 +103,22 @@ pub async fn room() {
 async fn catch_up(most: usize) {
     let is_behind = || {
         let backlog = backlog();
-        let is_moving = || (backlog.moved_at).is_some_and(|at| at.elapsed() < STALLED_AFTER);
-        backlog.unwritten > most && is_moving()
+        let may_move = |still| still < STALLED_AFTER || (still < LATE_FOR && stderr_has_room());
+        backlog.unwritten > most && (backlog.moved_at).is_some_and(|at| may_move(at.elapsed()))
     };
     while is_behind() {
         tokio::time::sleep(Duration::from_millis(2)).await;
     }
+}
+
+fn stderr_has_room() -> bool {
+    let mut stderr = libc::pollfd {
+        fd: libc::STDERR_FILENO,
+        events: libc::POLLOUT,
+        revents: 0,
+    };
+    // SAFETY: it is given one entry, which outlives the call.
+    unsafe { libc::poll(&raw mut stderr, 1, 0) == 1 }
 }
 
 fn write_backlog(mut stderr: File) {

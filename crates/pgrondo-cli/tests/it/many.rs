@@ -1,7 +1,6 @@
 //! The commands over several databases, whose ids collide.
 
 use std::fs::File;
-use std::io::Write;
 
 use pgrondo_harness::{Proxy, Scratch, wait_until, within};
 use serde_json::{Value, json};
@@ -9,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::installation::Installation;
-use crate::program::{self, Finished, finish};
+use crate::program::{self, Finished, answer_at_terminal, finish};
 
 const NOWHERE: &str = "host=/nonexistent user=nobody";
 
@@ -192,19 +191,29 @@ async fn one_that_is_silent_holds_up_no_other() {
 
 #[tokio::test]
 async fn a_slow_change_is_not_given_up_and_the_others_are_reported_meanwhile() {
-    let two = Two::new().await;
-    two.eu.execute("BEGIN; LOCK pgrondo.version").await;
-    let mut change = two
-        .command("queues pause mail --patience 2s")
-        .spawn()
-        .unwrap();
-    let mut said = BufReader::new(change.stdout.take().unwrap()).lines();
-    let first = within("us to be reported", said.next_line()).await.unwrap();
-    assert_eq!(first.unwrap(), "us: Paused the queue \"mail\".");
-    two.eu.execute("COMMIT").await;
-    let second = within("eu to be reported", said.next_line()).await.unwrap();
-    assert_eq!(second.unwrap(), "eu: Paused the queue \"mail\".");
-    finish(change).await.fails(0, "Still waiting for eu");
+    // The patience also bounds the connecting, so a round that a stall spoils is run with more.
+    for patience in ["1s", "4s", "16s"] {
+        let two = Two::new().await;
+        two.eu.execute("BEGIN; LOCK pgrondo.version").await;
+        let path = two.eu.sandbox.path().join("said");
+        let mut change = two.command(&format!("queues pause mail --patience {patience}"));
+        let mut change = change.stdout(File::create(&path).unwrap()).spawn().unwrap();
+        let said = || std::fs::read_to_string(&path).unwrap();
+        let mut remarks = BufReader::new(change.stderr.as_mut().unwrap()).lines();
+        let remark = within("a remark", remarks.next_line()).await.unwrap();
+        let paused = "SELECT queue::text FROM pgrondo.queues WHERE paused_at IS NOT NULL";
+        if remark.as_deref() != Some("Still waiting for eu.")
+            || two.us.column(paused).await.is_empty()
+        {
+            continue;
+        }
+        let of_us = "us: Paused the queue \"mail\".\n";
+        wait_until("us to be reported", async || said() == of_us).await;
+        two.eu.execute("COMMIT").await;
+        finish(change).await.ok();
+        return assert_eq!(said(), format!("{of_us}eu: Paused the queue \"mail\".\n"));
+    }
+    panic!("it never went on waiting for eu alone");
 }
 
 #[tokio::test]
@@ -215,14 +224,8 @@ async fn one_question_covers_them_all() {
         .fails(2, "us: this would cancel 3 jobs");
     let question = "In eu this will cancel 2 jobs.\nIn us this will cancel 3 jobs.\nGo on?";
     for (answer, status, cancelled) in [("\n", 1, ["", ""]), ("y\n", 0, ["1 2", "1 2 3"])] {
-        let terminal = nix::pty::openpty(None, None).unwrap();
-        let mut keyboard = File::from(terminal.master);
-        keyboard.write_all(answer.as_bytes()).unwrap();
-        let child = two
-            .command("jobs cancel --all")
-            .stdin(terminal.slave)
-            .spawn();
-        finish(child.unwrap()).await.fails(status, question);
+        let asked = answer_at_terminal(&mut two.command("jobs cancel --all"), answer).await;
+        asked.fails(status, question);
         assert_eq!(two.cancelled().await, cancelled);
     }
 }

@@ -1,13 +1,10 @@
 //! The commands that read and change jobs, queues, schedules and storage.
 
-use std::fs::File;
-use std::io::Write;
-
 use pgrondo_harness::wait_until;
 use serde_json::{Value, json};
 
 use crate::installation::Installation;
-use crate::program::finish;
+use crate::program::{answer_at_terminal, finish};
 
 fn each(records: &Value, field: &str) -> Value {
     records
@@ -192,15 +189,7 @@ async fn on_a_terminal_the_answer_decides() {
     let db = Installation::new().await;
     fill(&db, "mail", 2).await;
     for (answer, status, state) in [("\n", 1, "mail ready 2"), ("y\n", 0, "mail cancelled 2")] {
-        let terminal = nix::pty::openpty(None, None).unwrap();
-        let mut keyboard = File::from(terminal.master);
-        keyboard.write_all(answer.as_bytes()).unwrap();
-        let child = db
-            .command("jobs cancel --all")
-            .stdin(terminal.slave)
-            .spawn()
-            .unwrap();
-        finish(child)
+        answer_at_terminal(&mut db.command("jobs cancel --all"), answer)
             .await
             .fails(status, "This will cancel 2 jobs. Go on?");
         assert_eq!(states(&db).await, [state]);

@@ -1,5 +1,7 @@
 //! Runs the binary in a directory of its own, cut off from the developer's settings.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -66,6 +68,15 @@ impl Sandbox {
 
 pub async fn run(command: &mut Command) -> Finished {
     finish(command.spawn().unwrap()).await
+}
+
+/// Runs it with a terminal for its stdin, at which `answer` has been typed.
+pub async fn answer_at_terminal(command: &mut Command, answer: &str) -> Finished {
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    // It stays open until the end, since closing it hangs up on what has not been read.
+    let mut keyboard = File::from(terminal.master);
+    keyboard.write_all(answer.as_bytes()).unwrap();
+    run(command.stdin(terminal.slave)).await
 }
 
 pub async fn finish(child: Child) -> Finished {

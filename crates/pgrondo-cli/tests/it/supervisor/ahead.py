@@ -4,6 +4,7 @@ Its arguments are how it stalls, and how many milliseconds its clock is off.
 """
 
 import collections
+import contextlib
 import json
 import os
 import signal
@@ -38,7 +39,11 @@ def freeze_supervisor():
     os.kill(os.getppid(), signal.SIGSTOP)
     # Its other threads run on until one of them has taken the signal.
     threads = Path(f"/proc/{os.getppid()}/task")
-    while not all(") T " in stat.read_text() for stat in threads.glob("*/stat")):
+    while True:
+        # A thread may end between the listing and the reading.
+        with contextlib.suppress(OSError):
+            if all(") T " in stat.read_text() for stat in threads.glob("*/stat")):
+                return
         time.sleep(0.001)
 
 

@@ -29,12 +29,14 @@ async fn stall(site: &Site, how: &str, clock_offset: &str, options: &str) -> (Ch
 
 async fn each_job_runs_once(site: &Site, supervisor: Child) {
     site.sees(UNFINISHED, "0").await;
-    stop(supervisor).await;
+    // One child may have done them all while the other was starting.
+    site.logs_times(2, "a child is ready").await;
+    let log = site.whole_log(stop(supervisor).await);
     let ran = site.read("ran");
     let jobs = site.value("SELECT count(*) FROM pgrondo.jobs").await;
     assert_eq!(ran.lines().count().to_string(), jobs);
     assert_eq!(ran.lines().collect::<HashSet<_>>().len().to_string(), jobs);
-    assert_eq!(site.read("log").matches("a child is ready").count(), 2);
+    assert_eq!(log.matches("a child is ready").count(), 2);
 }
 
 #[tokio::test]

@@ -1,6 +1,4 @@
-use pgrondo_harness::within;
-
-use super::{Site, stop};
+use super::{Site, exits_with, stop};
 use crate::program::Sandbox;
 
 const ONCE: &str = r#"{"max_attempts": 1}"#;
@@ -52,9 +50,7 @@ async fn a_schedule_that_the_database_refuses_is_named_by_its_line() {
         "pgrondo.toml",
         "\n[schedules.s]\nspec = '@daily'\nkind = 'k'\ntimezone = 'Europe/Berln'",
     );
-    let status = within("an exit", site.start("--upkeep-only", &[]).wait()).await;
-    assert_eq!(status.unwrap().code(), Some(2));
-    let log = site.read("log");
+    let log = site.whole_log(exits_with(2, site.start("--upkeep-only", &[])).await);
     assert!(log.contains("pgrondo.toml:2: schedule s: ") && log.contains("Berln"));
 }
 
@@ -89,15 +85,11 @@ async fn a_child_that_cannot_start_says_why_and_costs_no_job_anything() {
             "did not say hello within 20ms",
         ),
     ] {
-        let mut supervisor = site.start(
+        let supervisor = site.start(
             &format!("--until-empty --retry-interval 5ms {flags}"),
             &["sh", "-c", script],
         );
-        assert_eq!(
-            within("an exit", supervisor.wait()).await.unwrap().code(),
-            Some(1)
-        );
-        let log = site.read("log");
+        let log = site.whole_log(exits_with(1, supervisor).await);
         assert!(
             log.split("error: pool default cannot start")
                 .nth(1)
@@ -129,8 +121,8 @@ async fn a_child_that_answers_every_job_with_garbage_costs_them_nothing() {
     let id = site.enqueue("garble", "{}", ONCE).await;
     let supervisor = site.python("-c 1 --retry-interval 1ms");
     site.lines("children", 6).await;
-    stop(supervisor).await;
-    assert!(site.read("log").contains("this is no frame"));
+    let log = site.whole_log(stop(supervisor).await);
+    assert!(log.contains("this is no frame"));
     site.is_untouched(id).await;
 }
 

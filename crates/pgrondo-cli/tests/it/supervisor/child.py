@@ -93,7 +93,8 @@ def run(job, line):
     elif kind == "script":
         for step in args["steps"]:
             if isinstance(step, str):
-                print(step, file=sys.stderr, flush=True)
+                # In one write, as Node prints a stack. `print` sends its line end apart.
+                os.write(2, f"{step}\n".encode())
             else:
                 write(json.dumps({"id": id} | step))
         return None

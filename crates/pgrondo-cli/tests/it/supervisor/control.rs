@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pgrondo_harness::wait_until;
+use pgrondo_harness::{wait_for, wait_until};
 
-use super::{Site, all_die, exits, stop};
+use super::{Site, all_die, stop};
 use crate::program::signal;
 
 const ONCE: &str = r#"{"max_attempts": 1}"#;
@@ -38,20 +39,28 @@ async fn timeouts_jobs_and_signals_go_on_while_nobody_reads_the_log() {
 
 #[tokio::test]
 async fn a_sigterm_that_reaches_the_child_first_costs_its_job_nothing() {
-    let site = Site::new().await;
-    let id = site.enqueue("hold", "{}", ONCE).await;
-    for (nth, is_exec) in [(1, true), (2, false)] {
-        let supervisor = if is_exec {
-            site.exec("", HOLD)
-        } else {
-            site.python("")
-        };
-        let pid = site.lines("holding", nth).await.remove(nth - 1);
-        kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGTERM).unwrap();
-        let is_reaped = async || !fs::exists(format!("/proc/{pid}")).unwrap();
-        wait_until("the child to be reaped", is_reaped).await;
-        stop(supervisor).await;
-        site.is_untouched(id).await;
+    const SIGNALS_APART: Duration = Duration::from_secs(1);
+    for is_exec in [true, false] {
+        let job = wait_for("two signals within a second", async || {
+            let site = Site::new().await;
+            let id = site.enqueue("hold", "{}", ONCE).await;
+            let supervisor = if is_exec {
+                site.exec("", HOLD)
+            } else {
+                site.python("")
+            };
+            let pid = site.lines("holding", 1).await.remove(0);
+            let first_signal = Instant::now();
+            kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGTERM).unwrap();
+            let is_reaped = async || !fs::exists(format!("/proc/{pid}")).unwrap();
+            wait_until("the child to be reaped", is_reaped).await;
+            stop(supervisor).await;
+            // If a stall has parted the signals, the job is rightly charged.
+            let was_slow = first_signal.elapsed() >= SIGNALS_APART;
+            Some(site.job(id).await).filter(|job| !(was_slow && job.state == "dead"))
+        })
+        .await;
+        assert_eq!((&*job.state, job.attempt), ("ready", 0), "{job:?}");
     }
 }
 
@@ -69,33 +78,51 @@ async fn the_jobs_of_a_frozen_supervisor_die_within_its_lease_and_pay_nothing() 
     stop(supervisor).await;
 }
 
+/// Stops one thread and no other, as a debugger does, until the returned function is called.
+#[cfg(target_os = "linux")]
+fn freeze_thread(supervisor: &tokio::process::Child, name: &str) -> impl FnOnce() + use<> {
+    use nix::libc::{PTRACE_ATTACH, PTRACE_DETACH, ptrace};
+
+    let threads = fs::read_dir(format!("/proc/{}/task", supervisor.id().unwrap())).unwrap();
+    let has_name = |it: &fs::DirEntry| {
+        fs::read_to_string(it.path().join("comm")).is_ok_and(|found| found.trim_end() == name)
+    };
+    let thread = threads.flatten().find(has_name).unwrap().file_name();
+    let thread: i32 = thread.to_str().unwrap().parse().unwrap();
+    // SAFETY: neither request reads or writes memory.
+    let ask = move |request| unsafe { ptrace(request, thread, 0_usize, 0_usize) };
+    assert_eq!(ask(PTRACE_ATTACH), 0);
+    move || assert_eq!(ask(PTRACE_DETACH), 0, "the supervisor has exited")
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_end_of_the_log_is_not_lost_when_its_thread_is_late() {
+    let site = Site::new().await;
+    let supervisor = site.start("--upkeep-only", &[]);
+    site.logs("the worker has started").await;
+    let thaw = freeze_thread(&supervisor, "log");
+    signal(&supervisor, Signal::SIGTERM);
+    // Longer than a reader that has stalled is waited for.
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    thaw();
+    let log = site.whole_log(super::exits(supervisor).await);
+    assert!(log.contains("the worker has stopped"));
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_supervisor_whose_loop_has_stopped_stops_beating() {
-    use nix::libc::{PTRACE_ATTACH, PTRACE_DETACH, ptrace};
-
     let site = Site::new().await;
     site.enqueue("k", "{}", "{}").await;
     let supervisor = site.exec("--lease 2s", HOLD);
     let pids = site.lines("holding", 1).await;
-    let threads = fs::read_dir(format!("/proc/{}/task", supervisor.id().unwrap())).unwrap();
-    let is_loop = |it: &fs::DirEntry| fs::read(it.path().join("comm")).unwrap() == b"supervisor\n";
-    let thread = threads.flatten().find(is_loop).unwrap().file_name();
-    let thread: i32 = thread.to_str().unwrap().parse().unwrap();
-    // SAFETY: neither request reads or writes memory. A debugger stops one thread, and no other.
-    assert_eq!(
-        unsafe { ptrace(PTRACE_ATTACH, thread, 0_usize, 0_usize) },
-        0
-    );
+    let thaw = freeze_thread(&supervisor, "supervisor");
     all_die(&pids).await;
     let beating = "SELECT count(*) FROM pgrondo.worker WHERE beat_at + lease > clock_timestamp()";
     site.sees(beating, "0").await;
     site.write("go", "");
-    // SAFETY: as above.
-    assert_eq!(
-        unsafe { ptrace(PTRACE_DETACH, thread, 0_usize, 0_usize) },
-        0
-    );
+    thaw();
     site.sees(beating, "1").await;
     stop(supervisor).await;
 }
@@ -140,22 +167,18 @@ async fn a_reload_follows_the_link_to_a_new_release_and_variables_are_named_expl
         site.ends(id, "completed", 1).await.json(),
         "1 xy $WORD $WORD "
     );
-    let log = site.read("log");
-    assert!(log.contains("passes B on as it is written") && !log.contains("passes C"));
 
     fs::remove_file(&current).unwrap();
     symlink("2", &current).unwrap();
     signal(&supervisor, Signal::SIGHUP);
-    site.logs("reloading").await;
-    let id = site.enqueue("k", "{}", "{}").await;
-    assert!(
-        site.ends(id, "completed", 1)
-            .await
-            .result
-            .starts_with("\"2 ")
-    );
-    signal(&supervisor, Signal::SIGTERM);
-    exits(supervisor).await;
+    // The log tells of a reload before it is done, so only a job can show that.
+    wait_until("a job to run in the new release", async || {
+        let id = site.enqueue("k", "{}", "{}").await;
+        site.ends(id, "completed", 1).await.json() == "2 xy $WORD $WORD "
+    })
+    .await;
+    let log = site.whole_log(stop(supervisor).await);
+    assert!(log.contains("passes B on as it is written") && !log.contains("passes C"));
 }
 
 #[tokio::test]

@@ -88,9 +88,9 @@ async fn a_timeout_sends_sigterm_and_then_kills_what_ignores_it_before_the_retry
     let supervisor = site.exec("--timeout 1s --kill-after 200ms", script);
     let error = site.ends(id, "dead", 2).await.error;
     assert!(error.starts_with("timed out after 1s"), "{error}");
-    assert!(site.read("log").contains("asked"));
     assert!(!site.lines("pids", 1).await.iter().any(|pid| is_alive(pid)));
     assert_eq!(site.read("survivors"), "");
+    site.logs("asked").await;
     stop(supervisor).await;
 }
 

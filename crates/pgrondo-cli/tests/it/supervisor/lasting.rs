@@ -205,8 +205,7 @@ async fn the_one_job_of_fifty_that_kills_its_process_ends_dead_and_the_rest_comp
         )
         .await;
     let supervisor = site.python("-c 50 --jobs-per-child 50 --retry-interval 10ms");
-    let crashes = async || site.read("log").matches("was killed by SIGKILL").count() >= 2;
-    pgrondo_harness::wait_until("two crashes", crashes).await;
+    site.logs_times(2, "was killed by SIGKILL").await;
     let bystander = site.enqueue("pid", "{}", ONCE).await;
     site.ends(bystander, "completed", 1).await;
     site.write("go", "");
@@ -238,17 +237,17 @@ async fn quick_jobs_around_a_crash_and_behind_a_slow_job_each_run_at_no_cost() {
     site.ends(culprit, "dead", 1).await;
     site.write("go", "");
     site.ends(slow, "completed", 1).await;
-    assert_eq!(site.read("log").matches("SIGKILL").count(), 1);
-    stop(supervisor).await;
+    let log = site.whole_log(stop(supervisor).await);
+    assert_eq!(log.matches("SIGKILL").count(), 1);
 }
 
 #[tokio::test]
 async fn output_is_logged_with_its_pool_and_job() {
     let site = Site::new().await;
     let ids = site.enqueue_many("talk", 10).await;
-    exits(site.python("-c 1 --until-empty --log-format json")).await;
+    let exited = exits(site.python("-c 1 --until-empty --log-format json")).await;
     let lines: Vec<Value> = site
-        .read("log")
+        .whole_log(exited)
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
@@ -293,6 +292,6 @@ async fn a_flood_on_stdout_reaches_the_log_and_harms_neither_the_protocol_nor_me
     let ((first, before), (second, after)) = (flood(1).await, flood(megabytes).await);
     assert_eq!(first, second);
     assert!(after < before + 2_500, "from {before} kB to {after} kB");
-    assert!(site.path().join("log").metadata().unwrap().len() > megabytes * 1_000_000);
     stop(supervisor).await;
+    assert!(site.path().join("log").metadata().unwrap().len() > megabytes * 1_000_000);
 }

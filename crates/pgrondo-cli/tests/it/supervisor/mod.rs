@@ -59,7 +59,7 @@ impl Deref for Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.read("log");
+            let log = self.log_so_far();
             let tail = log.floor_char_boundary(log.len().saturating_sub(6000));
             eprintln!("the log ends:\n{}", &log[tail..]);
         }
@@ -83,6 +83,7 @@ impl Site {
     }
 
     fn read(&self, name: &str) -> String {
+        assert_ne!(name, "log", "the log lags, so use `logs` or `whole_log`");
         fs::read_to_string(self.path().join(name)).unwrap_or_default()
     }
 
@@ -96,8 +97,27 @@ impl Site {
         .await
     }
 
-    async fn logs(&self, text: &str) {
-        wait_until(text, async || self.read("log").contains(text)).await;
+    /// A thread of its own writes the log, so a record can come after any other effect.
+    fn log_so_far(&self) -> String {
+        let bytes = fs::read(self.path().join("log")).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// Waits until the log has this text, and gives the log so far.
+    async fn logs(&self, text: &str) -> String {
+        self.logs_times(1, text).await
+    }
+
+    async fn logs_times(&self, times: usize, text: &str) -> String {
+        wait_for(&format!("{times} of {text:?} in the log"), async || {
+            Some(self.log_so_far()).filter(|log| log.matches(text).count() >= times)
+        })
+        .await
+    }
+
+    /// Only this can show that something was not logged, or not logged again.
+    fn whole_log(&self, _: Exited) -> String {
+        self.log_so_far()
     }
 
     /// `pgrondo run FLAGS -- COMMAND`, with the safety poll off.
@@ -196,14 +216,22 @@ impl Job {
     }
 }
 
-async fn exits(mut supervisor: Child) {
+/// Proof that a supervisor has written all that it will.
+struct Exited;
+
+async fn exits_with(code: i32, mut supervisor: Child) -> Exited {
     let status = within("the supervisor to exit", supervisor.wait()).await;
-    assert_eq!(status.unwrap().code(), Some(0));
+    assert_eq!(status.unwrap().code(), Some(code));
+    Exited
 }
 
-async fn stop(supervisor: Child) {
+async fn exits(supervisor: Child) -> Exited {
+    exits_with(0, supervisor).await
+}
+
+async fn stop(supervisor: Child) -> Exited {
     signal(&supervisor, Signal::SIGTERM);
-    exits(supervisor).await;
+    exits(supervisor).await
 }
 
 fn is_alive(pid: &str) -> bool {

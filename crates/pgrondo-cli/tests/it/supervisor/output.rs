@@ -29,9 +29,8 @@ async fn records_keep_their_level_job_and_fields_and_a_feed_keeps_its_order() {
     let id = site.enqueue("script", &steps.to_string(), "{}").await;
     let supervisor = site.python("--log-format json");
     site.ends(id, "dead", 1).await;
-    stop(supervisor).await;
 
-    let log = site.read("log");
+    let log = site.whole_log(stop(supervisor).await);
     let records: Vec<Value> = log
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())

@@ -57,8 +57,8 @@ async fn a_child_is_recycled_after_its_jobs_its_age_or_its_memory() {
         all_die(&[old]).await;
         site.ends(site.enqueue("pid", "{}", "{}").await, "completed", 1)
             .await;
-        stop(supervisor).await;
-        assert!(!site.read("log").contains("a child exited"));
+        let log = site.whole_log(stop(supervisor).await);
+        assert!(!log.contains("a child exited"));
     }
 }
 
@@ -80,10 +80,7 @@ async fn sighup_applies_the_file_and_a_bad_file_or_a_broken_child_changes_nothin
     );
     let supervisor = site.start("", &[]);
     let old = site.lines("children", 2).await;
-    wait_until("both to attach", async || {
-        site.read("log").matches("is ready").count() == 2
-    })
-    .await;
+    site.logs_times(2, "is ready").await;
     site.sees(schedules, "old").await;
 
     site.write("pgrondo.toml", &format!("{POOL}max_childs = 3"));
@@ -147,8 +144,9 @@ async fn schedules_from_a_child_are_saved_and_upkeep_alone_fires_them() {
         "tick",
     )
     .await;
-    assert_eq!(site.read("log").matches("not saved").count(), 2);
-    stop(supervisor).await;
+    site.logs_times(2, "not saved").await;
+    let log = site.whole_log(stop(supervisor).await);
+    assert_eq!(log.matches("not saved").count(), 2);
     let fired = r#"SELECT count(*) > 0 FROM pgrondo.jobs WHERE queue = 'q' AND args = '{"a": 1}'"#;
     assert_eq!(site.value(fired).await, "false");
     let upkeep = site.start("--upkeep-only", &[]);
@@ -191,9 +189,9 @@ async fn children_wait_for_the_database_and_the_probes_say_so() {
     proxy.refuse();
     let mut run = site.supervisor("--metrics 127.0.0.1:0", &["python3", "child.py"]);
     let supervisor = run.env("DATABASE_URL", proxy.url()).spawn().unwrap();
-    site.logs("serving default").await;
     let address = site
-        .read("log")
+        .logs("serving default")
+        .await
         .split("http://")
         .nth(1)
         .unwrap()
@@ -290,7 +288,7 @@ async fn a_back_off_gives_back_a_job_that_waits_for_its_child() {
     site.sees(&state, "running").await;
     // The request is repeated, since one that comes before the worker listens is not heard.
     let back_off = r#"SELECT pgrondo.back_off('default', '"1h"')"#;
-    pgrondo_harness::wait_until("the job to go back", async || {
+    wait_until("the job to go back", async || {
         site.value(back_off).await;
         site.value(&state).await == "ready"
     })

@@ -112,10 +112,11 @@ async fn watch_schema(sources: Arc<Sources>, source: Arc<Source>) {
             SCHEMA_CHECK_INTERVAL
         })
         .await;
-        let _turn = source.turn_at_chores().await;
-        // A restart changes what tells its installation from one that is added later.
-        let _ = sources.check_distinct(&source).await;
-        let checked = in_time(source.patience(), source.client.check_schema()).await;
+        if sources.roll().len() > 1 {
+            source.identify_again().await;
+        }
+        let checked = source.as_chore(source.client.check_schema());
+        let checked = in_time(source.patience(), checked).await;
         let kind = checked.as_ref().err().map(Error::kind);
         if matches!(
             kind,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio::time::timeout;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, ToSql, Type};
@@ -134,14 +134,14 @@ impl Source {
         crate::db::finish_cancels().await;
     }
 
-    /// Held during a call that no job waits for. Those of a named database take turns, so that it
-    /// needs only one connection of its pool while it is idle.
-    pub async fn turn_at_chores(&self) -> Option<SemaphorePermit<'_>> {
-        self.database.as_ref()?;
-        timeout(CHORE_PATIENCE, self.chores.acquire())
-            .await
-            .ok()?
-            .ok()
+    /// Makes calls that no job waits for. Those of a named database take turns, so that it needs
+    /// only one connection of its pool while it is idle.
+    pub async fn as_chore<T>(&self, calls: impl Future<Output = T>) -> T {
+        let _turn = match self.database {
+            Some(_) => timeout(CHORE_PATIENCE, self.chores.acquire()).await.ok(),
+            None => None,
+        };
+        calls.await
     }
 
     /// Like [`Self::value`], for a call that no job waits for.
@@ -149,8 +149,7 @@ impl Source {
     where
         T: for<'a> FromSql<'a>,
     {
-        let _turn = self.turn_at_chores().await;
-        self.value(sql, params, tries).await
+        self.as_chore(self.value(sql, params, tries)).await
     }
 
     pub fn lease_period(&self) -> Duration {

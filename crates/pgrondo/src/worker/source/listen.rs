@@ -123,8 +123,8 @@ pub async fn listen(source: Arc<Source>, connector: Arc<Connector>) {
 /// Opens a session, unless `LISTEN` does not work there.
 async fn open(source: &Source, connector: &Connector) -> Result<Option<(Session, Notifications)>> {
     let (session, mut notifications) = connector.listen().await?;
-    let _turn = source.turn_at_chores().await;
-    let works = can_listen(source, &session, &mut notifications).await?;
+    let trial = can_listen(source, &session, &mut notifications);
+    let works = source.as_chore(trial).await?;
     Ok(works.then_some((session, notifications)))
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+use tokio::time::timeout;
 
-use super::call::{Tries, only};
+use super::call::Tries;
 use super::database::Source;
 use super::run::{Run, lock};
 use super::shared::Shared;
@@ -18,6 +19,9 @@ use crate::worker::core::{Core, SourceId};
 /// A server that was cloned from another has the same system identifier, but not the same start.
 const INSTALLATION: &str = "SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), \
                                              current_database(), 'pgrondo.ready'::regclass::oid)";
+
+/// How long a new database waits for another to say which installation it is.
+const OTHERS_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The sources at one moment.
 pub type Roll = Arc<BTreeMap<SourceId, Arc<Source>>>;
@@ -110,8 +114,11 @@ impl Sources {
         let Some(name) = source.name() else {
             return Ok(());
         };
-        let rows = source.query(INSTALLATION, &[], Tries::default()).await?;
-        let installation = Some(only(&rows)?.try_get(0)?);
+        let installation = Some(source.value(INSTALLATION, &[], Tries::default()).await?);
+        // While a database is the only one, nothing else keeps its answer fresh.
+        if let Some(other) = self.only_ready() {
+            let _ = timeout(OTHERS_PATIENCE, other.identify_again()).await;
+        }
         let (_comparing, roll) = (lock(&self.comparing), self.roll());
         let others = roll
             .values()
@@ -122,5 +129,20 @@ impl Sources {
         }
         *lock(&source.installation) = installation;
         Ok(())
+    }
+
+    fn only_ready(&self) -> Option<Arc<Source>> {
+        let roll = self.roll();
+        let mut ready = roll.values().filter(|it| it.health.is_ready());
+        ready.next().filter(|_| ready.next().is_none()).cloned()
+    }
+}
+
+impl Source {
+    /// A restart changes what tells its installation from one that is added later.
+    pub async fn identify_again(&self) {
+        if let Ok(installation) = self.chore(INSTALLATION, &[], Tries::default()).await {
+            *lock(&self.installation) = Some(installation);
+        }
     }
 }

@@ -46,12 +46,12 @@ pub async fn upkeep(source: Arc<Source>) {
     let mut tries = Tries::default();
     while leads.wait_for(|leads| *leads).await.is_ok() {
         // Steps that were given up on cannot pile up: each only tries the upkeep lock.
-        let step = in_time(tries.stretch(source.patience()), async {
-            let _turn = source.turn_at_chores().await;
+        let step = source.as_chore(async {
             let connection = source.client.connection().await?;
             let sql = "SELECT pgrondo.upkeep_step()::float8";
             Ok(connection.query_to_the_end(sql).await?.try_get(0)?)
         });
+        let step = in_time(tries.stretch(source.patience()), step);
         let step = step.await.inspect_err(|error| source.suspect(error));
         match source.health.note(Part::Upkeep, step).map(seconds) {
             Some(wait) => {

@@ -164,6 +164,21 @@ async fn databases_are_added_and_drained_while_the_worker_runs() {
 }
 
 #[tokio::test]
+async fn a_second_name_is_refused_though_the_only_database_was_replaced_since_the_start() {
+    let eu = Rig::new().await;
+    let worker = start(over(&[("eu", &eu.url)]).queue("none").handle_any(succeed));
+    worker.asleep().await;
+    // Like a restart of the server, this changes what tells the installation from others.
+    let install = pgrondo::Schema::default().migration_sql();
+    let replace = format!("ALTER SCHEMA pgrondo RENAME TO old; {install}");
+    eu.pg.batch_execute(&replace).await.unwrap();
+    let twin = Proxy::to(&eu.url);
+    let both = [named("eu", &eu.url), named("europe", twin.url())];
+    worker.set_databases(both).unwrap();
+    worker.waits_for("europe: not served").await;
+}
+
+#[tokio::test]
 async fn a_crash_is_not_blamed_on_a_job_that_had_company_from_another_database() {
     let (eu, us) = tokio::join!(Rig::new(), Rig::new());
     let id = eu.enqueue(job().max_attempts(1)).await;

@@ -137,9 +137,9 @@ impl Control {
             .is_paused_everywhere(queue, Instant::now())
     }
 
-    /// The size of the outcomes that have not reached the database.
+    /// The size of the outcomes that have not reached a database in which the worker has a lease.
     pub fn unsent_bytes(&self) -> usize {
-        self.0.shared.core().unsent_bytes()
+        self.0.shared.core().unsent_bytes().sum()
     }
 }
 

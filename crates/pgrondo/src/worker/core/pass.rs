@@ -214,11 +214,8 @@ impl<H: Handle> Core<H> {
     ) -> Vec<Order> {
         let bytes = self.rules.byte_budget.map(|all| {
             // Outcomes that have stopped their own database's claims must not stop the others'.
-            let unsent = self.present_sources().map(|source| source.done_bytes);
-            let held = large_args
-                + unsent
-                    .filter(|bytes| *bytes < MOST_DONE_BYTES)
-                    .sum::<usize>();
+            let unsent = self.unsent_bytes().filter(|bytes| *bytes < MOST_DONE_BYTES);
+            let held = large_args + unsent.sum::<usize>();
             let claims = self
                 .present_sources()
                 .map(|source| source.most_claims.unwrap_or(self.rules.most_claims));

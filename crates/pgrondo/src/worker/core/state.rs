@@ -154,9 +154,13 @@ impl<H: Handle> Core<H> {
         self.watched_queues().map(|queue| queue.ahead.len()).sum()
     }
 
-    /// The size of the outcomes that have not landed.
-    pub fn unsent_bytes(&self) -> usize {
-        self.present_sources().map(|source| source.done_bytes).sum()
+    /// The size of each source's outcomes that have not landed. One that has lost its lease is left
+    /// out: it gets no more outcomes, and may stay away for good while the others work.
+    pub fn unsent_bytes(&self) -> impl Iterator<Item = usize> {
+        let leased = self
+            .present_sources()
+            .filter(|source| source.may_work_until.is_some());
+        leased.map(|source| source.done_bytes)
     }
 
     pub fn is_claiming(&self, source: SourceId) -> bool {

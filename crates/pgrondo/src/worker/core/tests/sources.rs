@@ -247,6 +247,17 @@ fn databases_that_are_away_take_no_share() {
 }
 
 #[test]
+fn the_outcomes_of_databases_that_lost_their_leases_spend_no_budget() {
+    let mut fleet = Fleet::new(Some(4), None, &[20 * MS; 80]);
+    fleet.core.rules.byte_budget = Some(33 << 20);
+    for away in (1..80).map(SourceId) {
+        fleet.core.source(away).done_bytes = 500_000;
+        fleet.core.fence(away, fleet.now, fleet.now);
+    }
+    assert!(fleet.run(200 * MS)[0] > 30);
+}
+
+#[test]
 fn a_solo_job_waits_only_briefly_for_a_stalled_database() {
     let mut fleet = Fleet::new(Some(4), None, &[20 * MS; 2]);
     fleet.run(110 * MS);

@@ -178,7 +178,8 @@ impl<H: Handle> Core<H> {
         if !are_few && !may_look {
             return None;
         }
-        let mut queues = Vec::new();
+        let (is_looking, is_one_of_many) = (source.is_looking, self.present.len() > 1);
+        let (mut queues, mut later) = (Vec::new(), Vec::new());
         while queues.len() < LARGEST_LOOK
             && let Some(index) = self.source(id).doubtful.pop_front()
         {
@@ -186,8 +187,15 @@ impl<H: Handle> Core<H> {
             if queue.place != Place::Doubtful || queue.source != id {
                 continue;
             }
+            // A claim keeps a slot idle until it is answered. The polls of many idle databases,
+            // as with `notify` off, would keep them all.
+            let polls = is_one_of_many && queue.sleeper.is_dozing();
+            if polls && is_looking {
+                later.push(index);
+                continue;
+            }
             // Of a herd that one job woke, all but the winner need only see that it is gone.
-            let looks = !are_few || (queue.outrun > 0 && may_look);
+            let looks = !are_few || ((polls || queue.outrun > 0) && may_look);
             (queue.place, queue.expects_work) = (Place::Resting, !looks);
             if looks && self.poll_sleeper(index, now, true) {
                 self.queues[index].is_looked_at = true;
@@ -196,10 +204,11 @@ impl<H: Handle> Core<H> {
             self.watch(index);
             self.file(index, now);
         }
+        let source = self.source(id);
+        source.doubtful.extend(later);
         if queues.is_empty() {
             return None;
         }
-        let source = self.source(id);
         source.is_looking = true;
         source.calls_under_way += 1;
         Some(Look { source: id, queues })

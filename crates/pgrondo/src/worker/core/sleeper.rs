@@ -371,6 +371,11 @@ impl Sleeper {
             && self.poll_at.is_none()
     }
 
+    /// Whether it has run out of work, and no bell has rung since.
+    pub fn is_dozing(&self) -> bool {
+        self.drowsy && !self.rung
+    }
+
     /// Whether the last claim failed.
     pub fn has_failed(&self) -> bool {
         self.failures > 0

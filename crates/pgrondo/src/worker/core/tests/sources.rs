@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::simulation::{MS, weighing};
-use crate::worker::core::sleeper::Answer;
+use crate::worker::core::sleeper::{Answer, Event};
 use crate::worker::core::{
-    Claimed, Core, Done, Job, Order, Outcome, Row, Share, SourceId, Started,
+    Claimed, Core, Done, Job, Look, Order, Outcome, Row, Share, SourceId, Started,
 };
 
 const BOTH: [SourceId; 2] = [SourceId(0), SourceId(1)];
@@ -72,6 +72,7 @@ fn a_source_that_may_not_claim_holds_up_no_other() {
 
 enum Step {
     Answer(Order),
+    Look(Look),
     End(Started<Arc<Job>>),
 }
 
@@ -87,6 +88,8 @@ struct Fleet {
     stalled: Option<SourceId>,
     /// The next claim there brings a job that must run alone.
     solo: Option<SourceId>,
+    /// The databases from this one on are far away and empty, and have `notify` off.
+    first_idle: usize,
     started: Vec<usize>,
     most_running: usize,
 }
@@ -117,6 +120,7 @@ impl Fleet {
             takes: takes.to_vec(),
             stalled: None,
             solo: None,
+            first_idle: takes.len(),
             started: vec![0; takes.len()],
             most_running: 0,
         }
@@ -162,7 +166,15 @@ impl Fleet {
             .orders
             .into_iter()
             .filter(|it| Some(it.claim.source) != self.stalled);
-        steps.extend(answered.map(|order| (MS, Step::Answer(order))));
+        let trip = |source: SourceId| {
+            if source.0 < self.first_idle {
+                MS
+            } else {
+                20 * MS
+            }
+        };
+        steps.extend(answered.map(|order| (trip(order.claim.source), Step::Answer(order))));
+        steps.extend((pass.looks.into_iter()).map(|look| (trip(look.source), Step::Look(look))));
         for (time, step) in steps {
             self.serial += 1;
             self.steps.insert((self.now + time, self.serial), step);
@@ -175,7 +187,24 @@ impl Fleet {
     }
 
     fn take(&mut self, step: Step) {
+        let nothing = Answer {
+            wait: Some(200 * MS),
+            ..Answer::default()
+        };
         match step {
+            Step::Look(look) => {
+                let news = (look.queues.iter()).map(|(index, _)| (*index, Event::Claimed(nothing)));
+                self.core.looked(look.source, news.collect(), self.now);
+            }
+            Step::Answer(order) if order.claim.source.0 >= self.first_idle => {
+                let claimed = Claimed {
+                    jobs: Vec::new(),
+                    answer: nothing,
+                    limited: false,
+                    hint: None,
+                };
+                self.core.claimed(&order.claim, claimed, self.now);
+            }
             Step::End(started) => {
                 let done = Done::new(&started.job, Outcome::Completed { result: None });
                 self.core.ended(&started, done, self.now);
@@ -255,6 +284,15 @@ fn the_outcomes_of_databases_that_lost_their_leases_spend_no_budget() {
         fleet.core.fence(away, fleet.now, fleet.now);
     }
     assert!(fleet.run(200 * MS)[0] > 30);
+}
+
+#[test]
+fn the_polls_of_idle_databases_keep_no_slot_idle() {
+    let mut fleet = Fleet::new(Some(4), None, &[20 * MS; 80]);
+    fleet.first_idle = 1;
+    fleet.run(1000 * MS);
+    let started = fleet.run(1000 * MS)[0];
+    assert!(started > 180, "{started} of 200");
 }
 
 #[test]

@@ -173,6 +173,34 @@ def test_a_reload_adds_and_drains_databases_while_one_is_away(fleet, tmp_path):
             assert "hunter2" not in worker.log()
 
 
+def test_a_database_that_is_renamed_keeps_its_schedule(fleet, tmp_path):
+    queue = fleet.queues("renamed")["eu"]
+
+    def write(name, *others):
+        (tmp_path / "pgrondo.toml").write_text(f"""
+            pools.main = {{ command = {json.dumps(TASKS["python"])}, queues = ["renamed"] }}
+            databases.{name} = "{fleet.urls["eu"]}"
+            [schedules]
+            renamed-own = {{ spec = "@yearly", kind = "leaf", database = "{name}" }}
+            {"".join(f'{it} = {{ spec = "@yearly", kind = "leaf" }}' for it in others)}""")
+
+    write("old", "renamed-dropped")
+    with Supervisor("", env=fleet.env, cwd=tmp_path) as worker:
+        wait_for("both schedules", lambda: len(fleet.schedules("renamed")[0]) == 2)
+        # It keeps the old name draining until the new one has saved the file.
+        held = queue.add("hold", {"folder": str(tmp_path)})
+        wait_for("the job starts", lambda: holders(tmp_path))
+        write("new")
+        worker.process.send_signal(signal.SIGHUP)
+        assert queue.result(queue.add("leaf")) == "new"
+        (tmp_path / "go").touch()
+        assert queue.result(held) == "old"
+        wait_for("the old name goes", lambda: "no longer served" in worker.log())
+        wait_for("one schedule goes", lambda: len(fleet.schedules("renamed")[0]) < 2)
+        assert 'renamed-own" is for the database' not in worker.log()
+    assert fleet.schedules("renamed")[0] == ["renamed-own"]
+
+
 def test_two_names_for_one_installation_are_refused(fleet):
     twin = fleet.urls["eu"].replace("postgres@", "postgres:hunter2@")
     with fleet.run(f"--database=europe={twin}", "--queue=none", "--exec", "--", "true") as worker:

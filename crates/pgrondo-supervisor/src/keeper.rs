@@ -10,10 +10,11 @@ use pgrondo::worker::Control;
 use pgrondo::worker::executor::{Served, SourceId};
 use serde_json::json;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::config::{Declarations, Item, What, bad_config};
 use crate::engine::declarations::Declared;
+use crate::engine::{Inbox, Input};
 use crate::os::terminal::escape;
 
 #[derive(Clone)]
@@ -24,51 +25,82 @@ enum Version {
     Code(Arc<Declared>),
 }
 
+/// The way to one database's task.
+struct Line {
+    versions: UnboundedSender<Version>,
+    task: AbortHandle,
+}
+
+impl Drop for Line {
+    /// What the task has yet to remove may be declared by now under the database's new name or URL.
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
 pub struct Keeper {
     control: Control,
+    engine: Inbox,
     file: Arc<Declarations>,
-    lines: HashMap<SourceId, UnboundedSender<Version>>,
+    lines: HashMap<SourceId, Line>,
     tasks: JoinSet<Result<()>>,
 }
 
 impl Keeper {
-    pub fn new(control: &Control, file: Declarations) -> Self {
+    pub fn new(control: &Control, engine: &Inbox, file: Declarations) -> Self {
         Declared::from_file(&file).warn_of_unknown_databases(control);
         let mut keeper = Self {
             control: control.clone(),
+            engine: engine.clone(),
             file: Arc::new(file),
             lines: HashMap::new(),
             tasks: JoinSet::new(),
         };
-        keeper.follow_with(&Version::FirstFile(Arc::clone(&keeper.file)));
+        keeper.follow();
+        keeper.send(&Version::FirstFile(Arc::clone(&keeper.file)));
         keeper
     }
 
-    /// Takes up the databases that the worker serves now. Returns whether any is new.
-    pub fn follow_databases(&mut self) -> bool {
-        self.follow_with(&Version::File(Arc::clone(&self.file)))
+    /// Takes up the databases that the worker serves now.
+    pub fn follow_databases(&mut self) {
+        let new = self.follow();
+        for id in &new {
+            let _ = (self.lines[id].versions).send(Version::File(Arc::clone(&self.file)));
+        }
+        self.tell_of(&new);
     }
 
-    fn follow_with(&mut self, file: &Version) -> bool {
-        let (mut old, mut has_new) = (std::mem::take(&mut self.lines), false);
+    /// The same, and then saves a new file in each.
+    pub fn save_file(&mut self, file: Declarations) {
+        Declared::from_file(&file).warn_of_unknown_databases(&self.control);
+        let new = self.follow();
+        self.file = Arc::new(file);
+        self.send(&Version::File(Arc::clone(&self.file)));
+        self.tell_of(&new);
+    }
+
+    /// Returns the databases that are new.
+    fn follow(&mut self) -> Vec<SourceId> {
+        let (mut old, mut new) = (std::mem::take(&mut self.lines), Vec::new());
         for served in self.control.served() {
             let id = served.id();
             let line = old.remove(&id).unwrap_or_else(|| {
-                let (line, versions) = mpsc::unbounded_channel();
-                let _ = line.send(file.clone());
-                self.tasks.spawn(keep(served, versions));
-                has_new = true;
-                line
+                new.push(id);
+                // It may have had the file so far under another name or URL.
+                let unowned = unowned_in(&served, &self.file);
+                let (versions, received) = mpsc::unbounded_channel();
+                let task = self.tasks.spawn(keep(served, unowned, received));
+                Line { versions, task }
             });
             self.lines.insert(id, line);
         }
-        has_new
+        new
     }
 
-    pub fn save_file(&mut self, file: Declarations) {
-        Declared::from_file(&file).warn_of_unknown_databases(&self.control);
-        self.file = Arc::new(file);
-        self.send(&Version::File(Arc::clone(&self.file)));
+    fn tell_of(&self, new: &[SourceId]) {
+        if !new.is_empty() {
+            let _ = self.engine.send(Input::DeclareAgain);
+        }
     }
 
     pub fn save_code(&self, declared: Declared) {
@@ -78,7 +110,7 @@ impl Keeper {
 
     fn send(&self, version: &Version) {
         for line in self.lines.values() {
-            let _ = line.send(version.clone());
+            let _ = line.versions.send(version.clone());
         }
     }
 
@@ -93,8 +125,12 @@ impl Keeper {
     }
 }
 
-async fn keep(served: Served, mut versions: UnboundedReceiver<Version>) -> Result<()> {
-    let (database, mut unowned) = (served.name(), Vec::new());
+async fn keep(
+    served: Served,
+    mut unowned: Vec<Item>,
+    mut versions: UnboundedReceiver<Version>,
+) -> Result<()> {
+    let database = served.name();
     while let Some(version) = versions.recv().await {
         match version {
             Version::FirstFile(file) => save_file(&served, &file, &mut unowned).await?,
@@ -113,6 +149,17 @@ async fn keep(served: Served, mut versions: UnboundedReceiver<Version>) -> Resul
     Ok(())
 }
 
+fn items_in<'a>(served: &'a Served, file: &'a Declarations) -> impl Iterator<Item = &'a Item> {
+    (file.items.iter()).filter(|item| served.takes_schedule_for(item.json["database"].as_str()))
+}
+
+fn unowned_in(served: &Served, file: &Declarations) -> Vec<Item> {
+    match file.app {
+        Some(_) => Vec::new(),
+        None => items_in(served, file).cloned().collect(),
+    }
+}
+
 /// Saves every good item and removes those that have left the file. The error names the bad ones.
 /// `unowned` is what the last version declared under no app's name, and so is ours to remove.
 async fn save_file(served: &Served, file: &Declarations, unowned: &mut Vec<Item>) -> Result<()> {
@@ -120,13 +167,8 @@ async fn save_file(served: &Served, file: &Declarations, unowned: &mut Vec<Item>
     let mut mistakes: Vec<_> = (problems.into_iter())
         .map(|it| with_place(it, &file.items))
         .collect();
-    let belongs = |item: &&Item| served.takes_schedule_for(item.json["database"].as_str());
-    let items: Vec<_> = file.items.iter().filter(belongs).cloned().collect();
-    for Item { what, name, .. } in std::mem::take(unowned) {
-        if items
-            .iter()
-            .any(|item| item.what == what && item.name == name)
-        {
+    for Item { what, name, .. } in std::mem::replace(unowned, unowned_in(served, file)) {
+        if items_in(served, file).any(|item| item.what == what && item.name == name) {
             continue;
         }
         let removed = match what {
@@ -136,9 +178,6 @@ async fn save_file(served: &Served, file: &Declarations, unowned: &mut Vec<Item>
         if let Err(cause) = removed {
             mistakes.push(format!("{} {name} was not removed: {cause}", what.noun()));
         }
-    }
-    if file.app.is_none() {
-        *unowned = items;
     }
     match (mistakes.join("\n"), served.name()) {
         (none, _) if none.is_empty() => Ok(()),

@@ -42,6 +42,8 @@ pub enum Order {
     /// Drain; the second time, stop at once.
     Stop,
     Reload(Plan),
+    /// Both at once, so that no database is given the schedules of a file that it is not in.
+    ReloadOver(Plan, Vec<Database>),
     /// Serve these databases from now on, and drain the others.
     Databases(Vec<Database>),
     /// Replace the children of the pool with this name.
@@ -100,7 +102,7 @@ impl Supervisor {
         if control.served().len() != 1 {
             os::allow_many_files();
         }
-        let mut keeper = Keeper::new(&control, plan.declarations);
+        let mut keeper = Keeper::new(&control, &inbox, plan.declarations);
         let (declarations, mut declared) = mpsc::unbounded_channel();
         let _ = inbox.send(Input::Configure(plan.pools));
         let (configured, mut engine) = start_engine(
@@ -159,13 +161,14 @@ impl Supervisor {
                         let _ = inbox.send(Input::Configure(plan.pools));
                         keeper.save_file(plan.declarations);
                     }
+                    Order::ReloadOver(plan, databases) => {
+                        let _ = inbox.send(Input::Configure(plan.pools));
+                        set_databases(&control, databases);
+                        keeper.save_file(plan.declarations);
+                    }
                     Order::Databases(databases) => {
-                        os::allow_many_files();
-                        if let Err(cause) = control.set_databases(databases) {
-                            tracing::error!("the databases stay as they were: {cause}");
-                        } else if keeper.follow_databases() {
-                            let _ = inbox.send(Input::DeclareAgain);
-                        }
+                        set_databases(&control, databases);
+                        keeper.follow_databases();
                     }
                     Order::Restart(pool) => drop(inbox.send(Input::Restart(pool))),
                 },
@@ -174,6 +177,13 @@ impl Supervisor {
         worked.transpose()?;
         supervised.transpose()?;
         mistake.map_or(Ok(()), Err)
+    }
+}
+
+fn set_databases(control: &Control, databases: Vec<Database>) {
+    os::allow_many_files();
+    if let Err(cause) = control.set_databases(databases) {
+        tracing::error!("the databases stay as they were: {cause}");
     }
 }
 

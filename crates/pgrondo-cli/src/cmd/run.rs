@@ -154,21 +154,20 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
         let mut watcher = watcher?;
         Some((watcher.next().await, Some(watcher)))
     });
-    // The file comes first, so that a new database is never given the schedules of the old one.
     let orders = stream::select(orders, changes).flat_map(|order| {
-        let Order::Reload(plan) = &order else {
-            return stream::iter(vec![order]);
+        let Order::Reload(plan) = order else {
+            return stream::iter(Some(order));
         };
-        let all = match args.databases(plan, globals) {
-            Ok(Some(databases)) if has_names => Ok(vec![order, Order::Databases(databases)]),
-            Ok(None) if !has_names => Ok(vec![order]),
+        let order = match args.databases(&plan, globals) {
+            Ok(Some(databases)) if has_names => Ok(Order::ReloadOver(plan, databases)),
+            Ok(None) if !has_names => Ok(Order::Reload(plan)),
             Ok(_) => Err(anyhow!(
                 "to add or remove [databases] itself takes a restart"
             )),
             Err(cause) => Err(cause),
         };
-        let all = all.inspect_err(|cause| tracing::error!("not reloaded: {cause:#}"));
-        stream::iter(all.unwrap_or_default())
+        let order = order.inspect_err(|cause| tracing::error!("not reloaded: {cause:#}"));
+        stream::iter(order.ok())
     });
     let nodes = stream::unfold(citus, async |citus| {
         let mut citus = citus?;

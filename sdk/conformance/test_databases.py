@@ -106,11 +106,30 @@ def test_a_command_is_told_its_jobs_database(fleet):
         assert queue.result(id) == f"{name} {id} {fleet.urls[name]}"
 
 
-def test_no_child_holds_two_jobs_with_one_id_and_a_cancel_stops_only_its_own(fleet, tmp_path):
+@pytest.mark.parametrize("language", TASKS)
+def test_one_child_runs_jobs_with_one_id_side_by_side(fleet, language, tmp_path):
+    queues = fleet.queues(f"{language}-meet")
+    flags = [f"--queue={language}-meet", "--jobs-per-child=8", "--max-children=1"]
+    with fleet.run(*flags, "--", *TASKS[language]):
+        # The first keeps its id, and the others get aliases.
+        for name, queue in queues.items():
+            id = queue.add("meet", {"folder": str(tmp_path)})
+            wait_for("it starts", lambda name=name, id=id: any(tmp_path.glob(f"{name}-{id}-*")))
+        assert len(set(holders(tmp_path).values())) == 1
+        app.cancel(queues["us"].conn, id)
+        assert queues.pop("us").ending(id)[0] == "cancelled"
+        (tmp_path / "go").touch()
+        for name, queue in queues.items():
+            assert (queue.result(id), queue.job(id).attempt) == ([id, name], 1)
+            feed = "SELECT value FROM pgrondo.feed(%s) WHERE type = 'emit'"
+            assert queue.conn.execute(feed, [id]).fetchall() == [(name,)]
+
+
+def test_no_child_without_aliases_holds_two_jobs_with_one_id(fleet, tmp_path):
     queues = fleet.queues("twins")
     id = add_twins(queues, "hold", folder=str(tmp_path))
     flags = ["--queue=twins", "--concurrency=8", "--jobs-per-child=8", "--lease=4s"]
-    with fleet.run(*flags, "--max-children=2", "--", *TASKS["python"]):
+    with fleet.run(*flags, "--max-children=2", "--", "env", "NO_ALIASES=1", *TASKS["python"]):
         wait_for("all three start", lambda: len(holders(tmp_path)) == 3)
         assert len(set(holders(tmp_path).values())) == 3
         chunked = [add_twins(queues, "together") for _ in range(8)]

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pgrondo
 import psycopg
+from pgrondo import _child
 
 URLS = json.loads(os.environ["URLS"])
 app = pgrondo.App(name="python")
+line = _child.line
 
 
 @app.task("leaf")
@@ -37,6 +39,15 @@ def hold(ctx: pgrondo.Context, folder):
     return ctx.database
 
 
+@app.task("meet")
+def meet(ctx: pgrondo.Context, folder):
+    hold(ctx, folder)
+    step = ctx.step("where", lambda: ctx.database)
+    ctx.emit(ctx.database)
+    with psycopg.connect(URLS[ctx.database]) as conn:
+        ctx.complete(conn, [ctx.id, step])
+
+
 @app.task("together", chunk=4)
 def together(jobs):
     for job in jobs:
@@ -45,6 +56,9 @@ def together(jobs):
 
 app.schedule("python-each", "0 0 1 1 *", leaf.job())
 app.schedule("python-one", "0 0 1 1 *", leaf.job(), database="us")
+
+if "NO_ALIASES" in os.environ:
+    _child.line = lambda frame: line(frame | {"aliases": None})
 
 if "LISTENER" in os.environ:
     import uvicorn

@@ -23,7 +23,7 @@ export type Frame =
       code?: CallFailed["code"];
     };
 
-const HEAD = /^\{"type":"(\w+)","id":(\d+)(?:,"ref":(\d+))?/;
+const HEAD = /^\{"type":"(\w+)","id":(-?\d+)(?:,"ref":(\d+))?/;
 const POLL_EVERY_MS = 1;
 
 export interface Listener {

@@ -3,7 +3,7 @@ import { spell, type Spelt } from "./enqueue.js";
 import { CallFailed, ChildFailed, type Duration, Refused } from "./errors.js";
 import { type Answer, Flow } from "./flow.js";
 import type { Jsonified } from "./json.js";
-import type { Link, StopReason } from "./link.js";
+import { idOf, type Link, type StopReason } from "./link.js";
 import type { Stored } from "./order.js";
 import { type Run, storable } from "./run.js";
 import { Statement } from "./statement.js";
@@ -128,7 +128,7 @@ export class Context {
   /** @internal */
   constructor(attempt: Run, link: Link) {
     const { job } = attempt;
-    this.id = job.id;
+    this.id = idOf(job);
     this.kind = job.kind;
     this.queue = job.queue;
     this.database = job.database ?? null;
@@ -172,7 +172,7 @@ export class Context {
     }
     this.#link.tell(
       "progress",
-      this.id,
+      this.#run.job.id,
       stringify({ fraction, message: message && clean(message) }, "progress"),
     );
   }
@@ -185,13 +185,13 @@ export class Context {
       level: LEVELS.get(String(level).toLowerCase()) ?? "info",
       message: clean(message),
     };
-    this.#link.tell("log", this.id, stringify(line, "a log line"));
+    this.#link.tell("log", this.#run.job.id, stringify(line, "a log line"));
   }
 
   /** Append a value to the job's feed, which others can follow live. */
   emit(value: unknown): void {
     this.#fedSinceIsolate = true;
-    this.#link.tell("emit", this.id, `{"value":${stringify(value, "an emitted value")}}`);
+    this.#link.tell("emit", this.#run.job.id, `{"value":${stringify(value, "an emitted value")}}`);
   }
 
   /** Call `work` and store its result, unless an earlier run has: then return that. */
@@ -347,7 +347,7 @@ export class Context {
    * After a rollback it may write again, and nothing tells us of one, so only time tells them apart.
    */
   #request(type: string, fields: string): Promise<unknown> {
-    const answer = this.#link.ask(type, this.id, fields);
+    const answer = this.#link.ask(type, this.#run.job.id, fields);
     if (!this.#mayHoldLock || type === "isolate") return answer;
     return new Promise((resolve, reject) => {
       const problem =

@@ -1,7 +1,10 @@
 // What a run is given: its job, and someone to answer its requests.
 
 export interface JobFrame {
+  /** What frames call the job. That is an alias if another database's job has its id. */
   id: number;
+  /** Its true id, beside an alias. */
+  job_id?: number | null;
   kind: string;
   queue: string;
   database?: string | null;
@@ -16,6 +19,11 @@ export interface JobFrame {
   /** The stored steps by name, if the supervisor knows them. */
   steps?: Record<string, unknown> | null;
   args: unknown;
+}
+
+/** The id that a user knows the job by. */
+export function idOf(job: JobFrame): number {
+  return job.job_id ?? job.id;
 }
 
 /** Whoever answers a task's requests: the supervisor, a database connection, or a test helper. */

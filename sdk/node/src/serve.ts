@@ -85,6 +85,7 @@ export class Child {
       ahead: true,
       clock: Math.floor(clock()),
       steps: true,
+      aliases: true,
       chunks: Object.fromEntries(chunks),
       ...declaration,
     };

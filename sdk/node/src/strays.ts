@@ -4,6 +4,7 @@ import { type Origin, origins } from "./current.js";
 import { describe } from "./describe.js";
 import { Suspended } from "./errors.js";
 import { type Hooks, report, reportFailure } from "./hooks.js";
+import { idOf } from "./link.js";
 import type { Run } from "./run.js";
 
 let isWatching = false;
@@ -44,7 +45,7 @@ function stray(error: unknown, origin: Origin | undefined, fallback?: Hooks): vo
     void reportFailure(each);
   }
   if (open.length > 0) return;
-  const whose = run ? `job ${run.job.id} (${run.job.kind}) left behind` : "no job made";
+  const whose = run ? `job ${idOf(run.job)} (${run.job.kind}) left behind` : "no job made";
   console.error(`pgrondo: a stray error that ${whose}: ${describe(error)}`);
   const hooks = run?.running?.hooks ?? fallback;
   if (hooks && !origin?.inErrorHook) void report(hooks, error, run);

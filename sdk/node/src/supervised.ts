@@ -2,6 +2,7 @@
 import { once } from "node:events";
 import { connect, Socket, type SocketConstructorOpts } from "node:net";
 import { Channel } from "./channel.js";
+import { idOf } from "./link.js";
 import type { Run } from "./run.js";
 import { Child, type Offer } from "./serve.js";
 import { onCharge } from "./strays.js";
@@ -85,7 +86,7 @@ function endHungJobs(child: Child, channel: Channel, retire: () => void): void {
   onCharge((run) => {
     setTimeout(() => {
       if (run.ended) return;
-      console.error(`pgrondo: job ${run.job.id} has not ended since its stray error`);
+      console.error(`pgrondo: job ${idOf(run.job)} has not ended since its stray error`);
       overdue.add(run);
       retire();
       child.onFinish = endIfAlone;

@@ -5,7 +5,7 @@
 // under the two symbols below, so that copies can work together.
 import type * as OpenTelemetry from "@opentelemetry/api";
 import { Snooze, Suspended } from "./errors.js";
-import type { JobFrame } from "./link.js";
+import { idOf, type JobFrame } from "./link.js";
 import { isThenable } from "./values.js";
 
 const REGISTRY = Symbol.for("opentelemetry.js.api.1");
@@ -60,7 +60,7 @@ export function traced(job: JobFrame, work: () => unknown): unknown {
     "messaging.system": "pgrondo",
     "messaging.operation.type": "process",
     "messaging.destination.name": job.queue,
-    "messaging.message.id": String(job.id),
+    "messaging.message.id": String(idOf(job)),
   };
   const options = { kind: CONSUMER, attributes };
   return tracer(trace).startActiveSpan(`process ${job.kind}`, options, parent, (span) => {

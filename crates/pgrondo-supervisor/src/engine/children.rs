@@ -45,7 +45,8 @@ pub struct Child {
     pub wants_steps: bool,
     pub kinds: Option<Arc<HashSet<String>>>,
     pub chunks: HashMap<String, Chunking>,
-    /// The runs that it holds under an alias, by the ids that it knows.
+    pub takes_aliases: bool,
+    /// If it takes none: the runs that it holds and that have an alias, by the ids that it knows.
     pub aliases: HashMap<i64, JobId>,
     /// The last job whose feed it added to.
     pub fed: Option<JobId>,
@@ -128,6 +129,7 @@ impl Engine {
             wants_steps: false,
             kinds: None,
             chunks: HashMap::new(),
+            takes_aliases: false,
             aliases: HashMap::new(),
             fed: None,
             held: 0,
@@ -223,7 +225,7 @@ impl Engine {
                 && let Some(outbox) = child.outbox(id, &mut self.unflushed)
             {
                 let mut stop = |job: &JobId| {
-                    let id = self.runs.get(job).map_or(*job, |run| run.slot.id);
+                    let id = self.runs.get(job).map_or(*job, |run| run.known_as);
                     encode::stop(outbox, id, reason);
                 };
                 match self.chunks.get(&job) {

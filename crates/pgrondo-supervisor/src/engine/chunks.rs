@@ -23,7 +23,7 @@ pub struct Chunk {
 }
 
 pub fn write_chunk(link: &mut Link, runs: &[&Run], with_steps: bool) {
-    encode::chunk_start(link.outbox(), runs[0].slot.id);
+    encode::chunk_start(link.outbox(), runs[0].known_as);
     for (index, run) in runs.iter().enumerate() {
         link.outbox().extend((index > 0).then_some(b','));
         run.write(link, None, with_steps);
@@ -101,8 +101,9 @@ impl Engine {
         }
         chunk.child = Some(id);
         for job in &chunk.jobs {
-            self.runs.entry(*job).and_modify(|run| run.child = Some(id));
-            child.learn(self.runs[job].slot.id, *job);
+            let run = self.runs.get_mut(job).expect("a run of the chunk");
+            run.child = Some(id);
+            child.introduce(run, *job);
         }
         child.held += chunk.jobs.len();
         child.retag((child.held == 1).then(|| &self.runs[&chunk.jobs[0]].slot));
@@ -139,7 +140,7 @@ impl Engine {
                     && let Some(outbox) =
                         child.and_then(|it| it.outbox(child_id, &mut self.unflushed))
                 {
-                    encode::stop(outbox, self.runs[&job].slot.id, reason);
+                    encode::stop(outbox, self.runs[&job].known_as, reason);
                 }
                 chunk.cancelled.len() == chunk.jobs.len()
             }

@@ -104,12 +104,12 @@ impl Engine {
                 let child = self.children.get_mut(&id).expect("a child that spoke");
                 child.held -= 1;
                 child.done += 1;
-                child.learn(job, job);
+                child.forget(job);
                 child.retag(None);
                 if let (Outcome::Failed { .. }, Some(running), Some(run)) =
                     (&outcome, &mut child.running, self.runs.get_mut(&key))
                 {
-                    run.last_lines = running.last_lines(job);
+                    run.last_lines = running.last_lines(run.slot.id);
                 }
                 self.answer(id, key, outcome);
             }
@@ -141,7 +141,8 @@ impl Engine {
                 Tag {
                     pool,
                     pid,
-                    job,
+                    // An alias means nothing to a reader.
+                    job: run.map(|run| run.slot.id).or(job.filter(|id| *id > 0)),
                     database,
                 }
                 .log(None, &record);
@@ -182,6 +183,7 @@ impl Engine {
         self.callers.forget(&child.slot);
         child.chunks = hello.chunks;
         child.wants_steps = hello.steps;
+        child.takes_aliases = hello.aliases;
         // A child in a virtual machine or under a fake clock reads a time outside its own life.
         let launched_at = (self.epoch + child.launched_at).as_millis();
         let life = launched_at..=monotonic().as_millis();
@@ -193,6 +195,7 @@ impl Engine {
         let pool = &mut self.pools[index];
         tracing::info!(pool = &*pool.name, pid, "a child is ready");
         pool.failed_starts = 0;
+        pool.takes_aliases = hello.aliases;
         if pool.kinds == child.kinds {
             child.kinds.clone_from(&pool.kinds);
         } else {
@@ -201,6 +204,9 @@ impl Engine {
         }
         self.gather_chunks_for(id);
         self.note_declared(index, declared);
+        if hello.aliases {
+            self.state.allow_twins(id);
+        }
         self.tell(Event::Hello {
             child: id,
             concurrency,
@@ -237,8 +243,8 @@ impl Engine {
     pub(super) fn reply(&mut self, id: RunId, reference: i64, answer: &Result<String, Refusal>) {
         if let Some(run) = self.current(id) {
             run.open_requests -= 1;
-            if let Some(child) = run.child {
-                self.write_reply(child, id.id, reference, answer);
+            if let (Some(child), job) = (run.child, run.known_as) {
+                self.write_reply(child, job, reference, answer);
             }
         }
     }

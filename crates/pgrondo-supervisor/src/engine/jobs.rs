@@ -47,6 +47,8 @@ pub struct Run {
     pub pool_id: PoolId,
     pub timeout: Option<Duration>,
     pub child: Option<ChildId>,
+    /// What the child that it was last sent to calls it.
+    pub known_as: i64,
     pub chunk: Option<JobId>,
     pub answer: Option<Outcome>,
     pub open_requests: usize,
@@ -63,6 +65,7 @@ impl Run {
     /// Writes its frame, but for the closing brace.
     pub fn write(&self, link: &mut Link, start_by: Option<Duration>, with_steps: bool) {
         let terms = Terms {
+            id: self.known_as,
             timeout: self.timeout,
             start_by,
             steps: self.slot.stored_steps().filter(|_| with_steps),
@@ -134,6 +137,7 @@ impl Engine {
             false => pool.main_id,
         };
         let run = Run {
+            known_as: slot.id,
             slot,
             pool_id: pool,
             timeout: job.timeout,
@@ -222,7 +226,7 @@ impl Engine {
             return self.execute(id, job);
         }
         child.held += 1;
-        child.learn(run.slot.id, job);
+        child.introduce(run, job);
         child.retag((child.held == 1).then_some(&run.slot));
         let with_steps = child.wants_steps;
         if let Some(link) = child.link_to_write(id, &mut self.unflushed) {
@@ -267,7 +271,8 @@ impl Engine {
         if job != run.slot.id {
             self.aliases.remove(&name);
         }
-        let waited_for_twin = run.has_twin && verdict == Verdict::Released && run.child.is_none();
+        let may_wait = run.has_twin && !self.pools[Self::index_of(run.pool_id)].takes_aliases;
+        let waited_for_twin = may_wait && verdict == Verdict::Released && run.child.is_none();
         if (verdict == Verdict::Stopped(Stop::Timeout) || waited_for_twin) && run.answer.is_none() {
             self.stubborn.insert(name);
             if self.stubborn.len() > MOST_STUBBORN {

@@ -30,6 +30,8 @@ pub struct Pool {
     /// From the last hello; `None` for any kind, or while no child has spoken.
     pub kinds: Option<Arc<HashSet<String>>>,
     pub chunks: HashMap<String, Chunking>,
+    /// From the last hello.
+    pub takes_aliases: bool,
     /// The slot of the parent that forks its next child.
     pub parent: Option<String>,
     /// False once its command has shown that it cannot.
@@ -141,6 +143,7 @@ impl Engine {
             offered: None,
             kinds: None,
             chunks: HashMap::new(),
+            takes_aliases: false,
             parent: None,
             can_fork: true,
             declared: None,

@@ -1,12 +1,14 @@
 //! Twins: jobs from different databases that have the same id.
 //!
 //! The engine and the state machine know a run by its job's id. If a twin has taken that, the run
-//! gets an alias, which is negative like the id of a chunk. A child sees only the true id.
+//! gets an alias, which is negative like the id of a chunk. A child that says so in its hello is told
+//! both, and names the run by its alias. Any other sees only the true id, and never holds two twins.
 
 use pgrondo::worker::executor::{RunId, SourceId};
 
 use super::Engine;
 use super::children::Child;
+use super::jobs::Run;
 use crate::state::JobId;
 
 impl Child {
@@ -15,11 +17,18 @@ impl Child {
         self.aliases.get(&id).copied().unwrap_or(id)
     }
 
-    /// Notes which run it will mean by an id from now on.
-    pub(super) fn learn(&mut self, id: i64, key: JobId) {
-        if key != id {
-            self.aliases.insert(id, key);
-        } else if !self.aliases.is_empty() {
+    /// Settles what it will call a run that it is about to be sent.
+    pub(super) fn introduce(&mut self, run: &mut Run, key: JobId) {
+        run.known_as = if self.takes_aliases { key } else { run.slot.id };
+        if run.known_as == key {
+            self.forget(key);
+        } else {
+            self.aliases.insert(run.known_as, key);
+        }
+    }
+
+    pub(super) fn forget(&mut self, id: i64) {
+        if !self.aliases.is_empty() {
             self.aliases.remove(&id);
         }
     }
@@ -38,7 +47,7 @@ impl Engine {
         (self.aliases.get(&(run.id, run.source)).copied()).unwrap_or(run.id)
     }
 
-    /// The id that a child and a user know a run by.
+    /// The id that a user knows a run by.
     pub(super) fn id_of(&self, key: JobId) -> i64 {
         self.runs.get(&key).map_or(key, |run| run.slot.id)
     }

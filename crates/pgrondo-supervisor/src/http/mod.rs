@@ -49,6 +49,7 @@ async fn send(
 ) -> reqwest::Result<Response> {
     let mut body = Vec::new();
     let terms = Terms {
+        id: job.id,
         timeout,
         start_by: None,
         steps: job.stored_steps(),

@@ -60,6 +60,8 @@ impl<'a> Writer<'a> {
 
 /// What a job's frame says that depends on the pool or on the child.
 pub struct Terms<'a> {
+    /// What frames call the job: its id, or an alias.
+    pub id: JobId,
     pub timeout: Option<Duration>,
     /// A reading of the monotonic clock. It is rounded down, which is the safe side.
     pub start_by: Option<Duration>,
@@ -74,13 +76,15 @@ pub const JOB_END: &[u8] = b"}\n";
 /// A job's frame up to its args, which may be too large to copy.
 pub fn job_start(out: &mut Vec<u8>, job: &Job, terms: Terms<'_>) {
     let Terms {
+        id,
         timeout,
         start_by,
         steps,
         lease,
     } = terms;
     Writer::new(out, "job")
-        .put("id", job.id)
+        .put("id", id)
+        .put_if("job_id", (id != job.id).then_some(job.id))
         .put("kind", job.kind())
         .put("queue", &*job.claim.queue)
         .put("attempt", job.attempt)

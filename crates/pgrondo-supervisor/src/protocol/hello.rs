@@ -33,6 +33,9 @@ pub struct Hello {
     pub clock: Option<u64>,
     #[serde(deserialize_with = "lenient")]
     pub starts: bool,
+    /// Whether it can hold a job under an alias.
+    #[serde(deserialize_with = "lenient")]
+    pub aliases: bool,
     /// Whether it wants stored steps with each job.
     #[serde(deserialize_with = "lenient")]
     pub steps: bool,

@@ -92,6 +92,7 @@ pub(super) struct Child {
     pub takes_ahead: bool,
     pub shares_clock: bool,
     pub announces_starts: bool,
+    pub takes_twins: bool,
     pub stale: bool,
     pub sent: u64,
     /// In the order sent. The first `concurrency` have started.
@@ -123,6 +124,7 @@ impl Child {
             takes_ahead: false,
             shares_clock: false,
             announces_starts: false,
+            takes_twins: false,
             stale: false,
             sent: 0,
             jobs: VecDeque::new(),

@@ -40,6 +40,7 @@ class Run:
     def __init__(self, frame: dict[str, Any], task: Any) -> None:
         self.frame = frame
         self.id: int = frame["id"]
+        """What frames call the job. That is an alias if another database's job has its id."""
         self.task = task
         self.stop_reason: str | None = None
         self.interrupt: Callable[[], object] | None = None
@@ -62,6 +63,11 @@ class Run:
         """The jobs of a chunk, if this run is the one call that stands for them all."""
         self.ending: Ending | None = None
         """What a chunk's task said of this job."""
+
+    @property
+    def job_id(self) -> int:
+        """The id that a user knows the job by."""
+        return self.frame.get("job_id") or self.id
 
     def stop(self, reason: str) -> None:
         """Interrupt the job's code, once, from any thread."""

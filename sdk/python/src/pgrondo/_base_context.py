@@ -30,7 +30,7 @@ class BaseContext:
 
     def __init__(self, run: Run) -> None:
         frame = run.frame
-        self.id, self.kind, self.queue = run.id, frame["kind"], frame["queue"]
+        self.id, self.kind, self.queue = run.job_id, frame["kind"], frame["queue"]
         self.attempt, self.max_attempts = frame["attempt"], frame["max_attempts"]
         self.key, self.batch = frame.get("key"), frame.get("batch")
         self.meta, self.database = frame.get("meta") or {}, frame.get("database")
@@ -78,7 +78,7 @@ class BaseContext:
         # After its outcome, the id may already stand for the job's next run.
         if not self._run.is_over:
             what = "an emitted value" if type == "emit" else f"a {type} request"
-            self._run.link.ask(type, self.id, dumps(fields, what), None)
+            self._run.link.ask(type, self._run.id, dumps(fields, what), None)
 
     def _enter_step(self, owner: object, name: str, work: object) -> dict[str, Any] | None:
         """Answers as `load_step` would, if the job came with its steps."""

@@ -15,7 +15,7 @@ from ._attempt import CURRENT, Deliver
 from ._threads import shielded, spawn
 from ._values import load_frame
 
-_HEAD = re.compile(r'\{"type":"(\w+)","id":(\d+)(?:,"ref":(\d+))?')
+_HEAD = re.compile(r'\{"type":"(\w+)","id":(-?\d+)(?:,"ref":(\d+))?')
 
 
 class Channel:

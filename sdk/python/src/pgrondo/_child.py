@@ -89,6 +89,7 @@ class Child:
             "ahead": True,
             "clock": int(clock_gettime(CLOCK_MONOTONIC) * 1000),
             "steps": True,
+            "aliases": True,
             **more,
             **self.app._declaration(),
         }

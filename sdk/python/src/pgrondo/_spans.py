@@ -35,7 +35,8 @@ def _recorded(run: Run) -> Iterator[None]:
     }
     parents = [_parent(job.frame.get("meta") or {}) for job in run.members or [run]]
     if run.members is None:
-        attributes |= {"messaging.message.id": str(run.id), "pgrondo.job.attempt": frame["attempt"]}
+        attributes["messaging.message.id"] = str(run.job_id)
+        attributes["pgrondo.job.attempt"] = frame["attempt"]
     else:
         attributes["messaging.batch.message_count"] = len(run.members)
     enqueues = [trace.get_current_span(parent).get_span_context() for parent in parents]

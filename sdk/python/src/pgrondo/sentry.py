@@ -89,7 +89,7 @@ def _span(run: Run) -> Any:
     attributes = {
         "messaging.system": "pgrondo",
         "messaging.destination.name": frame["queue"],
-        "messaging.message.id": str(run.id),
+        "messaging.message.id": str(run.job_id),
         "messaging.message.retry.count": frame["attempt"] - 1,
     }
     if _IS_VERSION_2:
@@ -104,7 +104,7 @@ def _span(run: Run) -> Any:
 
 
 def _describe(scope: sentry_sdk.Scope, run: Run) -> None:
-    frame = run.frame
+    frame = run.frame | {"id": run.job_id}
     names = ("id", "kind", "queue", "attempt", "max_attempts", "key", "batch")
     details = {name: frame[name] for name in names if frame.get(name) is not None}
     options = sentry_sdk.get_client().options

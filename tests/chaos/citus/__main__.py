@@ -1,6 +1,7 @@
 """Starts a Citus cluster, installs pgrondo on it, and checks a workload against the ledger.
 
-A node, the worker and the coordinator are killed in turn. Nodes come and go, and a shard moves.
+A node, the worker and the coordinator are killed in turn. A node is replaced by its standby, nodes
+come and go, and a shard moves. A Rust worker follows the cluster beside the supervisor.
 Citus 13 or newer must be installed in the PostgreSQL that it uses.
 """
 

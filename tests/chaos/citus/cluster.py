@@ -7,6 +7,7 @@ from typing import Any
 
 from kit.programs import binary
 from kit.server import Server, private_server
+from kit.waiting import wait_until
 
 ROLES = ("owner", "producer", "worker")
 TENANTS = range(1, 25)
@@ -59,6 +60,25 @@ class Cluster:
         [(group,)] = self.rows(f"SELECT groupid FROM pg_dist_node WHERE nodeport = {server.port}")
         self.servers[f"node{group}"] = server
         return f"node{group}"
+
+    def fail_over(self, name: str) -> None:
+        """Kills a node, and puts its synchronous standby in its place, on another port."""
+        old = self.servers[name]
+        new = self.stack.enter_context(Server(old.folder, self.programs)).follow(old)
+        old.execute("ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()")
+        in_step = "SELECT FROM pg_stat_replication WHERE sync_state = 'sync'"
+        wait_until("the standby is in step", lambda: old.execute(in_step))
+        # Once this has returned, the standby also has what was committed before it was waited for.
+        old.execute("SELECT pg_logical_emit_message(true, 'in step', '')")
+        old.kill()
+        new.promote()
+        self.servers[name] = new
+        self.rows(
+            f"SELECT citus_update_node(nodeid, '127.0.0.1', {new.port}) "
+            f"FROM pg_dist_node WHERE nodeport = {old.port}"
+        )
+        behind = "SELECT FROM pg_dist_node WHERE hasmetadata AND NOT metadatasynced"
+        wait_until("every node has heard of it", lambda: not self.rows(behind))
 
     def rows(self, sql: str, on: str = "coordinator") -> list[tuple[Any, ...]]:
         return self.servers[on].execute(sql) or []

@@ -42,10 +42,13 @@ class Run:
         with ExitStack() as stack:
             self.start_worker()
             stack.callback(lambda: (self.worker.terminate(), self.worker.wait()))
+            self.start_rust_worker()
+            stack.callback(self.stop_rust_worker)
             threads = stack.enter_context(ThreadPoolExecutor(2))
             stack.callback(self.over.set)
             producers = [threads.submit(self.produce, name) for name in "ab"]
-            for event in (self.kill_a_node, self.kill_the_worker, self.kill_the_coordinator):
+            kills = self.kill_a_node, self.kill_the_worker, self.kill_the_coordinator
+            for event in (*kills, self.replace_a_node):
                 self.await_service()
                 self.phase += 1
                 event()
@@ -77,6 +80,25 @@ class Run:
                 stdout=log,
                 stderr=log,
             )
+
+    def start_rust_worker(self) -> None:
+        with (self.folder / "rust.log").open("a") as log:
+            self.rust_worker = subprocess.Popen(
+                [binary().parent / "examples/citus-worker"],
+                env=os.environ | {"DATABASE_URL": self.cluster.url("worker")},
+                stdout=log,
+                stderr=log,
+            )
+
+    def stop_rust_worker(self) -> None:
+        self.rust_worker.terminate()
+        assert self.rust_worker.wait() == 0, "the Rust worker has failed"
+
+    def await_rust_worker(self, node: str) -> None:
+        [(id,)] = self.cluster.rows("SELECT pgrondo.enqueue('where', '{}', 'rust')", node)
+        sql = f"SELECT result FROM pgrondo.results('{{{id}}}'::bigint[])"
+        ended = wait_until(f"Rust serves {node}", lambda: self.cluster.rows(sql, node))
+        assert ended == [(node,)]
 
     def write_urls(self) -> None:
         urls = {name: self.cluster.url("worker", name) for name in self.cluster.servers}
@@ -133,11 +155,17 @@ class Run:
         sql = f"SELECT FROM pgrondo.jobs WHERE state = 'completed' AND args -> 'n' > '{since}'"
         for name in set(self.homes.values()):
             wait_until(f"{name} is served", lambda name=name: self.cluster.rows(sql, name))
+            self.await_rust_worker(name)
 
     def kill_a_node(self) -> None:
         self.cluster.servers["node2"].kill()
         time.sleep(LEASE * 1.5)
         self.cluster.servers["node2"].start()
+
+    def replace_a_node(self) -> None:
+        """The workers are told nothing."""
+        self.cluster.fail_over("node1")
+        self.write_urls()
 
     def kill_the_worker(self) -> None:
         self.worker.send_signal(signal.SIGKILL)
@@ -181,9 +209,9 @@ class Run:
         cluster, workers = self.cluster, "SELECT FROM pgrondo.workers"
         new = cluster.add_node()
         cluster.install()
-        wait_until("the worker has come", lambda: cluster.rows(workers, new))
+        wait_until("both workers have come", lambda: len(cluster.rows(workers, new)) == 2)
         cluster.rows(f"SELECT citus_remove_node('127.0.0.1', {cluster.servers[new].port})")
-        wait_until("the worker has left", lambda: not cluster.rows(workers, new))
+        wait_until("they have left", lambda: not cluster.rows(workers, new))
 
     def settle(self) -> None:
         everywhere = self.cluster.everywhere

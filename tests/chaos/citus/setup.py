@@ -1,17 +1,21 @@
 """What is checked on a quiet cluster, in this order. The second check installs pgrondo."""
 
+import contextlib
 import json
 import os
 import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 from uuid import UUID
 
 import pgrondo
 import psycopg
 import pytest
-from kit.programs import ROOT
+from kit.processes import unused_port
+from kit.programs import ROOT, binary
+from kit.waiting import wait_until
 
 from .cluster import TENANTS, Cluster
 
@@ -132,6 +136,41 @@ def the_commands_cover_every_node(cluster: Cluster) -> None:
     cluster.succeed("jobs", "list", "--citus", role="guest")
 
 
+def the_dashboard_covers_every_node(cluster: Cluster) -> None:
+    address = f"127.0.0.1:{unused_port()}"
+
+    def ask(path: str, body: object = None) -> str:
+        data = None if body is None else json.dumps(body).encode()
+        with build_opener(ProxyHandler({})).open(f"http://{address}{path}", data) as answer:
+            assert answer.status in (200, 201), path
+            return answer.read().decode()
+
+    def is_ready() -> bool:
+        with contextlib.suppress(OSError):
+            return bool(ask("/readyz"))
+        return False
+
+    command = [binary(), "--database-url", cluster.url("owner"), "serve", "--citus"]
+    with subprocess.Popen([*command, f"--listen={address}"], stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until("the dashboard is up", is_ready)
+            for name in cluster.servers:
+                assert f"/db/{name}/" in ask("/")
+                assert f'pgrondo_database_up{{database="{name}"}} 1' in ask("/metrics")
+            tenant, home = next(iter(cluster.homes().items()))
+            job = {"kind": "posted", "queue": QUEUE, "options": {"tenant": tenant}}
+            id = json.loads(ask("/db/coordinator/api/jobs", job))["id"]
+            assert nodes_of(cluster, [id]) == [home]
+            assert json.loads(ask(f"/api/jobs/{home}:{id}"))["kind"] == "posted"
+            assert "posted" in ask(f"/db/{home}/jobs/{id}")
+            for verb, nodes in (("pause", 3), ("resume", 0)):
+                ask(f"/api/queues/{QUEUE}/{verb}", {})
+                paused = "SELECT FROM pgrondo.queues WHERE paused_at IS NOT NULL"
+                assert len(cluster.everywhere(paused)) == nodes
+        finally:
+            server.terminate()
+
+
 def tenants_of_another_type_and_schema_work(cluster: Cluster) -> None:
     for type, tenant in (("text", "o'brien"), ("uuid", UUID_TENANT)):
         cluster.coordinator.execute(
@@ -162,5 +201,6 @@ CHECKS: list[Callable[[Cluster], None]] = [
     every_way_to_enqueue_reaches_the_tenants_node,
     a_duplicate_is_told_and_an_id_is_unknown_elsewhere,
     the_commands_cover_every_node,
+    the_dashboard_covers_every_node,
     tenants_of_another_type_and_schema_work,
 ]

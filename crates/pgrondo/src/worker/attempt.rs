@@ -55,15 +55,19 @@ impl Handlers {
     }
 
     async fn run(self: &Arc<Self>, context: &Context) -> Ending {
-        let overdue = async {
-            let reason = overdue(context).await;
-            // By now the handler itself has been dropped. Middleware gets the time to report that.
-            if reason == Stop::Timeout && !self.middleware.is_empty() {
-                tokio::time::sleep(context.leased().claim.stop_grace).await;
-            }
-            reason
-        };
+        // Its timers are large, and would be copied for each job. Boxed, they cost nothing unless
+        // the handler waits.
+        let overdue = async { Box::pin(self.overdue(context)).await };
         contain(|| self.call(context.clone(), 0), overdue).await
+    }
+
+    async fn overdue(&self, context: &Context) -> Stop {
+        let reason = overdue(context).await;
+        // By now the handler itself has been dropped. Middleware gets the time to report that.
+        if reason == Stop::Timeout && !self.middleware.is_empty() {
+            tokio::time::sleep(context.leased().claim.stop_grace).await;
+        }
+        reason
     }
 
     async fn conclude(&self, context: &Context, ending: Ending) -> Outcome {

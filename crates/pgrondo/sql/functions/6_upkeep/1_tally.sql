@@ -58,19 +58,28 @@ CREATE OR REPLACE FUNCTION pgrondo._count_some_enqueued(
     INOUT counted bigint, through bigint, OUT queues text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    most_slices CONSTANT int := 50;
+    most_jobs CONSTANT int := 100000;
     most_queues CONSTANT int := 1000;
-    slice_size CONSTANT int := 1024;
+    few_queues CONSTANT int := 100;
+    smallest_slice CONSTANT int := 1024;
+    largest_slice CONSTANT int := 8192;
+    slice_size int := smallest_slice;
     slice_end bigint;
+    slice_queues text[];
+    jobs int := 0;
 BEGIN
     queues := '{}';
-    FOR nth IN 1..most_slices LOOP
-        EXIT WHEN counted >= through OR cardinality(queues) >= most_queues;
+    WHILE counted < through AND jobs < most_jobs AND cardinality(queues) < most_queues LOOP
         -- Ids can leap, so a slice starts at the first one in use.
         slice_end := least(through, slice_size - 1 + (
             SELECT min(pgrondo._next_id(s.segment, counted)) FROM pgrondo.segment s));
-        queues := queues || pgrondo._count_enqueued(above => counted, through => slice_end);
+        slice_queues := pgrondo._count_enqueued(above => counted, through => slice_end);
+        queues := queues || slice_queues;
         counted := slice_end;
+        jobs := jobs + slice_size;
+        -- Each slice asks every segment, which small ones do not repay.
+        slice_size := CASE WHEN cardinality(slice_queues) <= few_queues
+                           THEN least(slice_size * 2, largest_slice) ELSE smallest_slice END;
     END LOOP;
 END $$;
 

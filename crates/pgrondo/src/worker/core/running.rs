@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::back_off::BackOff;
-use super::job::Handle;
+use super::job::{Handle, SourceId};
 use super::queue::QueueState;
 use super::source::Done;
 use super::state::Core;
+
+/// These bound how long an outcome waits for others: 2 ms with one source, and 16 ms with many.
+const PAUSE: Duration = Duration::from_micros(500);
+const MOST_PAUSES: usize = 4;
+const MOST_SHARING: usize = 8;
 
 /// A job that was given a slot.
 #[derive(Debug)]
@@ -137,5 +142,20 @@ impl<H: Handle> Core<H> {
         });
         let is_first_outcome = self.source(ended.claim.source).done.len() == 1;
         (next, runs_low || is_first_outcome)
+    }
+
+    /// How long a source's outcomes wait for more to join them, after this many such pauses.
+    pub fn pause_before_finish(&self, id: SourceId, pauses: usize) -> Option<Duration> {
+        let source = &self.sources[id.0];
+        if source.done.is_empty() || pauses >= MOST_PAUSES {
+            return None;
+        }
+        let is_stocked = |queue: &QueueState<H>| queue.source == id && !queue.ahead.is_empty();
+        if !self.watched_queues().any(is_stocked) {
+            return (pauses == 0 && source.running > 0).then_some(PAUSE);
+        }
+        // Sources that share the slots each take that much longer to fill a call.
+        let sharing = self.present_sources().filter(|other| other.running > 0);
+        Some(PAUSE * sharing.take(MOST_SHARING).count().max(1) as u32)
     }
 }

@@ -1,7 +1,7 @@
 //! Makes one claim or one look, and cleans up after a claim whose answer was lost.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -132,7 +132,7 @@ fn read_job(
     source: &Source,
     row: &tokio_postgres::Row,
     claim: &Arc<Claim>,
-    claimed_at: Timestamp,
+    claimed_at: SystemTime,
 ) -> Result<Run> {
     let json = |column| -> Result<_> {
         let text: Option<JsonText<'_>> = row.try_get::<usize, _>(column)?;
@@ -140,7 +140,8 @@ fn read_job(
     };
     let (shared, args) = (&source.shared, json(2)?.unwrap_or("null"));
     let is_large = args.len() > LARGE && shared.rules().byte_budget.is_some();
-    let waited = claimed_at.duration_since(row.try_get(8)?);
+    // The driver reads this type several times faster than it does a `Timestamp`.
+    let (enqueued_at, due_at): (SystemTime, SystemTime) = (row.try_get(5)?, row.try_get(8)?);
     let row = Row {
         id: row.try_get(0)?,
         kind: row.try_get(1)?,
@@ -148,10 +149,10 @@ fn read_job(
         args_len: args.len(),
         attempt: row.try_get::<_, i32>(3)?.unsigned_abs(),
         priority: row.try_get::<_, i32>(4)? as u8,
-        enqueued_at: row.try_get(5)?,
+        enqueued_at: Timestamp::try_from(enqueued_at).unwrap_or_default(),
         options: json(6)?.unwrap_or(""),
         steps: json(7)?.filter(|steps| *steps != "null").unwrap_or(""),
-        waited: waited.try_into().unwrap_or_default(),
+        waited: claimed_at.duration_since(due_at).unwrap_or_default(),
     };
     let run = Run::new(Job::new(Arc::clone(claim), &row));
     if is_large {

@@ -79,16 +79,11 @@ async fn saving_steps<T>(source: &Source, wait: impl Future<Output = T>) -> T {
 
 /// Waits a moment if more outcomes are about to come, since a call costs far more than a job.
 async fn gather(source: &Source) {
-    for tick in 0..4 {
-        let expects_more = {
-            let mut core = source.shared.core();
-            let running = if tick == 0 { core.running_count() } else { 0 };
-            !core.source(source.id).done.is_empty() && running + core.ahead_count() > 0
-        };
-        if !expects_more {
+    for pauses in 0.. {
+        let Some(pause) = source.shared.core().pause_before_finish(source.id, pauses) else {
             return;
-        }
-        saving_steps(source, sleep(Duration::from_micros(500))).await;
+        };
+        saving_steps(source, sleep(pause)).await;
     }
 }
 

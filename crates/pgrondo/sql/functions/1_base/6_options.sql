@@ -65,7 +65,7 @@ BEGIN
         WHEN type IN ('integer', 'duration')
             THEN format('VALUE.type() == "number" && VALUE >= %s && VALUE <= %s', low, high)
         WHEN type IN ('object', 'boolean') THEN format('VALUE.type() == "%s"', type)
-        WHEN type = 'label' THEN 'VALUE.type() == "string" && VALUE != ""' END) s (settled);
+        WHEN type IN ('name', 'label') THEN 'VALUE.type() == "string" && VALUE != ""' END) s (settled);
 
     EXECUTE format(constant_function, '_option_names', 'text[]', made.names);
     EXECUTE format(constant_function, '_options_not_stored', 'text[]', made.not_stored);
@@ -133,8 +133,8 @@ BEGIN
     RETURN value;
 END $$;
 
--- The rules that concern several options. A delay becomes a run_at.
-CREATE OR REPLACE FUNCTION pgrondo._combine_options(options jsonb) RETURNS jsonb
+-- The rules that concern several options.
+CREATE OR REPLACE FUNCTION pgrondo._check_together(options jsonb) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF options ?& '{run_at, delay}' THEN
@@ -148,10 +148,7 @@ BEGIN
     ELSIF options ?| '{on_duplicate, unique_while, unique_for}' AND NOT options ? 'unique_key' THEN
         PERFORM pgrondo._refuse('on_duplicate, unique_while and unique_for need a unique_key');
     END IF;
-    RETURN CASE
-        WHEN options ? 'delay' THEN options - 'delay'
-            || jsonb_build_object('run_at', pgrondo._from_now((options -> 'delay')::float8))
-        ELSE options END;
+    RETURN true;
 END $$;
 
 -- Checks the options that a caller gave, and returns them in their stored form.
@@ -159,12 +156,15 @@ CREATE OR REPLACE FUNCTION pgrondo._options(options jsonb) RETURNS jsonb LANGUAG
 DECLARE
     unsettled jsonb;
     name text;
+    are_good boolean;
 BEGIN
     IF NOT pgrondo._has_only(options, pgrondo._option_names()) THEN
         RETURN pgrondo._given(options, pgrondo._option_names(), 'option');
     END IF;
+    -- Options as small as a name may be cannot hold a name that is too long.
     unsettled := jsonb_path_query_array(options, CASE
-        WHEN pgrondo._suits_paths(options) THEN pgrondo._unsettled_path()
+        WHEN pgrondo._suits_paths(options) AND pg_column_size(options - 'meta') <= 1000
+            THEN pgrondo._unsettled_path()
         ELSE '$.keyvalue().key' END);
     FOR i IN 0..jsonb_array_length(unsettled) - 1 LOOP
         name := unsettled ->> i;
@@ -172,10 +172,15 @@ BEGIN
             options, ARRAY[name], pgrondo._option(name, nullif(options -> name, 'null')),
             false, 'delete_key');
     END LOOP;
-    RETURN CASE
-        WHEN options ?| '{delay, key_limit, key_rate, key_burst, on_duplicate, unique_while,
-                          unique_for}'
-        THEN pgrondo._combine_options(options) ELSE options END;
+    IF options ?| '{run_at, key_limit, key_rate, key_burst, on_duplicate, unique_while, unique_for}'
+    THEN
+        are_good := pgrondo._check_together(options);
+    END IF;
+    IF options ? 'delay' THEN
+        RETURN options - 'delay'
+            || jsonb_build_object('run_at', pgrondo._from_now((options -> 'delay')::float8));
+    END IF;
+    RETURN options;
 END $$;
 
 -- Checks options that are kept for jobs to come, so that enqueueing those does not fail on them.

@@ -10,10 +10,11 @@ use super::queue::QueueState;
 use super::source::Done;
 use super::state::Core;
 
-/// These bound how long an outcome waits for others: 2 ms with one source, and 16 ms with many.
+/// These bound how long an outcome waits for others: 2 ms with one busy source, 30 ms with many.
 const PAUSE: Duration = Duration::from_micros(500);
+const PAUSE_FOR_RIVAL: Duration = Duration::from_millis(1);
 const MOST_PAUSES: usize = 4;
-const MOST_SHARING: usize = 8;
+const MOST_RIVALS: usize = 7;
 
 /// A job that was given a slot.
 #[derive(Debug)]
@@ -147,15 +148,17 @@ impl<H: Handle> Core<H> {
     /// How long a source's outcomes wait for more to join them, after this many such pauses.
     pub fn pause_before_finish(&self, id: SourceId, pauses: usize) -> Option<Duration> {
         let source = &self.sources[id.0];
-        if source.done.is_empty() || pauses >= MOST_PAUSES {
+        let is_stocked = |queue: &QueueState<H>| queue.source == id && !queue.ahead.is_empty();
+        let expects_more = source.running > 0 || self.watched_queues().any(is_stocked);
+        // Only quick jobs are claimed ahead. Slow ones are not worth more than one short pause.
+        let are_quick = self.ahead_count() > 0;
+        let most_pauses = if are_quick { MOST_PAUSES } else { 1 };
+        if source.done.is_empty() || !expects_more || pauses >= most_pauses {
             return None;
         }
-        let is_stocked = |queue: &QueueState<H>| queue.source == id && !queue.ahead.is_empty();
-        if !self.watched_queues().any(is_stocked) {
-            return (pauses == 0 && source.running > 0).then_some(PAUSE);
-        }
         // Sources that share the slots each take that much longer to fill a call.
-        let sharing = self.present_sources().filter(|other| other.running > 0);
-        Some(PAUSE * sharing.take(MOST_SHARING).count().max(1) as u32)
+        let is_rival = |other: &&SourceId| **other != id && self.sources[other.0].running > 0;
+        let rivals = (self.present.iter().filter(is_rival)).take(MOST_RIVALS);
+        Some(PAUSE + PAUSE_FOR_RIVAL * if are_quick { rivals.count() as u32 } else { 0 })
     }
 }

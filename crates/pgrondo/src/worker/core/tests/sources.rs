@@ -306,3 +306,24 @@ fn a_solo_job_waits_only_briefly_for_a_stalled_database() {
     fleet.run(700 * MS);
     assert!(fleet.run(1000 * MS)[1] > 150);
 }
+
+#[test]
+fn outcomes_wait_for_company_longer_only_among_busy_databases_and_within_a_bound() {
+    let waits = |databases: usize, takes: Duration| {
+        let mut fleet = Fleet::new(Some(400), None, &[takes]);
+        fleet.run(30 * MS);
+        for _ in 1..databases {
+            let rival = fleet.core.add_source(None, 3, fleet.now);
+            fleet.core.source(rival).running = 1;
+        }
+        let job = Arc::clone(fleet.core.running().next().unwrap());
+        (fleet.core.source(BOTH[0])).push_done(Done::new(&job, Outcome::Released));
+        let pauses = (0..).map_while(|nth| fleet.core.pause_before_finish(BOTH[0], nth));
+        pauses.sum::<Duration>()
+    };
+    assert_eq!(
+        [1, 2, 12].map(|n| waits(n, 2 * MS)),
+        [2, 6, 30].map(|n| n * MS)
+    );
+    assert_eq!([1, 12].map(|n| waits(n, 500 * MS)), [MS / 2; 2]);
+}

@@ -6,6 +6,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import psycopg
+
 from ..cell import Bench, Run
 from ..database import Database
 from ..driver import RunFailed, Setup, megabytes
@@ -13,11 +15,13 @@ from ..supervisor import children, supervise
 from ..systems import BINARY
 from ..trial import ARGS, open_trial, wait_for
 
-JOBS = 400_000
+JOBS = 800_000
 IDLE_DATABASES = 100
 # Longer than it takes a pool to close the spare connections of the start.
 SETTLE_SECONDS, WATCH_SECONDS = 10, 15
-COMPLETED = "SELECT coalesce(sum(completed), 0)::bigint FROM pgrondo.tally"
+# The view `tally` would also count the new jobs that upkeep has not, which costs the server.
+COMPLETED = """SELECT (SELECT coalesce(sum(completed), 0) FROM pgrondo.tally_total)::bigint
+                    + (SELECT coalesce(sum(completed), 0) FROM pgrondo.tally_delta)::bigint"""
 CLIENTS = "pg_stat_activity WHERE backend_type = 'client backend' AND datname = ANY (%s)"
 
 
@@ -38,8 +42,31 @@ def flags(databases: list[Database]) -> list[str]:
     return [f"--database=db{n}={database.url}" for n, database in enumerate(databases)]
 
 
+def reading(
+    bench: Bench, databases: list[Database], pid: int, jobs: int
+) -> tuple[int, float, dict[int, float]]:
+    """Once this many jobs are done: how many, and the times of the supervisor and its sessions."""
+    with ExitStack() as stack:
+        sessions = [
+            stack.enter_context(psycopg.connect(each.url, autocommit=True)) for each in databases
+        ]
+
+        def done() -> int:
+            return sum(session.execute(COMPLETED).fetchall()[0][0] for session in sessions)
+
+        ours = [session.info.backend_pid for session in sessions]
+        wait_for(jobs, done, 0.1)
+        count, used = done(), cpu_seconds(pid)
+        query = f"SELECT array_agg(pid) FROM {CLIENTS} AND pid <> ALL (%s)"
+        backends = bench.server.value(query, [each.name for each in databases], ours)
+    return count, used, {backend: cpu_seconds(backend) for backend in backends}
+
+
 def per_job(count: int, bench: Bench) -> Run:
-    """The ids collide, as each database has the same number of jobs."""
+    """The ids collide, as each database has the same number of jobs.
+
+    The first quarter of the jobs is left out, since each new session first compiles and plans.
+    """
     each = bench.jobs(JOBS) // count
     with open_trial(bench, Setup("pgrondo")) as trial, ExitStack() as stack:
         databases = installed(bench, stack, count)
@@ -54,17 +81,14 @@ def per_job(count: int, bench: Bench) -> Run:
         named = flags(databases) if count > 1 else []
         url = databases[0].url
         with supervise(trial, "pgrondo-python", *named, *children(2), url=url) as supervisor:
-            # Asking the databases would add to their side of the cost, so it is done seldom.
-            for database in databases:
-                wait_for(each, lambda: database.run(COMPLETED)[0][0], 0.5)  # noqa: B023
-            used = cpu_seconds(supervisor.process.pid)
-            pids = (
-                f"SELECT array_agg(pid) FROM {CLIENTS} AND backend_start < now() - interval '0.4s'"
-            )
-            backends = bench.server.value(pids, [database.name for database in databases])
-            served = sum(map(cpu_seconds, backends))
+            pid = supervisor.process.pid
+            first, used_before, served_before = reading(bench, databases, pid, trial.sent // 4)
+            _, used, served = reading(bench, databases, pid, trial.sent)
             trial.check_handlers(supervisor.stop())
-    return Run({"cpu_us": 1e6 * used / trial.sent, "server_us": 1e6 * served / trial.sent})
+    if (jobs := trial.sent - first) < trial.sent // 4:
+        raise RunFailed("the jobs were nearly done before the clock started: raise --scale")
+    on_server = sum(seconds - served_before.get(pid, 0) for pid, seconds in served.items())
+    return Run({"cpu_us": 1e6 * (used - used_before) / jobs, "server_us": 1e6 * on_server / jobs})
 
 
 def idle(bench: Bench) -> Run:

@@ -109,7 +109,7 @@ class Processes(Lane):
     def stall_log(self):
         """A supervisor goes on. A Rust worker waits for its subscriber, and must lose nothing."""
         worker = self.serving_worker()
-        with stalled_log(worker, self.canary):
+        with stalled_log(worker, self.canary) as log:
             self.canary.enqueue([worker.own_queue], ["flaky"])
             self.outlast_lease_sometimes()
             if worker.language in SUPERVISED:
@@ -119,7 +119,7 @@ class Processes(Lane):
         if worker.logs_its_children:
             wait_until(
                 f"{worker.name} says how much it dropped",
-                lambda: b"records of the log were dropped" in worker.log.read_bytes(),
+                lambda: b"records of the log were dropped" in log.read_bytes(),
             )
 
     def fill_log_disk(self):

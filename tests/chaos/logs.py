@@ -24,22 +24,24 @@ def restart(worker: Worker, log: Path, canary: Canary) -> None:
 
 
 @contextlib.contextmanager
-def stalled_log(worker: Worker, canary: Canary) -> Iterator[None]:
-    """Its output is a full pipe that nobody reads."""
+def stalled_log(worker: Worker, canary: Canary) -> Iterator[Path]:
+    """Its output is a full pipe that nobody reads. Yields the file that gets it afterwards."""
     pipe = worker.fleet.folder / "pipe"
     os.mkfifo(pipe)
-    unread = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    # Each end waits for the other to be opened, and the reader leaves with the last writer.
+    script = f'exec grep --text --line-buffered -v {"x" * 100} <"$0" >>"$1"'
+    copy = worker.fleet.folder / f"after-{worker.name}.log"
+    reader = subprocess.Popen(["sh", "-c", script, pipe, copy])
     try:
         restart(worker, pipe, canary)
+        reader.send_signal(signal.SIGSTOP)
+        os.waitpid(reader.pid, os.WUNTRACED)
         write_until_full(pipe, FILLER)
-        yield
+        yield copy
     finally:
         pipe.unlink()
-        os.set_blocking(unread, True)
-        with worker.log.open("a") as log:
-            copy = ["grep", "--text", "--line-buffered", "-v", "x" * 100]
-            spawn(subprocess.Popen(copy, stdin=unread, stdout=log, start_new_session=True).wait)
-        os.close(unread)
+        reader.send_signal(signal.SIGCONT)
+        spawn(reader.wait)
 
 
 @contextlib.contextmanager

@@ -106,7 +106,9 @@ const bodies = {
     await ctx.waitForSignal("nobody sends this");
   },
   async cancel_parent(ctx) {
-    const sql = "SELECT pgrondo.cancel($1) FROM pgrondo.called_jobs($1) LIMIT 1";
+    const sql = `SELECT pgrondo.cancel($1)
+      WHERE EXISTS (SELECT FROM pgrondo.called_jobs($1))
+         OR EXISTS (SELECT FROM pgrondo.results(ARRAY[$1::bigint]))`;
     const { rowCount } = await (await primary()).query(sql, [ctx.meta.parent]);
     if (rowCount === 0) throw new Snooze(`${40 * MOMENT_MS}ms`);
   },

@@ -170,9 +170,14 @@ def doomed_parent(ctx, n):
 
 @journaled
 def cancel_parent(ctx, n):
-    """It waits for the call, so that the ledger can count on the children."""
+    """It waits for the call, so that the ledger can count on the children.
+
+    A run may cancel and then die. By the next, the parent may have been pruned with its call.
+    """
     with connect() as conn:
-        sql = "SELECT pgrondo.cancel(%(id)s) FROM pgrondo.called_jobs(%(id)s) LIMIT 1"
+        sql = """SELECT pgrondo.cancel(%(id)s)
+                 WHERE EXISTS (SELECT FROM pgrondo.called_jobs(%(id)s))
+                    OR EXISTS (SELECT FROM pgrondo.results(ARRAY[%(id)s::bigint]))"""
         if not conn.execute(sql, {"id": ctx.meta["parent"]}).fetchall():
             raise pgrondo.Snooze(40 * MOMENT)
 

@@ -173,7 +173,9 @@ async fn cancel_parent(ctx: &Context) -> Result<(), Failure> {
     let parent = ctx.meta::<Meta>()?.parent;
     let mut session = ctx.client().pool().connector().connect().await?;
     let tx = session.transaction().await?;
-    let sql = "SELECT pgrondo.cancel($1) FROM pgrondo.called_jobs($1) LIMIT 1";
+    let sql = "SELECT pgrondo.cancel($1)
+        WHERE EXISTS (SELECT FROM pgrondo.called_jobs($1))
+           OR EXISTS (SELECT FROM pgrondo.results(ARRAY[$1::bigint]))";
     let rows = tx.query_typed(sql, &[(&parent, Type::INT8)]).await?;
     if rows.is_empty() {
         return Err(Failure::snooze(40 * MOMENT));

@@ -33,7 +33,7 @@ pub struct Globals {
     )]
     pub database_url: Option<String>,
 
-    /// One of several databases: NAME=URL gives one, and NAME picks one of those given or in the file
+    /// One of several databases: NAME=URL or NAME=env:VARIABLE gives one, and NAME picks one of those given or in the file
     #[arg(long = "database", global = true, value_name = "NAME[=URL]")]
     pub databases: Vec<String>,
 

@@ -1,5 +1,6 @@
 //! The `pgrondo` command. Results go to stdout and logs to stderr.
 
+mod arguments;
 mod bench;
 mod cmd;
 mod confirm;
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
         watchdog::serve();
         return ExitCode::SUCCESS;
     }
-    let matches = Cli::command().get_matches();
+    let matches = arguments::read(Cli::command);
     let Cli { command, globals } = Cli::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
     let log_format = globals.log_format;
     logging::start(log_format, command.has_own_workload());

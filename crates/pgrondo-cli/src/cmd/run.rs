@@ -16,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::wrong_call;
 use crate::globals::Globals;
+use crate::many;
 use crate::signals::StopSignals;
 
 /// Run jobs in child processes: COMMAND, or else the pools of pgrondo.toml
@@ -38,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH", conflicts_with_all = ["command", "url"])]
     config: Option<PathBuf>,
 
-    /// One of several databases to serve; repeat it. It replaces the file's [databases]
+    /// One of several databases to serve, also as NAME=env:VARIABLE; repeat it. It replaces the file's [databases]
     #[arg(long = "database", value_name = "NAME=URL")]
     databases: Vec<String>,
 
@@ -118,6 +119,15 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     });
     let databases = args.databases(&plan, globals)?;
     let has_names = databases.is_some();
+    // The other commands here would show jobs in databases that this worker never looks at.
+    let reads_no_file = args.attach.is_some() || args.pool.name_a_pool();
+    let is_told = has_names || globals.citus || has_url_flag(globals);
+    if reads_no_file && !is_told && many::file_names_databases(&here) {
+        tracing::warn!(
+            "the [databases] of {DEFAULT_FILE} are not served, since only its own pools use them; \
+             put the command under [pools.NAME], or pass --database NAME=URL"
+        );
+    }
     let (databases, citus) = match globals.citus {
         true => args
             .cluster(globals)
@@ -184,6 +194,10 @@ fn here() -> PathBuf {
     (named.filter(|path| path.is_absolute() && identity(path) == identity(Path::new("."))))
         .or_else(|| std::env::current_dir().ok())
         .unwrap_or_default()
+}
+
+fn has_url_flag(globals: &Globals) -> bool {
+    globals.database_url.is_some() && globals.database_url != std::env::var("DATABASE_URL").ok()
 }
 
 fn wrong_flag(mistake: Mistake) -> anyhow::Error {
@@ -272,9 +286,7 @@ impl Args {
             (flags, _) => Databases::from_flags(flags)?,
         };
         // The variable is often set for the children's sake, but the flag can only be a mistake.
-        if globals.database_url.is_some()
-            && globals.database_url != std::env::var("DATABASE_URL").ok()
-        {
+        if has_url_flag(globals) {
             return Err(wrong_call(
                 "--database-url cannot be used with named databases",
             ));

@@ -42,6 +42,10 @@ pub async fn named(globals: &Globals, has_url_flag: bool, ids: bool) -> Result<V
         None if !is_asked_for && !ids && has_own_database(&here) => None,
         None => Databases::from_file(&here, Path::new(DEFAULT_FILE))?,
     };
+    let table = table.map(|table| match picked.is_empty() {
+        true => table,
+        false => table.only(&picked).unwrap_or(table),
+    });
     let mut all = match table {
         Some(table) => match table.build(&globals.schema()?)? {
             all if all.is_empty() => return Err(wrong_call("[databases] names no database")),
@@ -60,6 +64,11 @@ pub async fn named(globals: &Globals, has_url_flag: bool, ids: bool) -> Result<V
     Ok(all)
 }
 
+/// Whether a command that is told of no database would use the table of this directory's file.
+pub fn file_names_databases(here: &Path) -> bool {
+    may_name_databases(DEFAULT_FILE) && !has_own_database(here)
+}
+
 /// A mistake in a file that names no databases must not stop the commands that never needed it.
 fn may_name_databases(path: &str) -> bool {
     let text = std::fs::read_to_string(path).unwrap_or_default();
@@ -75,9 +84,16 @@ fn has_own_database(here: &Path) -> bool {
 }
 
 /// Those that the ids name. Only a list of jobs to change may name more than one.
-pub fn of_ids(ids: &[(&JobName, bool)], all: &[Database]) -> Result<Vec<Database>> {
+pub fn of_ids(ids: &[(&JobName, bool)], globals: &Globals) -> Result<Vec<Database>> {
+    let all = &globals.named;
+    let has_picks = globals.databases.iter().any(|flag| !flag.contains('='));
     let mut chosen = Vec::new();
     for (id, _) in ids {
+        if has_picks && id.database.is_some() && id.find_in(all).is_err() {
+            return Err(wrong_call(format!(
+                "the id {id} is not of a database that --database picks"
+            )));
+        }
         if id.database.is_some() || !all.is_empty() {
             chosen.push(id.find_in(all)?.name());
         }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 
+pub use self::choice::file_names_databases;
 use self::reach::{Call, Reach};
 use crate::cmd::Command;
 use crate::globals::Globals;
@@ -29,7 +30,7 @@ pub async fn run(matches: &ArgMatches, mut globals: Globals) -> Result<()> {
     let has_named_ids = ids.iter().any(|(id, _)| id.database.is_some());
     globals.named = choice::named(&globals, has_url_flag, has_named_ids).await?;
     if !ids.is_empty() {
-        globals.named = choice::of_ids(&ids, &globals.named)?;
+        globals.named = choice::of_ids(&ids, &globals)?;
     }
     // The form of the output follows from the call, and not from how many databases the file has.
     let picks = globals.databases.iter().filter(|it| !it.contains('='));

@@ -107,7 +107,7 @@ async fn an_id_reaches_only_its_own_database() {
     for (call, complaint) in [
         ("jobs cancel eu:1 2", "the id 2 needs its database"),
         ("jobs cancel eu:1 asia:2", "no database named asia"),
-        ("jobs cancel us:1 --database eu", "no database named us"),
+        ("jobs cancel us:1 --database eu", "that --database picks"),
         ("jobs cancel --batch 1 --yes", "needs its database"),
         ("enqueue k --after eu:1,us:1", "must be of one database"),
         ("enqueue k", "as with --database eu"),
@@ -293,4 +293,55 @@ async fn the_file_yields_to_the_flag_and_to_a_jobs_own_database() {
     ready(&mut two.command(list)).await;
     two.write("[databases\n");
     two.run(list).await.fails(2, "pgrondo.toml:1");
+}
+
+#[tokio::test]
+async fn a_url_in_the_wrong_place_is_refused_without_its_password() {
+    let sandbox = program::Sandbox::new();
+    let url = "postgres://app:hun/t@er2@127.0.0.1/shop";
+    let (named, pairs) = (format!("us={url}"), "host=/nonexistent password='hun ter2'");
+    for call in [
+        &["migrate", "--database", "eu", url][..],
+        &["migrate", "--database", &named, &named],
+        &["migrate", pairs],
+        &["run", "--lease", url],
+        &["jobs", "show", "postgres:///shop?password=hunter2"],
+        &[url],
+    ] {
+        let refused = sandbox.run(call).await;
+        refused.fails(2, "…");
+        let said = refused.stderr;
+        assert!(!said.contains("hun") && !said.contains("er2"), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_variables_of_the_databases_in_use_are_needed() {
+    let two = Two::new().await;
+    two.write("[databases]\neu = { env = 'EU' }\nus = { env = 'US' }\n");
+    let run = async |call| program::run(two.command(call).env("US", &two.us.url)).await;
+    for call in [
+        "queues list --json --database us",
+        "queues list --json --database other=env:US",
+    ] {
+        assert_eq!(report(&run(call).await)[0]["ready"], 3, "{call}");
+    }
+    for call in ["queues list", "queues list --database eu=env:EU"] {
+        run(call).await.fails(2, "the variable EU is not set");
+    }
+}
+
+#[tokio::test]
+async fn a_worker_that_passes_over_the_files_databases_says_so() {
+    let two = Two::new().await;
+    let is_warned = async |flags: &str| {
+        let call = format!("run --until-empty --queue other {flags} --exec -- true");
+        let finished = program::run(&mut two.eu.command(&call)).await;
+        finished.fails(0, "serving other");
+        finished.stderr.contains("are not served")
+    };
+    assert!(is_warned("--poll off").await);
+    assert!(!is_warned("--database eu=env:DATABASE_URL").await);
+    two.write("");
+    assert!(!is_warned("--poll off").await);
 }

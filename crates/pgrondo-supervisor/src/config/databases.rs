@@ -34,7 +34,7 @@ struct Settings {
 }
 
 impl Databases {
-    /// Each flag is `NAME=URL`.
+    /// Each flag is `NAME=URL`, or `NAME=env:VARIABLE`, which keeps a password off the command line.
     pub fn from_flags(flags: &[String]) -> Result<Self> {
         let mut all = Self::default();
         for flag in flags {
@@ -43,7 +43,13 @@ impl Databases {
                 .ok_or_else(|| {
                     bad_config("--database takes NAME=URL, as in eu=postgres://…".to_owned())
                 })?;
-            all.add("--database".to_owned(), name, url.into())
+            let value = match url.strip_prefix("env:") {
+                Some(variable) => {
+                    toml::Table::from_iter([("env".to_owned(), variable.into())]).into()
+                }
+                None => url.into(),
+            };
+            all.add("--database".to_owned(), name, value)
                 .map_err(bad_config)?;
         }
         Ok(all)
@@ -83,6 +89,15 @@ impl Databases {
             settings,
         });
         Ok(())
+    }
+
+    /// Those with these names, whose variables may then be the only ones that are set. `None` if a
+    /// name is unknown.
+    #[must_use]
+    pub fn only(&self, names: &[String]) -> Option<Self> {
+        let is_known = |name: &String| self.0.iter().any(|entry| entry.name == *name);
+        let picked = self.0.iter().filter(|entry| names.contains(&entry.name));
+        (names.iter().all(is_known)).then(|| Self(picked.cloned().collect()))
     }
 
     /// Checks every setting, and connects to nothing. `schema` is for those that name none.

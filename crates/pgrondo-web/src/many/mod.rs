@@ -287,7 +287,10 @@ impl<T> Answers<T> {
                 tone,
                 icon: "alert",
                 title: format!("The database {} is {words}, and is left out.", member.name),
-                detail: problem.message.cut(300).sentence(),
+                detail: match problem.code {
+                    "pending" => "Its figures are added once they are counted.".to_owned(),
+                    _ => problem.message.cut(300).sentence(),
+                },
                 button: "Open it",
                 base: member.site.base().to_owned(),
                 path: "/".to_owned(),

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import pg from "pg";
-import { drain, FakeJob, recorder } from "pgrondo/testing";
+import { drain, FakeJob, recorder, simulate } from "pgrondo/testing";
 import { db, setUp, url } from "./database.mjs";
 
 function withOnboarding() {
@@ -133,4 +133,20 @@ test("drain skips time, so of sleeps that are open together the earliest ends fi
   const { id } = await racing.enqueue(db);
   await drain(app, db, { skipDelays: true });
   assert.equal((await app.job(db, id)).result, "one");
+});
+
+test("each helper can name the database of a job and its children", async () => {
+  const { app, queue } = setUp();
+  const child = app.task("child", { queue }, (_args, ctx) => ctx.database);
+  const parent = app.task("parent", { queue }, async (_args, ctx) => [
+    ctx.database,
+    await ctx.call("ask", child.job()),
+  ]);
+  const [given, both] = [{ database: "eu" }, ["eu", "eu"]];
+  assert.deepEqual(await new FakeJob().run(parent), [null, null]);
+  assert.deepEqual(await new FakeJob(given).run(parent), both);
+  assert.deepEqual((await simulate(parent, {}, given)).result, both);
+  const { id } = await parent.enqueue(db);
+  await drain(app, db, { queues: [queue], ...given });
+  assert.deepEqual((await app.job(db, id)).result, both);
 });

@@ -243,3 +243,19 @@ def test_drain_in_an_async_test_points_to_adrain(conn, app, queue):
     nothing.enqueue(conn)
     with pytest.raises(RuntimeError, match="await adrain"):
         asyncio.run(test())
+
+
+def test_each_helper_can_name_the_database_of_a_job_and_its_children(app, conn, queue):
+    @app.task(queue=queue)
+    def child(ctx):
+        return ctx.database
+
+    @app.task(queue=queue)
+    def parent(ctx):
+        return [ctx.database, ctx.call("ask", child.job())]
+
+    assert FakeJob().run(parent) == [None, None]
+    assert FakeJob(database="eu").run(parent) == ["eu", "eu"]
+    id = parent.enqueue(conn)
+    drain(app, conn, queue, database="eu")
+    assert app.job(conn, id).result == ["eu", "eu"]

@@ -103,6 +103,7 @@ class Drain {
     private readonly db: Target,
     private readonly throwErrors: boolean,
     private readonly skipDelays: boolean,
+    private readonly database: string | null,
   ) {}
 
   async untilIdle(queues: string[]): Promise<void> {
@@ -161,7 +162,7 @@ class Drain {
     if (task === undefined) {
       return claim.finish(JSON.stringify({ type: "unknown_kind", id: job.id, delay: 60 }));
     }
-    const runs = chunk.map((each) => new Run(each.job));
+    const runs = chunk.map((each) => new Run({ ...each.job, database: this.database }));
     const claims = new Map(chunk.map((each) => [each.job.id, each.claim]));
     const link = linkById((id) => claims.get(id));
     const lines =
@@ -180,16 +181,22 @@ class Drain {
  *
  * `queues` defaults to those of the app's tasks. A task's error is recorded as a worker would,
  * and then thrown, unless `throwErrors` is false. With `skipDelays` it also runs the jobs that wait
- * for a delay, a back-off or the end of a sleep, but not those that wait for a signal.
+ * for a delay, a back-off or the end of a sleep, but not those that wait for a signal. `database` is
+ * what the tasks find in `ctx.database`.
  */
 export async function drain(
   app: App,
   db: Target,
-  options: { queues?: string[]; throwErrors?: boolean; skipDelays?: boolean } = {},
+  options: {
+    queues?: string[];
+    throwErrors?: boolean;
+    skipDelays?: boolean;
+    database?: string;
+  } = {},
 ): Promise<number> {
-  warnOfOptions(options, "drain", ["queues", "throwErrors", "skipDelays"]);
+  warnOfOptions(options, "drain", ["queues", "throwErrors", "skipDelays", "database"]);
   const { queues = app.queueNames(), throwErrors = true, skipDelays = false } = options;
-  const worker = new Drain(app, db, throwErrors, skipDelays);
+  const worker = new Drain(app, db, throwErrors, skipDelays, options.database ?? null);
   await worker.untilIdle(queues);
   for (let skips = 0; skipDelays && (await worker.skip(queues)); skips++) {
     if (skips === MOST_SKIPS) {

@@ -31,6 +31,8 @@ export type AnyTask = Task<any, any, any, any>;
 export abstract class JobInMemory {
   id = 1;
   attempt = 1;
+  /** What the task and its children find in `ctx.database`. */
+  database: string | null = null;
   meta: Record<string, unknown> = {};
   parents: Parent[] = [];
   /**
@@ -66,6 +68,7 @@ export abstract class JobInMemory {
       id: this.id,
       kind,
       queue,
+      database: this.database,
       attempt: this.attempt,
       meta: { ...(options.meta as object), ...this.meta },
       args: throughJson(job.args, `the args of ${kind}`),
@@ -185,11 +188,12 @@ export class FakeJob extends JobInMemory {
   }
 
   async #runChildren(parent: AnyTask, jobs: Spelt[]): Promise<object> {
+    const { stubs, database } = this;
     const ended = [];
     for (const job of jobs) {
       const [task, kind, id] = [this.taskFor(parent, job.kind), job.kind, ++lastChildId];
       try {
-        const returned = await new FakeJob({ id, stubs: this.stubs }).#run(task, job);
+        const returned = await new FakeJob({ id, stubs, database }).#run(task, job);
         ended.push({ id, kind, state: "completed", result: throughJson(returned, "the result") });
       } catch (error) {
         ended.push({ id, kind, state: "dead", error: describe(error) });

@@ -9,7 +9,7 @@ import { parse, seconds } from "../values.js";
 import { type AnyTask, type Asked, JobInMemory, throughJson } from "./fake-job.js";
 
 export interface SimulateOptions extends Partial<
-  Pick<JobInMemory, "meta" | "parents" | "stubs" | "steps" | "checkpoint">
+  Pick<JobInMemory, "database" | "meta" | "parents" | "stubs" | "steps" | "checkpoint">
 > {
   /** False to have a failed attempt only recorded in `error`, and not thrown as well. */
   throwErrors?: boolean;
@@ -200,11 +200,12 @@ export class SimulatedJob<R = unknown> extends JobInMemory {
 
   /** @internal */
   protected call(parent: AnyTask, { name, jobs }: Asked): object {
-    const { stubs } = this;
+    const { stubs, database } = this;
     const children =
       this.#calls.get(name) ??
       jobs.map(
-        (job) => new SimulatedJob(this.#world, this.taskFor(parent, job.kind), job, { stubs }),
+        (job) =>
+          new SimulatedJob(this.#world, this.taskFor(parent, job.kind), job, { stubs, database }),
       );
     this.#calls.set(name, children);
     if (!children.every((child) => child.#hasEnded)) return { status: "waiting" };
@@ -227,6 +228,7 @@ export async function simulate<A, R, Parsed, Returned>(
   options: SimulateOptions = {},
 ): Promise<SimulatedJob<Jsonified<R>>> {
   checkOptions(options, "simulate", [
+    "database",
     "meta",
     "parents",
     "stubs",

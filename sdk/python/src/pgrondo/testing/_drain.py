@@ -59,21 +59,32 @@ def save_subscriptions(app: App, conn: Connection) -> None:
 
 
 def drain(
-    app: App, conn: Connection, *queues: str, raise_errors: bool = True, skip_delays: bool = False
+    app: App,
+    conn: Connection,
+    *queues: str,
+    raise_errors: bool = True,
+    skip_delays: bool = False,
+    database: str | None = None,
 ) -> int:
     """Run every job that can start now, one by one in this process. Returns how many ran.
 
     `queues` defaults to those of the app's tasks. A task's exception is recorded as a worker
     would, and then raised, unless `raise_errors` is false. With `skip_delays`, sleeps end at once,
     and jobs that wait for a time run in the order of those times. A wait for a signal still waits.
+    `database` is what the tasks find in `ctx.database`.
     """
     _need_sync(conn)
     with _on_this_thread(behind_proxy(conn)) as host:
-        return _Drain(app, host, raise_errors, skip_delays).run(queues)
+        return _Drain(app, host, raise_errors, skip_delays, database).run(queues)
 
 
 async def adrain(
-    app: App, conn: Connection, *queues: str, raise_errors: bool = True, skip_delays: bool = False
+    app: App,
+    conn: Connection,
+    *queues: str,
+    raise_errors: bool = True,
+    skip_delays: bool = False,
+    database: str | None = None,
 ) -> int:
     """`drain` for an async test. Async tasks run on the test's loop, and so can use its pools."""
     _need_sync(conn)
@@ -82,7 +93,7 @@ async def adrain(
     def awaiter(work: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 
-    draining = _Drain(app, _Host(behind_proxy(conn), awaiter), raise_errors, skip_delays)
+    draining = _Drain(app, _Host(behind_proxy(conn), awaiter), raise_errors, skip_delays, database)
     return await asyncio.to_thread(draining.run, queues)
 
 
@@ -144,9 +155,12 @@ def _keeping_transaction(django: Any) -> Iterator[None]:
 
 
 class _Drain:
-    def __init__(self, app: App, host: _Host, raise_errors: bool, skip_delays: bool) -> None:
+    def __init__(
+        self, app: App, host: _Host, raise_errors: bool, skip_delays: bool, database: str | None
+    ) -> None:
         self._app, self._host, self._conn = app, host, host.conn
         self._raise_errors, self._skip_delays = raise_errors, skip_delays
+        self._database = database
         self._lease = 0
         # A task's threads may ask at once, and not every driver lets them.
         self._turn = threading.Lock()
@@ -189,9 +203,8 @@ class _Drain:
         query = "SELECT * FROM pgrondo.claim($1, $2::uuid, $3::bigint, $4::int)"
         texts = self._sql(f"{rows(query)}::text[]", queue, uuid.uuid4(), self._lease, most)
         jobs = sorted(map(load_frame, texts[:-1]), key=lambda job: (job["priority"], job["id"]))
-        return [
-            {"max_attempts": 20, **(job["options"] or {}), **job, "queue": queue} for job in jobs
-        ]
+        place = {"queue": queue, "database": self._database}
+        return [{"max_attempts": 20, **(job["options"] or {}), **job, **place} for job in jobs]
 
     def _run_claimed(self, frames: list[dict[str, Any]]) -> int:
         calls: list[list[Run]] = []

@@ -50,6 +50,7 @@ class FakeJob:
     called: dict[str, list[NewJob]] = field(default_factory=dict)
     """The children, by the name of the call."""
     enqueued: Recorder = field(default_factory=Recorder)
+    database: str | None = None
     _endings: dict[str, list[dict[str, Any]]] = field(default_factory=dict, init=False, repr=False)
 
     def run(self, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -86,6 +87,7 @@ class FakeJob:
         queue, options = _enqueue.split(job.options, {})
         frame = {"max_attempts": 20, **options, "id": id, "kind": job.kind, "queue": queue}
         frame |= {"attempt": self.attempt, "meta": {**(options.get("meta") or {}), **self.meta}}
+        frame["database"] = self.database
         frame |= load_frame(dumps({"args": job.args}, f"the args of {job.kind}"))
         attempt = Run(frame, task)
         attempt.stop_reason = self.stop_reason
@@ -183,7 +185,12 @@ class _Memory:
                     raise result
             else:
                 assert task is not None
-                child = FakeJob(id=parent.id + 1, results=parent.results, enqueued=parent.enqueued)
+                child = FakeJob(
+                    id=parent.id + 1,
+                    results=parent.results,
+                    enqueued=parent.enqueued,
+                    database=parent.database,
+                )
                 result = task._start(child._attempt(task, job, child.id), _Memory(child, task))
             if inspect.iscoroutine(result):
                 result = (

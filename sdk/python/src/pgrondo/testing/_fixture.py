@@ -22,15 +22,25 @@ class Jobs:
     def enqueued(self, **filter: Unpack[Filter]) -> list[Job]:
         return enqueued(self.app, self.conn, **filter)
 
-    def drain(self, *queues: str, raise_errors: bool = True, skip_delays: bool = False) -> int:
-        how = {"raise_errors": raise_errors, "skip_delays": skip_delays}
-        return drain(self.app, self.conn, *queues, **how)
-
-    async def adrain(
-        self, *queues: str, raise_errors: bool = True, skip_delays: bool = False
+    def drain(
+        self,
+        *queues: str,
+        raise_errors: bool = True,
+        skip_delays: bool = False,
+        database: str | None = None,
     ) -> int:
         how = {"raise_errors": raise_errors, "skip_delays": skip_delays}
-        return await adrain(self.app, self.conn, *queues, **how)
+        return drain(self.app, self.conn, *queues, database=database, **how)
+
+    async def adrain(
+        self,
+        *queues: str,
+        raise_errors: bool = True,
+        skip_delays: bool = False,
+        database: str | None = None,
+    ) -> int:
+        how = {"raise_errors": raise_errors, "skip_delays": skip_delays}
+        return await adrain(self.app, self.conn, *queues, database=database, **how)
 
 
 def fixture(app: App, url: str | Callable[[Any], str]) -> Any:

@@ -59,11 +59,9 @@ class _Binary:
 class Worker:
     """Runs an app's jobs in this process for the length of a `with` or an `async with`."""
 
-    def __init__(self, app: Served, flags: Sequence[str], database_url: str | None) -> None:
+    def __init__(self, app: Served, flags: Sequence[str], env: dict[str, str]) -> None:
         self._app, self._flags = app, flags
-        self._env = {"PGRONDO_SCHEMA": app.schema}
-        if database_url is not None:
-            self._env["DATABASE_URL"] = database_url
+        self._env = {"PGRONDO_SCHEMA": app.schema, **env}
         self._is_used = False
         self._is_retiring = False
         self._is_stuck = False

@@ -4,6 +4,9 @@ import os
 import shutil
 import subprocess
 import sysconfig
+from collections.abc import Mapping
+
+URL_PREFIX = "PGRONDO_NAMED_URL_"
 
 
 def find() -> str:
@@ -30,3 +33,9 @@ def migration_sql(schema: str, *, pgmq: bool = False) -> str:
     if done.returncode != 0:
         raise RuntimeError(f"`pgrondo migrate --sql` failed: {done.stderr.strip()}")
     return done.stdout
+
+
+def name_databases(urls: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """Flags and variables that give these databases, with no password on the command line."""
+    flags = [f"--database={name}=env:{URL_PREFIX}{n}" for n, name in enumerate(urls)]
+    return flags, {f"{URL_PREFIX}{n}": url for n, url in enumerate(urls.values())}

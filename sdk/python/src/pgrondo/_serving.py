@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from . import _supervised
+from . import _binary, _supervised
 from ._attached import Worker
 from ._runnable import is_async
 from ._served import Served
@@ -29,6 +29,10 @@ class Serving(Served):
     def _database_url(self) -> str | None:
         """For a worker in this process that is given none. None leaves it to the program."""
         return None
+
+    def _named_databases(self) -> dict[str, str]:
+        """The URLs by name, for such a worker of an app that knows of several."""
+        return {}
 
     def on_start(self, hook: Hook) -> Hook:
         """Decorate a function to call before the first job. An async one shares the tasks' loop."""
@@ -106,7 +110,10 @@ class Serving(Served):
         given.append(f"--concurrency={concurrency}")
         if grace is not None:
             given.append(f"--grace={round(seconds(grace) * 1000)}ms")
-        return Worker(self, [*given, *flags], database_url or self._database_url())
+        named, env = _binary.name_databases({} if database_url else self._named_databases())
+        if (url := database_url or self._database_url()) is not None:
+            env["DATABASE_URL"] = url
+        return Worker(self, [*given, *named, *flags], env)
 
     def handler(self, secret: str, *, database: object = None, max_body: int = 64 << 20) -> Handler:
         """Run the jobs that a pool with a `url` posts, signed with `secret`.

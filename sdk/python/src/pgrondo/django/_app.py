@@ -10,7 +10,7 @@ from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import connections
 from django.utils.module_loading import autodiscover_modules
 
 import pgrondo
@@ -22,6 +22,7 @@ from ..context import AsyncContext, Context
 from ..errors import Duration
 from ..records import FeedEntry, JobId
 from . import _database
+from ._aliases import Aliases
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -113,7 +114,7 @@ class App(pgrondo.App, HasDefaultConnection):
     def __init__(self) -> None:
         chosen = getattr(settings, "PGRONDO", {})
         try:
-            refuse_unknown(chosen, ["DATABASE", "DEFAULTS", "NAME", "SCHEMA"], "it")
+            refuse_unknown(chosen, ["DATABASE", "DATABASES", "DEFAULTS", "NAME", "SCHEMA"], "it")
             super().__init__(
                 schema=chosen.get("SCHEMA"),
                 name=chosen.get("NAME", _project()),
@@ -123,22 +124,35 @@ class App(pgrondo.App, HasDefaultConnection):
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"The setting PGRONDO is wrong: {error}") from None
         self._tasks = _ImportedOnDemand()
-        self.database: str = chosen.get("DATABASE", DEFAULT_DB_ALIAS)
-        if self.database not in settings.DATABASES:
-            raise ImproperlyConfigured(f'PGRONDO["DATABASE"]: {self.database!r} is no database')
+        self._aliases = Aliases(chosen)
         # The back ends of django.tasks that run on this app, by alias.
         self._backends: dict[str, Any] = {}
 
-    def _default_connection(self) -> Any:
-        connection = connections[self.database]
+    @property
+    def database(self) -> str:
+        """The alias of the database that a call with no connection would use now."""
+        return self._aliases.current()
+
+    def _connection(self, alias: str) -> Any:
+        connection = connections[alias]
         if connection.vendor != "postgresql":
             raise ImproperlyConfigured(
-                f"Jobs need PostgreSQL, and the database {self.database!r} is {connection.vendor}"
+                f"Jobs need PostgreSQL, and the database {alias!r} is {connection.vendor}"
             )
         return connection
 
-    def _database_url(self) -> str:
-        return _database.conninfo(_database.parameters(self._default_connection()))
+    def _default_connection(self) -> Any:
+        return self._connection(self.database)
+
+    def _url_of(self, alias: str) -> str:
+        return _database.conninfo(_database.parameters(self._connection(alias)))
+
+    def _database_url(self) -> str | None:
+        return None if self._aliases.are_named else self._url_of(self.database)
+
+    def _named_databases(self) -> dict[str, str]:
+        named = self._aliases.all if self._aliases.are_named else []
+        return {alias: self._url_of(alias) for alias in named}
 
     def _kind_of(self, function: Callable[..., Any]) -> str:
         return f"{function.__module__}.{function.__qualname__}"

@@ -18,7 +18,7 @@ _LOCK_FAILURES = ("55P03", "40P01")
 
 
 def _holds_the_queue(using: str) -> bool:
-    return using == app.database and connections[using].vendor == "postgresql"
+    return using in app._aliases.all and connections[using].vendor == "postgresql"
 
 
 def install(using: str, verbosity: int = 1, stdout: Any = None, **_: Any) -> None:

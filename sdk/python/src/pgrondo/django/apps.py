@@ -22,12 +22,13 @@ class PgrondoConfig(AppConfig):
 
 
 def _check_database(**_: Any) -> list[Any]:
-    if connections[app.database].vendor == "postgresql":
-        return []
+    setting = "DATABASES" if app._aliases.are_named else "DATABASE"
     return [
         checks.Warning(
-            f"The database {app.database!r} is not PostgreSQL, so it cannot hold jobs.",
-            hint='Name one that is in PGRONDO["DATABASE"].',
+            f"The database {alias!r} is not PostgreSQL, so it cannot hold jobs.",
+            hint=f'Name one that is in PGRONDO["{setting}"].',
             id="pgrondo.W001",
         )
+        for alias in app._aliases.all
+        if connections[alias].vendor != "postgresql"
     ]

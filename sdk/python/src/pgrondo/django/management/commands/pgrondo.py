@@ -1,6 +1,7 @@
 import argparse
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -40,12 +41,16 @@ class Command(BaseCommand):
             binary = _binary.find()
         except FileNotFoundError as error:
             raise CommandError(str(error)) from None
-        # The children read their settings again, so DATABASE_URL must stay as they expect it. And a
-        # password among the arguments would show in every process list.
-        parameters = _database.parameters(app._default_connection())
-        env = os.environ | {"PGRONDO_SCHEMA": app.schema}
-        if password := parameters.pop("password", None):
-            env |= {"PGPASSWORD": password, _EARLIER_PASSWORD: env.get("PGPASSWORD", "")}
+        picked, args = _take_databases(args)
+        if app._aliases.are_named:
+            urls = {alias: app._url_of(alias) for alias in picked or app._aliases.all}
+            named, variables = _binary.name_databases(urls)
+            end = _end_of_flags(args)
+            # `run` takes these only after its name.
+            leading, args = [], [*args[:end], *named, *args[end:]]
+        else:
+            leading, variables = _only_database()
+        env = os.environ | {"PGRONDO_SCHEMA": app.schema} | variables
         connections.close_all()
         flags = {arg.partition("=")[0] for arg in args}
         if args[0] == "run" and not flags & _OWN_POOLS:
@@ -56,7 +61,33 @@ class Command(BaseCommand):
             args += _pool(flags, launcher)
         sys.stdout.flush()
         sys.stderr.flush()
-        os.execve(binary, [binary, "--database-url", _database.conninfo(parameters), *args], env)
+        os.execve(binary, [binary, *leading, *args], env)
+
+
+def _end_of_flags(args: Sequence[str]) -> int:
+    return args.index("--") if "--" in args else len(args)
+
+
+def _take_databases(args: list[str]) -> tuple[list[str], list[str]]:
+    """The aliases that `--database` picks, and the other arguments."""
+    parser = argparse.ArgumentParser("pgrondo", add_help=False, allow_abbrev=False)
+    parser.add_argument("--database", action="append", default=[])
+    end = _end_of_flags(args)
+    found, others = parser.parse_known_args(args[:end])
+    # The value is not repeated, since it may be a URL with a password.
+    if not set(found.database) <= set(app._aliases.all):
+        raise CommandError('--database takes an alias that PGRONDO["DATABASES"] lists')
+    return found.database, [*others, *args[end:]]
+
+
+def _only_database() -> tuple[list[str], dict[str, str]]:
+    """Flags and variables. The children read their settings again, so DATABASE_URL must stay as
+    they expect it. And a password among the arguments would show in every process list."""
+    parameters = _database.parameters(app._default_connection())
+    variables = {}
+    if password := parameters.pop("password", None):
+        variables = {"PGPASSWORD": password, _EARLIER_PASSWORD: os.environ.get("PGPASSWORD", "")}
+    return ["--database-url", _database.conninfo(parameters)], variables
 
 
 def _without_djangos_flags(args: tuple[str, ...]) -> list[str]:
@@ -64,7 +95,7 @@ def _without_djangos_flags(args: tuple[str, ...]) -> list[str]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--settings")
     parser.add_argument("--pythonpath")
-    end = args.index("--") if "--" in args else len(args)
+    end = _end_of_flags(args)
     return [*parser.parse_known_args(args[:end])[1], *args[end:]]
 
 
@@ -81,4 +112,6 @@ def _serve() -> None:
         os.environ.pop("PGPASSWORD", None)
         if earlier:
             os.environ["PGPASSWORD"] = earlier
+    for name in [name for name in os.environ if name.startswith(_binary.URL_PREFIX)]:
+        del os.environ[name]
     app.serve()

@@ -96,3 +96,5 @@ for setting in [
     url = "eu=postgres://app:hunter2@127.0.0.1/shop"
     refusal = project.python(*MANAGE, "pgrondo", "doctor", "--database", url, status=1)
     assert "takes an alias" in refusal and "hunter2" not in refusal
+    nodes = ["--citus", "--database", "node1"]
+    assert "--citus cannot" in project.python(*MANAGE, "pgrondo", "doctor", *nodes, status=2)

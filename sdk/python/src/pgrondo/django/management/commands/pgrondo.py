@@ -42,12 +42,13 @@ class Command(BaseCommand):
         except FileNotFoundError as error:
             raise CommandError(str(error)) from None
         picked, args = _take_databases(args)
+        leading: list[str] = []
         if app._aliases.are_named:
             urls = {alias: app._url_of(alias) for alias in picked or app._aliases.all}
             named, variables = _binary.name_databases(urls)
             end = _end_of_flags(args)
             # `run` takes these only after its name.
-            leading, args = [], [*args[:end], *named, *args[end:]]
+            args[end:end] = named
         else:
             leading, variables = _only_database()
         env = os.environ | {"PGRONDO_SCHEMA": app.schema} | variables
@@ -70,6 +71,9 @@ def _end_of_flags(args: Sequence[str]) -> int:
 
 def _take_databases(args: list[str]) -> tuple[list[str], list[str]]:
     """The aliases that `--database` picks, and the other arguments."""
+    # There it picks a node, which only the program knows of.
+    if "--citus" in args:
+        return [], args
     parser = argparse.ArgumentParser("pgrondo", add_help=False, allow_abbrev=False)
     parser.add_argument("--database", action="append", default=[])
     end = _end_of_flags(args)

@@ -19,6 +19,7 @@ async fn stuck_with_jobs_ahead(rig: &Rig) -> (Spawned, Starts, Held, Vec<i64>) {
     let (worker, mut starts) = start_holding(worker.handle_kind("fast", succeed));
     let held = starts.next().await;
     wait_until("jobs ahead", async || worker.status().queues[0].ahead == 49).await;
+    worker.listening().await;
     (worker, starts, held, slow)
 }
 
@@ -146,6 +147,7 @@ async fn a_back_off_from_elsewhere_releases_the_jobs_ahead_at_no_cost() {
     let (worker, mut starts) = start_holding(worker.handle_kind("fast", succeed));
     let _held = starts.next().await;
     wait_until("jobs ahead", async || worker.status().queues[0].ahead == 49).await;
+    worker.listening().await;
     rig.db
         .back_off("default", HOUR, Some("acme"))
         .await

@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use pgrondo::admin::JobState::*;
 use pgrondo::worker::Stop;
@@ -9,7 +10,7 @@ use pgrondo_harness::{Proxy, connect, wait_until, within};
 
 use super::rig::*;
 
-const LEASE: std::time::Duration = std::time::Duration::from_secs(2);
+const LEASE: Duration = Duration::from_secs(2);
 
 #[tokio::test]
 async fn a_successor_on_the_same_host_rescues_a_killed_workers_job() {
@@ -33,6 +34,8 @@ async fn a_successor_on_the_same_host_rescues_a_killed_workers_job() {
 
 #[tokio::test]
 async fn no_job_starts_twice_while_handlers_block_every_thread_for_three_lease_periods() {
+    // A stall of half a lease rightly costs a worker its jobs, and this one holds its job for long.
+    const LEASE: Duration = Duration::from_secs(6);
     let rig = Rig::new().await;
     let id = rig.enqueue(job().backoff(MS)).await;
     let (unblock, blocked) = mpsc::channel::<()>();
@@ -56,7 +59,7 @@ async fn no_job_starts_twice_while_handlers_block_every_thread_for_three_lease_p
 
     let (_rival, starts) = start_holding(rig.worker().lease(LEASE));
     let beat_late = format!(
-        "pgrondo.workers w, pgrondo.job({id}) j WHERE w.id = '{}' AND w.beat_at > j.started_at + '6s'",
+        "pgrondo.worker w, pgrondo.job({id}) j WHERE w.id = '{}' AND w.beat_at > j.started_at + 3 * w.lease",
         control.id()
     );
     rig.count_reaches(&beat_late, 1).await;
@@ -81,7 +84,7 @@ async fn a_worker_that_is_cut_off_stops_its_handler_before_another_starts_the_jo
     let (cut_off, mut own_starts) = start_holding(worker);
     let id = rig.enqueue(job().backoff(MS)).await;
     let first = own_starts.next().await;
-    let (rival, mut starts) = start_holding(rig.worker().lease(2 * LEASE));
+    let (rival, mut starts) = start_holding(rig.worker().lease(4 * LEASE));
 
     proxy.stall();
     let second = starts.next().await;

@@ -134,6 +134,14 @@ impl Spawned {
         .await;
     }
 
+    /// It takes jobs before it listens, and a pause or a back-off until then goes unheard.
+    pub async fn listening(&self) {
+        wait_until("the worker to listen", async || {
+            self.metric("listening") == 1.0
+        })
+        .await;
+    }
+
     pub async fn waits_for(&self, words: &str) {
         let says = async || {
             self.status()

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use pgrondo::admin::JobState::*;
 use pgrondo::{Batch, NewJob, Target};
-use pgrondo_harness::{Proxy, connect, wait_until};
+use pgrondo_harness::{Proxy, connect, wait_until, within};
 use serde_json::json;
 
 use super::rig::*;
@@ -250,7 +250,7 @@ async fn a_handler_never_waits_for_the_transaction_that_completes_its_job() {
     let worked = AtomicUsize::new(0);
     let step = || held.step("late", async { Ok(worked.fetch_add(1, SeqCst)) });
     let calls = async { tokio::join!(step(), held.sleep("nap", HOUR), held.save_checkpoint(&1)) };
-    let (stepped, slept, saved) = tokio::time::timeout(20_000 * MS, calls).await.unwrap();
+    let (stepped, slept, saved) = within("the refusals", calls).await;
     for error in [
         stepped.unwrap_err().to_string(),
         slept.unwrap_err().to_string(),

@@ -51,10 +51,9 @@ def served_by(*each):
     def served(request, workers, conn):
         queue = Queue(conn, "-".join(request.param))
         worker = workers(queue.name, *request.param)
-        seen = len(worker.log())
-        queue.way, queue.log = request.param[1], lambda: worker.log()[seen:]
+        queue.way, queue.log = request.param[1], worker.log
         yield queue
-        print(queue.log()[-5000:])
+        worker.log.show()
 
     return served
 

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pgrondo
+from kit.log import Log
 from kit.waiting import PATIENCE, wait_until
 
 HERE = Path(__file__).parent
@@ -38,8 +39,8 @@ class Program:
 
     def __init__(self, url, command, env=None, cwd=None, pass_fds=()):
         self.folder = tempfile.TemporaryDirectory()
-        self.log_path = Path(self.folder.name, "log")
-        with self.log_path.open("wb") as log:
+        path = Path(self.folder.name, "log")
+        with path.open("wb") as log:
             self.process = subprocess.Popen(
                 command,
                 env={**os.environ, "DATABASE_URL": url, **(env or {})},
@@ -49,20 +50,23 @@ class Program:
                 stderr=log,
                 pass_fds=pass_fds,
             )
+        self.log = Log(path, self.process)
 
-    def log(self):
-        return self.log_path.read_text(errors="replace")
+    def stop(self):
+        """Returns the whole log."""
+        self.process.send_signal(signal.SIGTERM)
+        self.process.wait(PATIENCE)
+        return self.log.whole()
 
     def __enter__(self):
         return self
 
     def __exit__(self, failure, *_):
-        self.process.send_signal(signal.SIGTERM)
         try:
-            self.process.wait(PATIENCE)
+            self.stop()
         finally:
             self.process.kill()
-            print(self.log()[-5000:])
+            self.log.show()
             self.folder.cleanup()
 
 

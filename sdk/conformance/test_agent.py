@@ -41,7 +41,8 @@ def test_the_agent_does_what_its_readme_says():
             f"result: {ANSWER}",
         ]
         calls = ("plan", "summarize almanac", "summarize atlas", "summarize paywall", "write")
-        assert [supervisor.log().count(f"model call: {call}") for call in calls] == [1] * 5
+        log = supervisor.log.says("model call: write")
+        assert [log.count(f"model call: {call}") for call in calls] == [1] * 5
 
         (job,) = enqueued(app, conn, kind="research")
         tokens = [e.value.get("token") for e in app.watch(conn, job.id) if e.type == "emit"]

@@ -162,7 +162,7 @@ def test_a_reload_adds_and_drains_databases_while_one_is_away(fleet, tmp_path):
             worker.process.send_signal(signal.SIGHUP)
 
         def get(path):
-            address = wait_for("its address", lambda: re.search(r"http://[\d.:]+", worker.log()))
+            address = re.search(r"http://[\d.:]+", worker.log.says("/metrics\n"))
             return build_opener(ProxyHandler({})).open(address[0] + path).read().decode()
 
         write(asia=urls["asia"], eu=urls["eu"])
@@ -175,7 +175,7 @@ def test_a_reload_adds_and_drains_databases_while_one_is_away(fleet, tmp_path):
             assert 'pgrondo_worker_running{database="eu",queue="reload"} 1' in get("/metrics")
 
             reload(eu=urls["eu"], us="postgres://u:hunter2@127.0.0.1:port/")
-            wait_for("the refusal", lambda: re.search("not reloaded: .*database us", worker.log()))
+            assert re.search("not reloaded: .*database us", worker.log.says("not reloaded"))
             reload(asia=urls["asia"], us=urls["us"])
             assert queues["us"].result(queues["us"].add("leaf")) == "us"
             assert "eu: the database was removed" in get("/readyz")
@@ -189,7 +189,7 @@ def test_a_reload_adds_and_drains_databases_while_one_is_away(fleet, tmp_path):
             assert queues["asia"].result(queues["asia"].add("leaf")) == "asia"
             declared = [["file-each"], ["file-each", "file-one"], ["file-each"]]
             wait_for("the schedules", lambda: fleet.schedules("file") == declared)
-            assert "hunter2" not in worker.log()
+            assert "hunter2" not in worker.stop()
 
 
 def test_a_database_that_is_renamed_keeps_its_schedule(fleet, tmp_path):
@@ -214,9 +214,9 @@ def test_a_database_that_is_renamed_keeps_its_schedule(fleet, tmp_path):
         assert queue.result(queue.add("leaf")) == "new"
         (tmp_path / "go").touch()
         assert queue.result(held) == "old"
-        wait_for("the old name goes", lambda: "no longer served" in worker.log())
+        worker.log.says("no longer served")
         wait_for("one schedule goes", lambda: len(fleet.schedules("renamed")[0]) < 2)
-        assert 'renamed-own" is for the database' not in worker.log()
+        assert 'renamed-own" is for the database' not in worker.stop()
     assert fleet.schedules("renamed")[0] == ["renamed-own"]
 
 
@@ -224,8 +224,8 @@ def test_two_names_for_one_installation_are_refused(fleet):
     twin = fleet.urls["eu"].replace("postgres@", "postgres:hunter2@")
     with fleet.run(f"--database=europe={twin}", "--queue=none", "--exec", "--", "true") as worker:
         assert worker.process.wait(PATIENCE) == 2
-        assert "the databases eu and europe are one installation" in worker.log()
-        assert "hunter2" not in worker.log()
+        assert "the databases eu and europe are one installation" in worker.log.whole()
+        assert "hunter2" not in worker.log.whole()
 
 
 def test_what_needs_citus_says_so(fleet):

@@ -13,7 +13,7 @@ from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from kit.waiting import PATIENCE
+from kit.waiting import PATIENCE, ever_longer
 from rig import CHILDREN, Program, Queue, Supervisor, app, is_running, wait_for
 from standardwebhooks import Webhook
 
@@ -90,7 +90,8 @@ def posting(url, server, queue, *flags, **env):
 def supervisor(url, server):
     with posting(url, server, f"posted{server.server_port}", PGRONDO_LOG="debug") as supervisor:
         yield supervisor
-        assert not [secret for secret in (TOKEN, OLD[6:], NEW[6:]) if secret in supervisor.log()]
+        log = supervisor.stop()
+        assert not [secret for secret in (TOKEN, OLD[6:], NEW[6:]) if secret in log]
 
 
 @pytest.fixture
@@ -179,9 +180,12 @@ def test_retry_after_replaces_the_back_off(posted, as_date):
 
 
 def test_a_timeout_closes_the_request(posted, server):
-    id = posted.add("k", {"hang": True}, timeout=1, max_attempts=1)
-    state, error = posted.ending(id)
-    assert state == "dead" and error.startswith("timed out after 1s")
+    for timeout in ever_longer(1):
+        id = posted.add("k", {"hang": True}, timeout=timeout, max_attempts=1)
+        state, error = posted.ending(id)
+        assert state == "dead" and error.startswith(f"timed out after {timeout}s")
+        if id in server.requests:
+            break
     wait_for("the end of the request", lambda: id in server.closed)
 
 
@@ -235,7 +239,7 @@ def test_only_a_server_with_a_trusted_certificate_gets_a_job(url, queue, tmp_pat
             assert queue.result(queue.add("k", answer)) == "OK"
         with posting(url, server, queue.name) as supervisor:
             assert supervisor.process.wait(PATIENCE) == 1
-            assert "install ca-certificates" in supervisor.log()
+            assert "install ca-certificates" in supervisor.log.whole()
 
 
 def test_a_reload_turns_a_pool_of_children_into_one_that_posts(url, server, queue, tmp_path):

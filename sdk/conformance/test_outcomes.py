@@ -71,7 +71,7 @@ def test_an_unknown_kind_waits_at_no_cost(child):
 
 def test_output_reaches_the_log_and_is_never_taken_for_a_frame(supervised):
     assert supervised.result(supervised.add("chatter", max_attempts=1)) is None
-    wait_for("the line in the log", lambda: "completed" in supervised.log())
+    supervised.log.says('"type":"completed"')
 
 
 def test_a_result_that_cannot_be_stored_fails_only_its_job(sdk):

@@ -30,7 +30,7 @@ def test_the_shop_does_what_its_readme_says():
         output = subprocess.check_output(demo, cwd=SHOP, env=env, text=True, timeout=PATIENCE)
 
         assert "customer 11: sold out" in output
-        wait_for("ten emails", lambda: supervisor.log().count("We have your order") == 10)
+        supervisor.log.says("We have your order", 10)
         assert len(enqueued(app, conn, kind="send_confirmation")) == 10
 
         parts = enqueued(app, conn, kind="value_product", state="completed")
@@ -46,3 +46,4 @@ def test_the_shop_does_what_its_readme_says():
 
         (nightly,) = wait_for("the schedule", lambda: app.schedules(conn))
         assert nightly.next_at.astimezone(ZoneInfo("Europe/Berlin")).hour == 3
+        assert supervisor.stop().count("We have your order") == 10

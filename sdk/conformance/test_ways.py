@@ -37,7 +37,7 @@ def test_jobs_run_stop_and_survive_a_shutdown(url, queue, tmp_path, language, wa
         # As a service manager does, which signals every process.
         for pid in {child["pid"], worker.process.pid}:
             os.kill(pid, signal.SIGTERM)
-        wait_for("the shutdown", lambda: "waiting for 1 running" in worker.log())
+        worker.log.says("waiting for 1 running")
         (tmp_path / "gate").touch()
         assert worker.process.wait(PATIENCE) == 0
     assert queue.outcomes(last) == ["completed"]
@@ -74,9 +74,7 @@ def test_a_parent_is_replaced_by_a_reload_and_its_children_outlive_it(url, queue
     with start(url, queue.name, "python", "preload", "--retry-interval=1ms") as worker:
         first = whoami(queue)
         queue.result(id := queue.add("chatter"))
-        assert f"pid={first['pid']} job={id}" in wait_for(
-            "its output", lambda: f"job={id}" in worker.log() and worker.log()
-        )
+        worker.log.says(f"pid={first['pid']} job={id}")
 
         worker.process.send_signal(signal.SIGHUP)
         wait_for("the old parent to end", lambda: not is_running(first["parent"]))
@@ -84,16 +82,16 @@ def test_a_parent_is_replaced_by_a_reload_and_its_children_outlive_it(url, queue
         assert second["parent"] != first["parent"] and not is_running(first["pid"])
 
         os.kill(second["parent"], signal.SIGKILL)
-        wait_for("a warning", lambda: "its children serve on" in worker.log())
+        worker.log.says("its children serve on")
         assert whoami(queue)["pid"] == second["pid"]
         assert queue.result(queue.add("crash_once", backoff=0.001)) == 2
-        assert worker.log().count("the parent is ready") == 3
+        assert worker.stop().count("the parent is ready") == 3
 
 
 def test_node_cannot_fork_and_serves_a_pool_with_preload_all_the_same(url, queue):
     with start(url, queue.name, "node", "preload") as worker:
         assert whoami(queue)["parent"] == worker.process.pid
-        assert "`preload` has no effect" in worker.log()
+        worker.log.says("`preload` has no effect")
 
 
 @pytest.mark.parametrize("language", ["python", "node"])
@@ -109,7 +107,7 @@ def test_a_closed_request_stops_its_task_and_a_shutdown_waits_for_an_open_one(
         last = queue.add("gated", {"gate": str(tmp_path / "gate")}, max_attempts=1)
         wait_for("its first entry", lambda: app.feed(queue.conn, last))
         worker.process.terminate()
-        wait_for("the shutdown", lambda: "waiting for 1 running" in worker.log())
+        worker.log.says("waiting for 1 running")
         (tmp_path / "gate").touch()
         assert worker.process.wait(PATIENCE) == 0
     assert queue.outcomes(last) == ["completed"]
@@ -135,14 +133,14 @@ def test_a_parent_that_cannot_import_is_a_failed_start(url, queue):
     queue.add("noop")
     with Supervisor(url, f"--queue={queue.name}", "--until-empty", *command) as worker:
         assert worker.process.wait(PATIENCE) == 1
-        assert "nothing_such" in worker.log().partition("cannot start")[2]
+        assert "nothing_such" in worker.log.whole().partition("cannot start")[2]
 
 
 def test_only_its_user_can_reach_the_socket_and_a_slot_takes_one_hello(url, queue, tmp_path):
     script = 'echo "$PGRONDO_SOCKET" > "$NOTES/path"; "$@" & "$@" & wait'
     flags = [f"--queue={queue.name}", "--concurrency=1", "--", "sh", "-c", script, "twice"]
     with Supervisor(url, *flags, *CHILDREN["python"], env={"NOTES": str(tmp_path)}) as worker:
-        wait_for("a refusal", lambda: "slot is taken" in worker.log())
+        worker.log.says("slot is taken")
         assert queue.result(queue.add("noop")) is None
         folder = Path((tmp_path / "path").read_text().strip()).parent
         assert folder.stat().st_mode & 0o777 == 0o700
@@ -156,7 +154,7 @@ def test_the_binary_ends_with_its_application_whose_job_is_charged(url, queue, l
         assert application.process.wait(PATIENCE) == 3
         state, error = queue.ending(id)
         assert state == "dead" and "application" in error
-        wait_for("the binary to end", lambda: "the worker has stopped" in application.log())
+        application.log.says("the worker has stopped")
 
 
 @pytest.mark.parametrize("language", ["python", "node"])
@@ -166,7 +164,7 @@ def test_quick_jobs_do_not_wait_beside_one_that_holds_the_interpreter(
     flags = [f"--queue={queue.name}", "--jobs-per-child=8", "--min-children=2", "--max-children=2"]
     gate = tmp_path / "gate"
     with Supervisor(url, *flags, "--", *CHILDREN[language]) as worker:
-        wait_for("two children", lambda: worker.log().count("a child is ready") == 2)
+        worker.log.says("a child is ready", 2)
         try:
             hog = queue.add("hog", {"gate": str(gate)})
             wait_for("it to start", gate.with_suffix(".held").exists)

@@ -1,7 +1,7 @@
 """Tests wait for a condition, never for a time."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 # In seconds. It is long because only a failing test reaches it.
@@ -24,3 +24,11 @@ def wait_until(what: str, condition: Callable[[], T], seconds: float = PATIENCE)
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value
+
+
+def ever_longer(seconds: float) -> Iterator[float]:
+    """Deadlines for a test that must get somewhere before one passes. It breaks once it has."""
+    while seconds < PATIENCE:
+        yield seconds
+        seconds *= 4
+    raise GaveUp("no deadline was long enough")

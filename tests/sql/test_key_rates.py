@@ -208,7 +208,7 @@ def test_a_new_timer_wakes_the_other_workers(db, connect):
     sleeper.run(f"LISTEN {db.call('doorbell', 'default')}")
     sleeper.call("fall_asleep", "default")
     assert len(db.claim(9).ids) == 1
-    assert list(sleeper.conn.notifies(timeout=2, stop_after=1))
+    assert list(sleeper.conn.notifies(timeout=60, stop_after=1))
     (status,) = sleeper.column("SELECT status FROM pgrondo.look('{default}')")
     assert not status["more"] and status["wait"] > 3500
 

@@ -149,6 +149,7 @@ def test_followers_hold_no_connection_outlast_a_lost_one_and_hold_up_no_stop(db,
         emit(db, run)
         assert {follower.next()["id"] for follower in followers} == {seq}
         assert db.one(f"SELECT count(*) {others}") <= 3
-        wait_for(lambda: db.one(f"SELECT count(pg_terminate_backend(pid)) {others}"))
+        # It waits for their exit, or the next round could count them beside their successors.
+        wait_for(lambda: db.one(f"SELECT count(pg_terminate_backend(pid, 60000)) {others}"))
     web.process.terminate()
     assert followers[0].rest() == []

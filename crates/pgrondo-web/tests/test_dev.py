@@ -5,10 +5,15 @@ from contextlib import nullcontext
 from tempfile import TemporaryDirectory
 from urllib.request import urlopen
 
-from served import BINARY, environment
+from served import BINARY, environment, wait_for
 
 
 def test_dev_serves_the_dashboard_of_its_own_database_and_takes_any_port_if_it_must():
+    # If another test's `pgrondo dev` has the port, it may let go of it just before ours starts.
+    wait_for(lambda: ":8470/" not in serve_once())
+
+
+def serve_once():
     with TemporaryDirectory() as home, taken(8470):
         variables = environment({"HOME": home, "XDG_STATE_HOME": home, "XDG_RUNTIME_DIR": home})
         dev = subprocess.Popen(
@@ -17,12 +22,12 @@ def test_dev_serves_the_dashboard_of_its_own_database_and_takes_any_port_if_it_m
         try:
             said = (re.search(r"the dashboard is at (\S+)", line) for line in dev.stderr)
             url = next(filter(None, said))[1]
-            assert ":8470/" not in url
             assert urlopen(url + "api/jobs").read() == b'{"jobs":[],"next":null}'
         finally:
             dev.terminate()
             dev.communicate()
         assert dev.returncode == 0
+    return url
 
 
 def taken(port):

@@ -1,9 +1,9 @@
 import re
-import socket
 import subprocess
 from pathlib import Path
 from urllib.request import urlopen
 
+from kit.log import Log
 from served import BINARY, wait_for
 
 ROOT = Path(__file__).parents[3]
@@ -73,15 +73,15 @@ def test_the_alert_rules_pass_their_own_tests():
     subprocess.run(["promtool", "test", "rules", "alerts_test.yml"], cwd=rules, check=True)
 
 
-def test_the_manual_lists_every_metric_and_the_rules_use_no_other(db, web):
+def test_the_manual_lists_every_metric_and_the_rules_use_no_other(db, web, tmp_path):
     db.enqueue()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    flags = ["--database-url", db.url, "--metrics", address, "--exec", "--", "true"]
-    with subprocess.Popen([BINARY, "run", *flags]) as supervisor:
+    log = tmp_path / "log"
+    flags = ["--database-url", db.url, "--metrics", "127.0.0.1:0", "--exec", "--", "true"]
+    with log.open("w") as out, subprocess.Popen([BINARY, "run", *flags], stderr=out) as supervisor:
         try:
+            address = re.search(r"http://\S+", Log(log, supervisor).says("/metrics\n"))[0]
             wait_for(lambda: "mean_wait" in web.get("/metrics").body)
-            text = web.get("/metrics").body + urlopen(f"http://{address}/metrics").read().decode()
+            text = web.get("/metrics").body + urlopen(address).read().decode()
         finally:
             supervisor.terminate()
     types = re.findall(r"# TYPE (\w+) (\w+)", text)

@@ -43,7 +43,7 @@ for (const [name, command] of Object.entries({
     const { result: pid } = await ending(app, await add("pid"));
     supervisor.kill();
     assert.equal(await supervisor.exited, 0);
-    assert.match(supervisor.log, /said goodbye/);
+    await supervisor.says(/said goodbye/);
     await until("the child to end", () => !isAlive(pid));
   });
 }
@@ -106,7 +106,7 @@ test("a job that hangs after its stray error ends with its process, once the oth
   open("neighbour");
   assert.equal((await ending(app, neighbour)).result, pid);
   assert.match((await ending(app, hung)).error, /^Error: forgotten/);
-  assert.match(supervisor.log, new RegExp(`heard forgotten from ${hung}\\b`));
+  await supervisor.says(new RegExp(`heard forgotten from ${hung}\\b`));
   await until("the child to end", () => !isAlive(pid));
 });
 

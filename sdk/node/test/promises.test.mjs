@@ -51,14 +51,15 @@ for (const [name, sibling] of Object.entries({
 
 test("a job that returns beside a step completes only once that step is stored", async () => {
   let stateInStep;
+  const decided = gate();
   const job = await workflow((ctx) =>
     Promise.race([
       ctx.step("slow", async () => {
-        await slowly();
+        await decided.then(slowly);
         stateInStep = (await job.app.job(db, job.id)).state;
       }),
       ctx.step("quick", () => "quick"),
-    ]),
+    ]).finally(decided.open),
   );
   assert.equal((await job.run()).result, "quick");
   assert.equal(stateInStep, "running");
@@ -133,9 +134,11 @@ test("a signal beats a sleep when a run finds both ready", async () => {
 });
 
 test("a race of two steps keeps its winner on a retry", async () => {
+  const decided = gate();
   const job = await workflow(async (ctx) => {
-    const slow = ctx.step("slow", () => slowly("slow"));
+    const slow = ctx.step("slow", () => decided);
     const first = await Promise.race([slow, ctx.step("quick", () => "quick")]);
+    decided.open("slow");
     if (ctx.attempt === 1) throw new Retry("again", { delay: 0 });
     return first;
   });

@@ -33,10 +33,15 @@ test("middleware wraps every attempt in order, and the current job follows the c
 
 test("an error hook hears of each failure, and of nothing else", async (t) => {
   const { app, queue } = setUp();
+  let hasWaited = false;
   const ways = {
     throws: () => assert.fail("boom"),
     unstorable: () => new Set(),
-    timeout: (ctx) => once(ctx.signal, "abort").then(() => ctx.throwIfCancelled()),
+    timeout: async (ctx) => {
+      hasWaited = true;
+      await once(ctx.signal, "abort");
+      ctx.throwIfCancelled();
+    },
     snoozes: () => Promise.reject(new Snooze("1h")),
     sleeps: (ctx) => ctx.sleep("nap", "1h"),
     cancelled: async (ctx) => (await app.cancel(db, ctx.id), pause(9e4, null, ctx)),
@@ -47,10 +52,13 @@ test("an error hook hears of each failure, and of nothing else", async (t) => {
   app.onError(() => assert.fail("a broken hook"));
   app.onError(async (error, ctx) => (heard[ctx.args.way] = await pause(5, error.message)));
   await working(t, app);
-  for (const way of Object.keys(ways)) {
-    const { id } = await task.enqueue(db, { way }, { timeout: way === "timeout" ? 0.05 : null });
+  const run = async (way, timeout = null) => {
+    const { id } = await task.enqueue(db, { way }, { timeout });
     await until(way, async () => (await outcomes(app, id)).length > 0);
-  }
+  };
+  // A job whose time is up before this process has read it never starts.
+  for (let timeout = 0.05; !hasWaited && timeout < 90; timeout *= 4) await run("timeout", timeout);
+  for (const way of Object.keys(ways)) if (way !== "timeout") await run(way);
   const unstorable = "cannot store the result: JSON has no Set";
   assert.deepEqual(heard, { throws: "boom", unstorable, timeout: "timeout" });
   assert.equal(complaints.mock.callCount(), 3);

@@ -1,4 +1,5 @@
 // What the tests of running jobs share: waits, and real processes that end with their test.
+import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
@@ -67,7 +68,7 @@ export function isAlive(pid) {
   }
 }
 
-/** A process with the test's database. Its `log` grows with its output. */
+/** A process with the test's database. `says` waits for output, and `log` is all of it. */
 export function launch(t, app, [program, ...args], { env, cwd } = {}) {
   const inherited = {
     ...process.env,
@@ -77,19 +78,22 @@ export function launch(t, app, [program, ...args], { env, cwd } = {}) {
   };
   delete inherited.NODE_TEST_CONTEXT;
   const child = spawn(program, args, { env: { ...inherited, ...env }, cwd });
-  child.log = "";
-  for (const out of [child.stdout, child.stderr]) out.on("data", (text) => (child.log += text));
+  let [log, isWhole] = ["", false];
+  for (const out of [child.stdout, child.stderr]) out.on("data", (text) => (log += text));
   child.exited = once(child, "exit").then(([code, signal]) => code ?? signal);
-  /** Resolves once `log` is whole. */
-  child.closed = once(child, "close").then(() => child.exited);
+  child.closed = once(child, "close").then(() => ((isWhole = true), child.exited));
+  // Output can come after any other effect, even after the exit.
+  Object.defineProperty(child, "log", {
+    get: () => (isWhole ? log : assert.fail("more may come: await closed, or use says")),
+  });
   child.says = (pattern) =>
-    until(`${pattern} in the log`, () => pattern.exec(child.log)).catch((error) => {
-      throw new Error(`${error.message}:\n${child.log}`);
+    until(`${pattern} in the log`, () => pattern.exec(log)).catch((error) => {
+      throw new Error(`${error.message}:\n${log}`);
     });
   t.after(async () => {
     child.kill();
     await child.exited;
-    if (t.passed === false) t.diagnostic(child.log);
+    if (t.passed === false) t.diagnostic(log);
   });
   return child;
 }

@@ -1,6 +1,5 @@
 """Runs an app's jobs on the real binary: in the test's process, or in a program of its own."""
 
-import json
 import os
 import signal
 import subprocess
@@ -8,6 +7,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from kit.log import Log
 from kit.programs import binary
 from kit.waiting import PATIENCE, wait_until
 
@@ -64,7 +64,7 @@ class Jobs:
 
     @contextmanager
     def program(self, command, folder, *, env=None, **options):
-        """Yields the process, with `log()`. It gets SIGTERM at the end."""
+        """Yields the process, with its `log`. It gets SIGTERM at the end."""
         path = Path(folder, "log")
         known = {"DATABASE_URL": self.url, "PGRONDO_SCHEMA": self.app.schema, "QUEUE": self.queue}
         with path.open("wb") as log:
@@ -74,10 +74,7 @@ class Jobs:
                 cwd=folder,
                 **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options},
             )
-        process.log = lambda: path.read_text(errors="replace")
-        process.records = lambda: [
-            json.loads(line) for line in process.log().rpartition("\n")[0].splitlines()
-        ]
+        process.log = Log(path, process)
         try:
             yield process
         finally:
@@ -86,7 +83,7 @@ class Jobs:
                 process.wait(PATIENCE)
             finally:
                 process.kill()
-                print(process.log()[-5000:])
+                process.log.show()
 
     def supervised(self, name, folder, *flags, launcher=(), env=None):
         """`pgrondo run` with one child, which runs programs/NAME.py."""

@@ -17,6 +17,7 @@ import pgrondo
 import psycopg
 import pytest
 from kit.database import scratch_database, shared_server_url
+from kit.log import Log
 from kit.processes import unused_port
 from kit.programs import ROOT
 from kit.waiting import PATIENCE, wait_until
@@ -56,12 +57,13 @@ def run(env, *command):
 def running(env, log, *command):
     with log.open("w") as output:
         process = subprocess.Popen(command, cwd=EXAMPLE, env=env, stdout=output, stderr=output)
+    process.log = Log(log, process)
     try:
         yield process
     finally:
         process.terminate()
         process.wait(PATIENCE)
-        print(log.read_text())
+        process.log.show()
 
 
 @pytest.fixture
@@ -102,7 +104,7 @@ def test_the_example_runs_and_its_failures_reach_sentry_on_django_6(env, sentry,
     env["SENTRY_DSN"], errors = sentry
     env["no_proxy"] = "127.0.0.1"
     manage, address = [NEWER, "manage.py"], f"127.0.0.1:{unused_port()}"
-    worker_log = tmp_path / "worker.log"
+    work = [*manage, "pgrondo", "run", "--poll", "off"]
 
     def ask(path, form=None, headers={}):  # noqa: B006
         request = Request(f"http://{address}{path}", form, headers)
@@ -111,13 +113,13 @@ def test_the_example_runs_and_its_failures_reach_sentry_on_django_6(env, sentry,
 
     assert "is up to date" in run(env, *manage, "migrate")
     with (
-        running(env, worker_log, *manage, "pgrondo", "run", "--poll", "off") as worker,
+        running(env, tmp_path / "worker.log", *work) as worker,
         running(env, tmp_path / "web.log", *manage, "runserver", "--noreload", address),
         psycopg.connect(env["DATABASE_URL"], autocommit=True) as conn,
     ):
         assert APP.job(conn, 1).kind == "from a migration"
         wait_until("the site is up", lambda: ask("/readers/", b"email=ada@example.com"))
-        wait_until("the mail is sent", lambda: "Subject: Welcome" in worker_log.read_text())
+        worker.log.says("Subject: Welcome")
         id = ask("/counts/", b"domain=example.com")["id"]
         wait_until("the count", lambda: ask(f"/counts/{id}/") == {"readers": 1})
 
@@ -138,11 +140,11 @@ def test_the_example_runs_and_its_failures_reach_sentry_on_django_6(env, sentry,
         command = run(env, "ps", "-ww", "-o", "args=", "-p", str(worker.pid))
         assert "--preload" in command and "password" not in command
 
-        assert worker_log.read_text().count("the project is imported") == 1
+        assert worker.log.says("the project is imported").count("the project is imported") == 1
         worker.send_signal(signal.SIGHUP)
-        wait_until("a new parent", lambda: worker_log.read_text().count("ready to fork") == 2)
-        assert worker_log.read_text().count("the project is imported") == 2
+        worker.log.says("ready to fork", 2)
 
         shown = run(env, *manage, "pgrondo", "jobs", "show", str(job), "--settings=wider_settings")
         assert "readers.tasks.welcome" in shown
     assert worker.returncode == 0
+    assert worker.log.whole().count("the project is imported") == 2

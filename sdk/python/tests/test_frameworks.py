@@ -1,7 +1,5 @@
 """Each job is like a request. One child serves all the cases, since its imports are slow."""
 
-from kit.waiting import wait_until
-
 
 def test_connections_are_checked_returned_and_rolled_back_between_jobs(jobs, conn, tmp_path):
     def all_of(kind, args):
@@ -21,9 +19,9 @@ def test_connections_are_checked_returned_and_rolled_back_between_jobs(jobs, con
                 jobs.reaches(id, "completed", "dead")
             booked = conn.execute(f"DELETE FROM {jobs.queue} RETURNING n").fetchall()
             assert sorted(n for (n,) in booked) == list(range(0, 20, 2))
-        assert "preload:" not in worker.log()
 
         for inside in (False, True):
             jobs.result(jobs.add("take_a_step", {"inside": inside}))
-        wait_until("the warning", lambda: "runs inside atomic()" in worker.log())
-        assert "step 'inside' of take_a_step" in worker.log()
+    log = worker.log.whole()
+    assert "runs inside atomic()" in log and "step 'inside' of take_a_step" in log
+    assert "preload:" not in log

@@ -15,7 +15,7 @@ import pytest
 import uvicorn
 from fastapi import FastAPI
 from kit.programs import binary
-from kit.waiting import wait_until
+from kit.waiting import ever_longer, wait_until
 from standardwebhooks import Webhook
 
 SECRET, OTHER = (f"whsec_{base64.b64encode(bytes([n]) * 32).decode()}" for n in (1, 2))
@@ -59,7 +59,7 @@ def job(kind, **args):
 
 @pytest.mark.parametrize("served", [under_wsgi, under_asgi])
 def test_workflows_failures_and_timeouts_work_over_http(app, jobs, tmp_path, served):
-    started, worked, interrupted = [], [], []
+    started, worked, began, interrupted = [], [], [], []
     app.on_start(lambda: started.append(1))
 
     @app.task(queue=jobs.queue)
@@ -79,10 +79,11 @@ def test_workflows_failures_and_timeouts_work_over_http(app, jobs, tmp_path, ser
 
     @app.task
     async def endless(ctx):
+        began.append(ctx.id)
         try:
             await asyncio.Event().wait()
         finally:
-            interrupted.append(ctx.cancelled)
+            interrupted.append((ctx.id, ctx.cancelled))
 
     pool = psycopg_pool.ConnectionPool(jobs.url, min_size=1, open=True)
     with pool, served(app.handler(SECRET, database=pool)) as port:
@@ -97,9 +98,13 @@ def test_workflows_failures_and_timeouts_work_over_http(app, jobs, tmp_path, ser
             id = jobs.add(fatal, max_attempts=5, backoff="1h")
             assert "no such user" in jobs.error(id)
             assert len(jobs.outcomes(id)) == 2
-            assert "timed out" in jobs.error(jobs.add(endless, timeout=0.5))
-            wait_until("the task is interrupted", lambda: interrupted)
-    assert (started, worked, interrupted) == ([1], [None], [True])
+            for timeout in ever_longer(0.5):
+                id = jobs.add(endless, timeout=timeout)
+                assert "timed out" in jobs.error(id)
+                if id in began:
+                    break
+            wait_until("the task is interrupted", lambda: (id, True) in interrupted)
+    assert (started, worked, began.count(id)) == ([1], [None], 1)
 
 
 def test_only_a_fresh_and_rightly_signed_job_runs(app):

@@ -6,6 +6,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from kit.waiting import ever_longer
+
 TRACE, SPAN = "1234567890abcdef" * 2, "fedcba0987654321"
 
 
@@ -32,9 +34,13 @@ def sentry_receiver():
 def run_all(jobs, meta):
     ids = {"parent": jobs.add("parent", meta=meta), "busy": jobs.add("busy", max_attempts=2)}
     ids["fail"] = jobs.result(ids["parent"])
-    ids["endless"] = jobs.add("endless", timeout=0.05)
-    for kind in ("fail", "busy", "endless"):
+    for kind in ("fail", "busy"):
         jobs.error(ids[kind])
+    # A job whose time is up before its child has read it never starts, and nothing is reported.
+    for timeout in ever_longer(0.05):
+        ids["endless"] = jobs.add("endless", timeout=timeout)
+        if "in endless" in jobs.error(ids["endless"]):
+            break
     ids["rows"] = [jobs.add("rows", meta=meta) for _ in range(2)][1]
     jobs.error(ids["rows"])
     return ids

@@ -1,6 +1,7 @@
 """Each way of running jobs, and what a supervised child logs."""
 
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -14,7 +15,7 @@ import httpx
 import pytest
 import uvicorn
 from fastapi import FastAPI
-from kit.waiting import PATIENCE, wait_until
+from kit.waiting import PATIENCE, ever_longer, wait_until
 from running import PROGRAMS
 
 # Like `uv run`, it stays the child's parent, and descriptor 3 does not get through.
@@ -26,10 +27,10 @@ def test_a_program_works_by_itself_with_a_debugger_and_stops_at_ctrl_c(jobs, tmp
     with jobs.program(ALONE, tmp_path, stdin=subprocess.PIPE, env={"TWICE": "1"}) as program:
         assert jobs.result(jobs.add("whoami"))["pid"] == program.pid
         assert jobs.result(jobs.add("late")) == "served"
-        assert "plain.py was imported twice" in program.log()
+        program.log.says("plain.py was imported twice")
 
         id = jobs.add("debug", {"answer": 1})
-        wait_until("the debugger asks", lambda: "(Pdb)" in program.log())
+        program.log.says("(Pdb)")
         # Else pdb would keep Ctrl-C for itself after `continue`.
         program.stdin.write(b"!import signal; signal.signal = lambda *_: None\n")
         program.stdin.write(b"!answer = 42\ncontinue\n")
@@ -39,7 +40,7 @@ def test_a_program_works_by_itself_with_a_debugger_and_stops_at_ctrl_c(jobs, tmp
         id = jobs.add("gated")
         wait_until("the job runs", (tmp_path / "began").exists)
         program.send_signal(signal.SIGINT)
-        wait_until("it waits for the job", lambda: "waiting for 1 running" in program.log())
+        program.log.says("waiting for 1 running")
         (tmp_path / "gate").touch()
         assert program.wait(PATIENCE) == 0
     assert jobs.outcomes(id) == ["completed"] and (tmp_path / "stopped").exists()
@@ -123,14 +124,18 @@ def test_preload_imports_once_and_starts_each_child_after_the_fork(jobs, tmp_pat
 def test_preload_does_not_share_a_connection_that_the_import_opened(jobs, tmp_path):
     with jobs.supervised("plain", tmp_path, "--preload", env={"LEAK": "1"}) as worker:
         child = jobs.result(jobs.add("whoami"))
-        wait_until("it warns", lambda: "left a psycopg.Connection open" in worker.log())
+        worker.log.says("left a psycopg.Connection open")
     assert child["imported_by"] == child["pid"]
 
 
 def test_a_timeout_interrupts_a_task_under_gevent(jobs, tmp_path):
     with jobs.supervised("plain", tmp_path, "--kill-after=1h", env={"GEVENT": "1"}):
         jobs.result(jobs.add("whoami"))
-        assert "timed out" in jobs.error(jobs.add("block", timeout=0.3))
+        for timeout in ever_longer(0.3):
+            error = jobs.error(jobs.add("block", timeout=timeout))
+            assert "timed out" in error
+            if "in block" in error:
+                break
     assert Path(tmp_path, "cleaned").exists()
 
 
@@ -139,7 +144,8 @@ def test_records_keep_their_level_fields_and_job(app, jobs, tmp_path):
     with jobs.supervised("plain", tmp_path, "--jobs-per-child=4", launcher=LAUNCHER) as worker:
         for id in [*ids, jobs.add("print_json")]:
             jobs.result(id)
-    records = [{**record.get("fields", {}), **record} for record in worker.records()]
+    logged = map(json.loads, worker.log.whole().splitlines())
+    records = [{**record.get("fields", {}), **record} for record in logged]
     for n, id in enumerate(ids):
         declined, broke = (each for each in records if each.get("job") == id and "logger" in each)
         assert (declined["level"], declined["message"]) == ("WARN", f"card {n} declined")

@@ -116,6 +116,7 @@ impl fmt::Debug for Database {
 
 /// A job's id as people write it: `42`, or `eu:42` where there are several databases.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[doc(hidden)]
 pub struct JobName {
     /// The name of its database.
     pub database: Option<String>,

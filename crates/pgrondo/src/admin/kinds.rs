@@ -40,6 +40,7 @@ pub struct Figures {
 
 impl Figures {
     /// The share of the attempts that failed, if there were any.
+    #[doc(hidden)]
     pub fn failure_share(&self) -> Option<f64> {
         (self.attempts > 0).then(|| self.failed as f64 / self.attempts as f64)
     }

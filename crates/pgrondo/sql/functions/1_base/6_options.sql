@@ -65,7 +65,8 @@ BEGIN
         WHEN type IN ('integer', 'duration')
             THEN format('VALUE.type() == "number" && VALUE >= %s && VALUE <= %s', low, high)
         WHEN type IN ('object', 'boolean') THEN format('VALUE.type() == "%s"', type)
-        WHEN type IN ('name', 'label') THEN 'VALUE.type() == "string" && VALUE != ""' END) s (settled);
+        WHEN type IN ('name', 'label') THEN 'VALUE.type() == "string" && VALUE != ""'
+    END) s (settled);
 
     EXECUTE format(constant_function, '_option_names', 'text[]', made.names);
     EXECUTE format(constant_function, '_options_not_stored', 'text[]', made.not_stored);

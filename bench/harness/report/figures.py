@@ -71,7 +71,7 @@ def best_peer(results: Results, cell: str, name: str, among: tuple[str, ...] = (
         with suppress(FellBehind):
             figures[peer] = figure(results, cell, peer, name)
     if not figures:
-        raise Missing("no peer kept up") if peers else NotRun
+        raise Missing("no other queue kept up") if peers else NotRun
     return (max if is_rate(name) else min)(figures, key=figures.__getitem__)
 
 

@@ -34,7 +34,23 @@ UNITS = {
     "cpu_s": "s of processor time",
     "new_imports": "imports",
 }
-BEST = "the best peer"
+BEST = "the best other queue"
+# By the side or else the cell, for those that are measured with the baseline too.
+PLAIN_TITLES = {
+    "bulk": "bulk enqueue",
+    "singles": "single enqueues",
+    "pickup": "pick-up, p50",
+    "drain-256": "drain, 256 slots",
+    "drain-16": "drain, 16 slots",
+    "steady": "steady flow",
+    "idle": "an idle worker",
+    "plain": "drain of one queue",
+    "keys": "drain of 1,000 keys",
+    "retries": "drain with retries",
+    "queues": "drain of 100 queues",
+    "processes": "drain by 8 processes",
+}
+LANGUAGES = {"pgrondo-python": ", in Python", "pgrondo-node": ", in Node"}
 # Runs differ by about this much, so a smaller difference is a tie.
 TIE = 0.1
 
@@ -189,7 +205,8 @@ def against_baseline(results: Results) -> Iterator[Line]:
     for cell, result in results.items():
         for twin in result["sides"]:
             if (side := twin.removesuffix(BASELINE)) != twin:
-                title = f"`{cell}`" if side == "pgrondo" else f"`{cell}`: {label(side)}"
+                title = PLAIN_TITLES.get(side, PLAIN_TITLES.get(cell, cell))
+                title += LANGUAGES.get(side, "")
                 bounds = (0.0, 1 + TIE) if cell in names else (1 - TIE, math.inf)
                 yield Line(title, ratio(cell, side, twin, names.get(cell, "per_s")), *bounds)
 

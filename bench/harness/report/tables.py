@@ -1,5 +1,6 @@
 """The machine, and the tables that have a row for each system."""
 
+import re
 from collections.abc import Iterator
 
 from ..results import CellResult, Results
@@ -114,9 +115,10 @@ def level_or_behind(results: Results) -> str:
                 except Missing:
                     continue
                 if lead < 1 + TIE:
-                    part = f": {FIGURE_NAMES.get(name, cell)}" if len(parts) > 1 else ""
+                    part = f", {FIGURE_NAMES.get(name, cell)}" if len(parts) > 1 else ""
+                    subject = re.split(r", \S+(?: \S+)? / ", title)[0]
                     standing = "level with" if lead > 1 - TIE else "behind"
-                    yield [job, title + part, f"{standing} {label(peer)}"]
+                    yield [job, subject + part, f"{standing} {label(peer)}"]
 
     return markdown(
         ["job", "figure", "pgrondo is"], [*rows("everyday", EVERYDAY), *rows("plain", PLAIN)]

@@ -59,19 +59,24 @@ async fn each_cell_runs_all_its_jobs_and_reports_its_ratio() {
         ("old-snapshot", "held_to_fresh"),
         ("steady", "last_quarter_disk_to_third"),
     ];
-    let flags: String = cells
-        .iter()
-        .map(|(cell, _)| format!(" --cell {cell}"))
-        .collect();
-    let report = db
-        .json(&format!(
-            "bench --scale 0.001 --rounds 1 --duration 200ms --rate 500{flags}"
-        ))
-        .await;
-    for (cell, ratio) in cells {
-        figure(&report["cells"][cell], ratio);
+    // Each cell installs a schema, so on a busy machine all in one run would outlast our patience.
+    for cells in cells.chunks(3) {
+        let flags: String = cells
+            .iter()
+            .map(|(cell, _)| format!(" --cell {cell}"))
+            .collect();
+        let report = db
+            .json(&format!(
+                "bench --scale 0.001 --rounds 1 --duration 200ms --rate 500{flags}"
+            ))
+            .await;
+        for &(cell, ratio) in cells {
+            figure(&report["cells"][cell], ratio);
+            if cell == "steady" {
+                figure(&report["cells"][cell]["samples"][0], "catalog_bytes");
+            }
+        }
     }
-    figure(&report["cells"]["steady"]["samples"][0], "catalog_bytes");
     assert!(db.column(SCRATCH_SCHEMAS).await.is_empty());
 }
 

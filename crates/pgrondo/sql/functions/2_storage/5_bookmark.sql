@@ -6,17 +6,11 @@
 -- the span with no end. A late commit, or a ticket that stays locked, gets a span of its own, so
 -- neither drags the tail back.
 
--- What a session has found out lapses after 30 s, or 200 times what it cost if that is longer.
-CREATE OR REPLACE FUNCTION pgrondo._lapses_at(began float8) RETURNS float8 LANGUAGE sql AS $$
-    SELECT began + greatest(30, 200 * (pgrondo._epoch() - began))
-$$;
-
 -- A bookmark lapses only as a safeguard, and finding it again walks every dead row. So it lasts
--- until that walk is a two-thousandth of the time, but no more than 15 minutes for that reason.
-CREATE OR REPLACE FUNCTION pgrondo._bookmark_lapses_at(began float8) RETURNS float8
-LANGUAGE sql AS $$
-    SELECT greatest(pgrondo._lapses_at(began),
-                    began + least(2000 * (pgrondo._epoch() - began), 900))
+-- 30 s, or 2,000 times what it cost. Beyond 15 minutes, which a mere stall could cause, 200 times.
+CREATE OR REPLACE FUNCTION pgrondo._lapses_at(began float8) RETURNS float8 LANGUAGE sql AS $$
+    SELECT began + greatest(30, least(2000 * (pgrondo._epoch() - began), 900),
+                            200 * (pgrondo._epoch() - began))
 $$;
 
 CREATE OR REPLACE FUNCTION pgrondo._bookmark(spans pgrondo.span[], holes xid8[], lapses_at float8)
@@ -117,8 +111,7 @@ BEGIN
                      AS horizon
           OFFSET 0) now;
 
-    bookmark := pgrondo._bookmark(
-        spans, holes, coalesce(old.lapses_at, pgrondo._bookmark_lapses_at(began)));
+    bookmark := pgrondo._bookmark(spans, holes, coalesce(old.lapses_at, pgrondo._lapses_at(began)));
     lanes := pgrondo._lanes_with_tickets(spans);
 END $$;
 

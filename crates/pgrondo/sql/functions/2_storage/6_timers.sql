@@ -48,7 +48,7 @@ BEGIN
     IF bound = 'infinity' AND cost > 0.001 THEN
         bookmark.look_far_at := began + 100 * cost;
     END IF;
-    bookmark.lapses_at := coalesce(bookmark.lapses_at, pgrondo._bookmark_lapses_at(began));
+    bookmark.lapses_at := coalesce(bookmark.lapses_at, pgrondo._lapses_at(began));
     RETURN bookmark;
 END $$;
 

@@ -18,7 +18,7 @@ PAGE = ROOT / "docs/reference/performance.md"
 EVERYDAY = """## The everyday job
 
 It is enqueued singly with `max_attempts`, a `timeout`, a priority and a `traceparent` of its own,
-and returns a small result. Each peer is given
+and returns a small result. Each other queue is given
 [as much of that as it has](../../bench/README.md#the-everyday-job)."""
 
 

@@ -151,7 +151,9 @@ def test_a_reload_adds_and_drains_databases_while_one_is_away(fleet, tmp_path):
 
         def write(**databases):
             (tmp_path / "pgrondo.toml").write_text(f"""
-                pools.main = {{ command = {json.dumps(TASKS["python"])}, queues = ["reload"] }}
+                pools.main.command = {json.dumps(TASKS["python"])}
+                pools.main.queues = ["reload"]
+                pools.main.concurrency = 2
                 schedules.file-each = {{ spec = "0 0 1 1 *", kind = "leaf" }}
                 schedules.file-one = {{ spec = "0 0 1 1 *", kind = "leaf", database = "us" }}
                 [databases]
@@ -197,7 +199,9 @@ def test_a_database_that_is_renamed_keeps_its_schedule(fleet, tmp_path):
 
     def write(name, *others):
         (tmp_path / "pgrondo.toml").write_text(f"""
-            pools.main = {{ command = {json.dumps(TASKS["python"])}, queues = ["renamed"] }}
+            pools.main.command = {json.dumps(TASKS["python"])}
+            pools.main.queues = ["renamed"]
+            pools.main.concurrency = 2
             databases.{name} = "{fleet.urls["eu"]}"
             [schedules]
             renamed-own = {{ spec = "@yearly", kind = "leaf", database = "{name}" }}

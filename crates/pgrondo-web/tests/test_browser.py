@@ -50,6 +50,8 @@ def test_the_keyboard_alone_signs_in_finds_a_job_and_replays_it(db, serve, tab):
 
     def arrive(heading):
         expect(tab.locator("h1")).to_contain_text(heading)
+        # The keys work once the page has arrived whole.
+        tab.wait_for_load_state()
 
     tab.goto(serve("--prefix", "/admin", PGRONDO_TOKEN=TOKEN).url)
     expect(tab.get_by_label("Token")).to_be_focused()

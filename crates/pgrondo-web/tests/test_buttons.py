@@ -212,6 +212,8 @@ def test_a_yes_at_the_terminal_is_bound_by_its_count_too(db):
             later = db.dead("down")
         finally:
             os.write(keyboard, b"y\n")
+        # Leaving the block closes the pipe, which the rest of the question may yet need.
+        cli.stderr.read()
     os.close(keyboard)
     os.close(terminal)
     assert db.one("SELECT array_agg(id) FROM pgrondo.dead") == [later]

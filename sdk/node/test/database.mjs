@@ -22,7 +22,9 @@ export const closeFirst = (close) => void closers.push(close);
 after(async () => {
   for (const close of closers) await close();
   await db.end();
-  await admin.query(`DROP DATABASE ${name} WITH (FORCE)`);
+  // A pool ends before its sessions do, and throws if one is terminated. A plain drop waits for them.
+  const drop = `DROP DATABASE ${name}`;
+  await admin.query(drop).catch(() => admin.query(`${drop} WITH (FORCE)`));
   await admin.end();
 });
 execFileSync(process.env.PGRONDO_BIN, ["migrate", "--database-url", url, "--schema", schema]);

@@ -1,12 +1,18 @@
+from kit.waiting import ever_longer
 from pgrondo import NewJob
 from rig import app, wait_for
 
 
 def test_a_retry_skips_a_finished_step_and_a_finished_sleep(child):
-    id = child.add("flow")
-    assert child.result(id) == [1, 2]
-    assert child.outcomes(id)[-2:] == ["failed", "completed"]
-    assert set(child.outcomes(id)[:-2]) == {"snoozed"}
+    # A sleep that is over by the time it is stored does not suspend the job.
+    for pause in ever_longer(0.02):
+        id = child.add("flow", {"pause": pause})
+        assert child.result(id) == [1, 2]
+        *sleeps, failed, completed = child.outcomes(id)
+        assert (failed, completed) == ("failed", "completed")
+        if sleeps:
+            break
+    assert set(sleeps) == {"snoozed"}
 
 
 def test_a_wait_for_a_signal_holds_no_slot_and_each_wait_gets_its_own(child):

@@ -75,10 +75,10 @@ async def gated(ctx: AsyncContext, gate: str) -> None:
 
 
 @app.task
-async def flow(ctx: AsyncContext) -> Any:
+async def flow(ctx: AsyncContext, pause: float = 0.02) -> Any:
     first = await ctx.step("first", asyncio.sleep, 0, ctx.attempt)
     async with asyncio.TaskGroup() as group:
-        group.create_task(ctx.sleep("pause", "20ms"))
+        group.create_task(ctx.sleep("pause", pause))
     if ctx.attempt == 1:
         raise pgrondo.Retry("try again", delay=0)
     return [first, ctx.attempt]

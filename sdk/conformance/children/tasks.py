@@ -116,9 +116,9 @@ def hog(gate: str) -> None:
 
 
 @app.task
-def flow(ctx: Context) -> Any:
+def flow(ctx: Context, pause: float = 0.02) -> Any:
     first = ctx.step("first", lambda: ctx.attempt)
-    ctx.sleep("pause", "20ms")
+    ctx.sleep("pause", pause)
     if ctx.attempt == 1:
         raise pgrondo.Retry("try again", delay=0)
     return [first, ctx.attempt]

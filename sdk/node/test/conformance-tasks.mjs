@@ -79,10 +79,10 @@ app.task("hog", ({ gate }) => {
   while (!existsSync(gate)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
 });
 
-app.task("flow", async (_, ctx) => {
+app.task("flow", async ({ pause = 0.02 }, ctx) => {
   const first = await ctx.step("first", () => ctx.attempt);
   // A careless catch must not turn the sleep into a completion.
-  if (await ctx.sleep("pause", "20ms").catch(() => true)) return "swallowed";
+  if (await ctx.sleep("pause", pause).catch(() => true)) return "swallowed";
   if (ctx.attempt === 1) throw new Retry("try again", { delay: 0 });
   return [first, ctx.attempt];
 });

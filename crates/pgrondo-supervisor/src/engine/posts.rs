@@ -1,6 +1,7 @@
 //! The children of a pool with a `url`. Each is a place for one request at a time.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use pgrondo::worker::executor::{LeasedJob, Outcome, RunId};
 use tokio_util::sync::CancellationToken;
@@ -20,10 +21,16 @@ impl Engine {
         child.request = Some(closed.clone().drop_guard());
         self.around.runtime.spawn(async move {
             let endpoint = config.endpoint.as_ref().expect("a pool with a url");
+            let sent = Instant::now();
             let outcome = closed.run_until_cancelled(http::post(endpoint, &job, timeout));
             let stopped =
                 || Outcome::failed(format!("the request to {} was closed", endpoint.host()));
             let outcome = outcome.await.unwrap_or_else(stopped);
+            // The receiver times the job too, and its failure may overtake our own timer.
+            let is_late = timeout.is_some_and(|timeout| sent.elapsed() >= timeout);
+            if is_late && matches!(outcome, Outcome::Failed { .. }) {
+                closed.cancelled().await;
+            }
             let _ = inbox.send(Input::Posted(id, job.run_id(), outcome));
         });
     }

@@ -32,17 +32,19 @@ class Canary:
         return wait_until("a commit lands", committed, PATIENCE).jobs
 
     def wait_for(self, jobs: list[Job], patience: float = PATIENCE) -> list[Job]:
-        """Returns those that have not ended in time."""
+        """Returns those that have not ended, once none has for this long."""
         waiting = {job.id: job for job in jobs}
 
-        def have_ended() -> bool:
+        def some_have_ended() -> bool:
             sql = "SELECT id FROM pgrondo.results(%s::bigint[])"
-            for (job_id,) in self.producer.caller.rows(sql, [*waiting]):
+            ended = self.producer.caller.rows(sql, [*waiting])
+            for (job_id,) in ended:
                 del waiting[job_id]
-            return not waiting
+            return bool(ended)
 
         with contextlib.suppress(GaveUp):
-            wait_until("they have ended", have_ended, patience)
+            while waiting:
+                wait_until("some have ended", some_have_ended, patience)
         return [*waiting.values()]
 
     def await_service(self, when: str) -> None:

@@ -56,8 +56,11 @@ def log_on_full_disk(worker: Worker, canary: Canary, disk: Disk) -> Iterator[Pat
 
 
 def noisy_kinds(worker: Worker) -> list[str]:
-    """A failure and a timeout make the worker log, and `loud` prints more than it holds back."""
-    return ["flaky", "slow"] + ["loud"] * worker.logs_its_children
+    """A failure and a timeout make the worker log, and `loud` prints more than it holds back.
+
+    That takes many small jobs: on a busy machine, other faults would keep restarting a large one.
+    """
+    return ["flaky", "slow"] + ["loud"] * 20 * worker.logs_its_children
 
 
 class Tail:

@@ -9,7 +9,7 @@ note start
 case $PGRONDO_KIND:$PGRONDO_ATTEMPT in
   flaky:1) exit 1 ;;
   slow:1 | hang:*) sleep 3600 ;;
-  loud:*) head -c 10485760 /dev/zero | tr '\0' x | fold -w 4095 >&2 ;;
+  loud:*) head -c 524288 /dev/zero | tr '\0' x | fold -w 4095 >&2 ;;
   gated:*) until [[ -e gate-${args//[^0-9]/} ]]; do sleep 0.05; done ;;
 esac
 note end

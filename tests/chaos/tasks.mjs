@@ -80,7 +80,7 @@ const bodies = {
     while (!existsSync(`gate-${n}`)) await sleep(MOMENT_MS);
   },
   async loud() {
-    const lines = `${"x".repeat(4095)}\n`.repeat(2560);
+    const lines = `${"x".repeat(4095)}\n`.repeat(128);
     await new Promise((written) => process.stderr.write(lines, written));
   },
   async flow(ctx, n) {

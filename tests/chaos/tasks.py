@@ -103,8 +103,8 @@ def gated(ctx, n):
 
 @journaled
 def loud(ctx, n):
-    """It prints 10 MiB."""
-    sys.stderr.write(("x" * 4095 + "\n") * 2560)
+    """It prints 512 KiB."""
+    sys.stderr.write(("x" * 4095 + "\n") * 128)
 
 
 @journaled

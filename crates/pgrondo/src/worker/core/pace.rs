@@ -87,7 +87,7 @@ pub struct RoundTrip(VecDeque<Duration>);
 impl RoundTrip {
     const SAMPLES: usize = 16;
     /// A database that takes longer is more likely stalled than far away.
-    const LONGEST: Duration = Duration::from_millis(250);
+    const LONGEST: Duration = Duration::from_secs(2);
 
     pub fn add(&mut self, time: Duration) {
         self.0.truncate(Self::SAMPLES - 1);

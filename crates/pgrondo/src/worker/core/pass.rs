@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::back_off::BackOff;
 use super::job::{Claim, Handle, SourceId};
+use super::look::Look;
 use super::pace::{MOST_BYTES, MOST_JOBS, Pace};
 use super::queue::{Asked, Place, QueueState};
 use super::running::Started;
@@ -14,12 +15,11 @@ use super::state::{Core, LARGEST_CLAIM};
 /// A job that has waited for a slot this long, or ten times as long as foreseen, is given back.
 const PATIENCE: Duration = Duration::from_millis(100);
 
+/// Jobs in hand are hidden from other workers, so a longer round trip adds none.
+const LONGEST_TRIP_AHEAD: Duration = Duration::from_millis(250);
+
 /// Claims stop while outcomes of this size wait for the database.
 const MOST_DONE_BYTES: usize = 1 << 20;
-
-/// A look delays the jobs that it finds by a round trip, so fewer queues than this just claim.
-const SMALLEST_LOOK: usize = 4;
-const LARGEST_LOOK: usize = 500;
 
 /// A claim to make.
 #[derive(Debug)]
@@ -29,14 +29,6 @@ pub struct Order {
     pub bytes: Option<usize>,
     pub hint: Option<Box<str>>,
     pub with_steps: bool,
-}
-
-/// One call in place of the claims of many queues, most of which will be empty.
-#[derive(Debug)]
-pub struct Look {
-    pub source: SourceId,
-    /// Each queue's place in the core, and its name.
-    pub queues: Vec<(usize, Arc<str>)>,
 }
 
 #[derive(Debug)]
@@ -134,7 +126,10 @@ impl<H: Handle> Core<H> {
     fn horizon(&self, source: SourceId) -> Duration {
         match self.rules.horizon {
             Duration::ZERO => Duration::ZERO,
-            horizon => horizon.max(self.sources[source.0].round_trip.shortest() * 3 / 2),
+            horizon => {
+                let trip = self.sources[source.0].round_trip.shortest();
+                horizon.max(trip.min(LONGEST_TRIP_AHEAD) * 3 / 2)
+            }
         }
     }
 
@@ -165,53 +160,6 @@ impl<H: Handle> Core<H> {
             && source.unsent_back_offs == 0
             && source.done_bytes < MOST_DONE_BYTES
             && source.calls_under_way < source.most_claims.unwrap_or(self.rules.most_claims)
-    }
-
-    /// Has a source's doubtful queues looked at together or, if they are few, join their lines.
-    fn look(&mut self, id: SourceId, now: Instant) -> Option<Look> {
-        let source = &self.sources[id.0];
-        if source.doubtful.is_empty() {
-            return None;
-        }
-        let are_few = source.doubtful.len() < SMALLEST_LOOK;
-        let may_look = !source.is_looking && self.may_claim(id, now);
-        if !are_few && !may_look {
-            return None;
-        }
-        let (is_looking, is_one_of_many) = (source.is_looking, self.present.len() > 1);
-        let (mut queues, mut later) = (Vec::new(), Vec::new());
-        while queues.len() < LARGEST_LOOK
-            && let Some(index) = self.source(id).doubtful.pop_front()
-        {
-            let queue = &mut self.queues[index];
-            if queue.place != Place::Doubtful || queue.source != id {
-                continue;
-            }
-            // A claim keeps a slot idle until it is answered. The polls of many idle databases,
-            // as with `notify` off, would keep them all.
-            let polls = is_one_of_many && queue.sleeper.is_dozing();
-            if polls && is_looking {
-                later.push(index);
-                continue;
-            }
-            // Of a herd that one job woke, all but the winner need only see that it is gone.
-            let looks = !are_few || ((polls || queue.outrun > 0) && may_look);
-            (queue.place, queue.expects_work) = (Place::Resting, !looks);
-            if looks && self.poll_sleeper(index, now, true) {
-                self.queues[index].is_looked_at = true;
-                queues.push((index, Arc::clone(&self.queues[index].name)));
-            }
-            self.watch(index);
-            self.file(index, now);
-        }
-        let source = self.source(id);
-        source.doubtful.extend(later);
-        if queues.is_empty() {
-            return None;
-        }
-        source.is_looking = true;
-        source.calls_under_way += 1;
-        Some(Look { source: id, queues })
     }
 
     /// Groups claim in rotation, since only a few claims may be under way at once.

@@ -148,12 +148,15 @@ impl<H: Handle> Core<H> {
     /// How long a source's outcomes wait for more to join them, after this many such pauses.
     pub fn pause_before_finish(&self, id: SourceId, pauses: usize) -> Option<Duration> {
         let source = &self.sources[id.0];
+        if source.done.is_empty() {
+            return None;
+        }
         let is_stocked = |queue: &QueueState<H>| queue.source == id && !queue.ahead.is_empty();
         let expects_more = source.running > 0 || self.watched_queues().any(is_stocked);
         // Only quick jobs are claimed ahead. Slow ones are not worth more than one short pause.
         let are_quick = self.ahead_count() > 0;
         let most_pauses = if are_quick { MOST_PAUSES } else { 1 };
-        if source.done.is_empty() || !expects_more || pauses >= most_pauses {
+        if !expects_more || pauses >= most_pauses {
             return None;
         }
         // Sources that share the slots each take that much longer to fill a call.

@@ -124,11 +124,13 @@ impl<H: Handle> Core<H> {
         }
     }
 
-    /// A database that has stalled must not keep idle the slots that its claim was to fill.
+    /// A database that has stalled must not keep idle the slots that its claim was to fill. But one
+    /// that is always slow must keep them, or a backlog elsewhere would take them every time.
     pub(super) fn slots_kept_until(&self, source: SourceId, now: Instant) -> Option<Instant> {
         (self.present.len() > 1).then(|| {
             let usual = self.sources[source.0].round_trip.shortest();
-            now + (usual * 4).clamp(SHORTEST_KEEPING, LONGEST_KEEPING)
+            let keeping = (usual * 4).clamp(SHORTEST_KEEPING, LONGEST_KEEPING);
+            now + keeping.max(usual * 3 / 2)
         })
     }
 

@@ -90,6 +90,8 @@ struct Fleet {
     solo: Option<SourceId>,
     /// The databases from this one on are far away and empty, and have `notify` off.
     first_idle: usize,
+    /// How long the first database takes to answer.
+    first_trip: Duration,
     started: Vec<usize>,
     most_running: usize,
 }
@@ -121,6 +123,7 @@ impl Fleet {
             stalled: None,
             solo: None,
             first_idle: takes.len(),
+            first_trip: MS,
             started: vec![0; takes.len()],
             most_running: 0,
         }
@@ -166,12 +169,10 @@ impl Fleet {
             .orders
             .into_iter()
             .filter(|it| Some(it.claim.source) != self.stalled);
-        let trip = |source: SourceId| {
-            if source.0 < self.first_idle {
-                MS
-            } else {
-                20 * MS
-            }
+        let trip = |source: SourceId| match source.0 {
+            0 => self.first_trip,
+            nth if nth < self.first_idle => MS,
+            _ => 20 * MS,
         };
         steps.extend(answered.map(|order| (trip(order.claim.source), Step::Answer(order))));
         steps.extend((pass.looks.into_iter()).map(|look| (trip(look.source), Step::Look(look))));
@@ -263,6 +264,17 @@ fn a_stalled_claim_keeps_no_slot_idle() {
         let mut fleet = Fleet::new(Some(slots), None, &[20 * MS; 2]);
         fleet.stalled = Some(BOTH[0]);
         assert!(fleet.run(2000 * MS)[1] > 85 * slots);
+    }
+}
+
+#[test]
+fn a_database_whose_every_claim_is_slow_is_not_starved_by_a_backlog_elsewhere() {
+    for (slots, trip) in [(1, 300), (2, 300), (8, 400), (8, 1500)] {
+        let mut fleet = Fleet::new(Some(slots), None, &[10_000 * MS; 2]);
+        fleet.first_trip = trip * MS;
+        let started = fleet.run(600_000 * MS);
+        let neither_starves = started.iter().all(|jobs| *jobs > 20);
+        assert!(neither_starves, "{slots}, {trip}: {started:?}");
     }
 }
 

@@ -39,7 +39,7 @@ class Run:
     # Python reads an attribute faster if the class has no default for it, and each job reads many.
     def __init__(self, frame: dict[str, Any], task: Any) -> None:
         self.frame = frame
-        self.id: int = frame["id"]
+        self.frame_id: int = frame["id"]
         """What frames call the job. That is an alias if another database's job has its id."""
         self.task = task
         self.stop_reason: str | None = None
@@ -67,7 +67,7 @@ class Run:
     @property
     def job_id(self) -> int:
         """The id that a user knows the job by."""
-        return self.frame.get("job_id") or self.id
+        return self.frame.get("job_id") or self.frame_id
 
     def stop(self, reason: str) -> None:
         """Interrupt the job's code, once, from any thread."""
@@ -91,9 +91,9 @@ def result_text(task: Any, result: object) -> str:
 def completion(run: Run, result: object) -> bytes:
     """The outcome of a job that returned. Raises `Unstorable`."""
     if result is None:
-        return b'{"type":"completed","id":%d}\n' % run.id
+        return b'{"type":"completed","id":%d}\n' % run.frame_id
     text = result_text(run.task, result)
-    frame = b'{"type":"completed","id":%d,"result":%b}\n' % (run.id, text.encode())
+    frame = b'{"type":"completed","id":%d,"result":%b}\n' % (run.frame_id, text.encode())
     # The supervisor would fail only this attempt, and the next would repeat the work.
     if len(frame) > _LARGEST_FRAME:
         raise Unstorable(f"cannot store the result: its {len(frame):,} bytes are over 64 MiB")
@@ -109,11 +109,11 @@ def completed(run: Run, result: object) -> bytes:
 
 def raised(run: Run, error: BaseException) -> bytes:
     try:
-        return line({"type": None, "id": run.id} | _outcome(run, error))
+        return line({"type": None, "id": run.frame_id} | _outcome(run, error))
     except Exception as unusable:
         # A delay that is no duration, or a retry policy that itself failed.
         unusable.__context__ = unusable.__context__ or error
-        return line({"type": "failed", "id": run.id, "error": describe(unusable)})
+        return line({"type": "failed", "id": run.frame_id, "error": describe(unusable)})
 
 
 def _outcome(run: Run, error: BaseException) -> dict[str, object]:

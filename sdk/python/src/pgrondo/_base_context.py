@@ -78,7 +78,7 @@ class BaseContext:
         # After its outcome, the id may already stand for the job's next run.
         if not self._run.is_over:
             what = "an emitted value" if type == "emit" else f"a {type} request"
-            self._run.link.ask(type, self._run.id, dumps(fields, what), None)
+            self._run.link.ask(type, self._run.frame_id, dumps(fields, what), None)
 
     def _enter_step(self, owner: object, name: str, work: object) -> dict[str, Any] | None:
         """Answers as `load_step` would, if the job came with its steps."""

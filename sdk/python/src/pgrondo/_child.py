@@ -106,7 +106,7 @@ class Child:
         for frame in frames:
             if frame["type"] == "job":
                 if (run := self._run_for(frame)) is not None:
-                    self.held[run.id] = run
+                    self.held[run.frame_id] = run
                     self._line_up(run)
             else:
                 self._control(frame)
@@ -147,10 +147,10 @@ class Child:
 
     def _forget(self, run: Run) -> None:
         if run.members is None:
-            del self.held[run.id]
+            del self.held[run.frame_id]
         else:
             for member in run.members:
-                del self.held[member.id]
+                del self.held[member.frame_id]
 
     def _control(self, frame: dict[str, Any]) -> None:
         if frame["type"] == "reply":
@@ -159,7 +159,7 @@ class Child:
             members = [run for job in frame["jobs"] if (run := self._run_for(job)) is not None]
             if members and (chunk := self._run_for(members[0].frame)) is not None:
                 chunk.members = members
-                self.held.update({member.id: chunk for member in members})
+                self.held.update({member.frame_id: chunk for member in members})
                 self._line_up(chunk)
         elif frame["type"] == "stop" and (run := self.held.get(frame["id"])) is not None:
             self._stop(run, frame["id"], frame["reason"])
@@ -181,18 +181,18 @@ class Child:
             if run in self.waiting:
                 del self.held[id]
                 if run.members is not None:
-                    run.members = [member for member in run.members if member.id != id]
+                    run.members = [member for member in run.members if member.frame_id != id]
                 if not run.members:
                     self.waiting.remove(run)
                     self.unanswered.pop(run, None)
                 else:
-                    run.frame, run.id = run.members[0].frame, run.members[0].id
+                    run.frame, run.frame_id = run.members[0].frame, run.members[0].frame_id
                 # Under the lock, or the next job could start while the supervisor still counts it
                 # as waiting behind this one, and be taken back.
                 self.channel.send(line({"type": "stopped", "id": id}))
                 return
         for member in run.members or ():
-            if member.id == id:
+            if member.frame_id == id:
                 member.stop(reason)
         # One job's cancel is no reason to spoil the work on the others.
         if run.members is None or reason != "cancel" or all(m.stop_reason for m in run.members):
@@ -241,7 +241,7 @@ class Child:
             with self.lock:
                 is_oldest = next(iter(self.unanswered), run) is run
             if not is_oldest:
-                self.channel.send(b'{"type":"started","id":%d}\n' % run.id)
+                self.channel.send(b'{"type":"started","id":%d}\n' % run.frame_id)
         return None if clock_gettime(CLOCK_MONOTONIC) * 1000 < start_by else _released(run)
 
     def _work(self, inbox: Inbox, here: Interrupter) -> None:
@@ -267,4 +267,5 @@ class Child:
 
 
 def _released(run: Run) -> bytes:
-    return b"".join(b'{"type":"released","id":%d}\n' % each.id for each in run.members or [run])
+    runs = run.members or [run]
+    return b"".join(b'{"type":"released","id":%d}\n' % one.frame_id for one in runs)

@@ -111,7 +111,9 @@ class Flow:
         """Save a step that has no work. The run does not end before the reply."""
         self.asking.add(name)
         fields = f'{{"name":"{name}","result":true}}'
-        self._run.link.ask("save_step", self._run.id, fields, lambda _: self.asking.discard(name))
+        self._run.link.ask(
+            "save_step", self._run.frame_id, fields, lambda _: self.asking.discard(name)
+        )
 
     def check_new(self, name: str) -> None:
         # In a loop, a reused name would silently give every turn the first turn's result.

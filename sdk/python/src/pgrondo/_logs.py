@@ -57,7 +57,7 @@ def _frame(handler: logging.Handler, record: logging.LogRecord) -> dict[str, obj
         message, fields = "" if key is None else str(written.pop(key)), written
     frame: dict[str, object] = {"type": "log"}
     if (run := CURRENT.get()) is not None and not run.is_over:
-        frame["id"] = run.id
+        frame["id"] = run.frame_id
     frame |= {"level": level_name(record.levelno), "logger": clean(record.name), "feed": False}
     if len(message) > _LONGEST:
         message = f"{message[: _LONGEST // 2]}\n[...]\n{message[-_LONGEST // 2 :]}"

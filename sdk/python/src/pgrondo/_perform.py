@@ -68,9 +68,9 @@ def _of_member(member: Run, chunk: Run, error: BaseException | None) -> bytes:
     if error is None:
         # The task may have passed over a job that it saw was cancelled.
         if member.stop_reason == "cancel":
-            return line({"type": "stopped", "id": member.id})
+            return line({"type": "stopped", "id": member.frame_id})
         return completed(member, None)
     if chunk.stop_reason is not None and member.stop_reason is None:
         # Another job's stop interrupted the call, which is no fault of this one.
-        return line({"type": "snoozed", "id": member.id, "delay": 0})
+        return line({"type": "snoozed", "id": member.frame_id, "delay": 0})
     return raised(member, error)

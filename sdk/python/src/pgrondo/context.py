@@ -31,7 +31,7 @@ class Context(BaseContext):
         if self._run.is_over:
             raise CallFailed(f"this run of job {self.id} has ended", "stale")
         replies: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-        self._run.link.ask(type, self._run.id, fields, replies.put)
+        self._run.link.ask(type, self._run.frame_id, fields, replies.put)
         return value_of(type, replies.get())
 
     def _wait(self, asked: _waits.Asked) -> Any:
@@ -163,7 +163,7 @@ class AsyncContext(BaseContext):
 
         asking.add(reply)
         try:
-            self._run.link.ask(type, self._run.id, fields, deliver)
+            self._run.link.ask(type, self._run.frame_id, fields, deliver)
         except BaseException:
             asking.discard(reply)
             raise

@@ -65,6 +65,7 @@ DECLARE
     source smallint;
     read_at timestamptz;
     vt timestamptz;
+    -- Never read: an assignment costs less than a PERFORM.
     done text;
 BEGIN
     -- While one transaction holds the horizon back, each look would read all that was written

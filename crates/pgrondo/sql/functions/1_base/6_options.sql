@@ -134,8 +134,9 @@ BEGIN
     RETURN value;
 END $$;
 
--- The rules that concern several options.
-CREATE OR REPLACE FUNCTION pgrondo._check_together(options jsonb) RETURNS boolean
+-- The rules that concern several options. It returns them unchanged, because an assignment costs
+-- the caller less than a PERFORM.
+CREATE OR REPLACE FUNCTION pgrondo._check_together(options jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
     IF options ?& '{run_at, delay}' THEN
@@ -149,7 +150,7 @@ BEGIN
     ELSIF options ?| '{on_duplicate, unique_while, unique_for}' AND NOT options ? 'unique_key' THEN
         PERFORM pgrondo._refuse('on_duplicate, unique_while and unique_for need a unique_key');
     END IF;
-    RETURN true;
+    RETURN options;
 END $$;
 
 -- Checks the options that a caller gave, and returns them in their stored form.
@@ -157,7 +158,6 @@ CREATE OR REPLACE FUNCTION pgrondo._options(options jsonb) RETURNS jsonb LANGUAG
 DECLARE
     unsettled jsonb;
     name text;
-    are_good boolean;
 BEGIN
     IF NOT pgrondo._has_only(options, pgrondo._option_names()) THEN
         RETURN pgrondo._given(options, pgrondo._option_names(), 'option');
@@ -175,7 +175,7 @@ BEGIN
     END LOOP;
     IF options ?| '{run_at, key_limit, key_rate, key_burst, on_duplicate, unique_while, unique_for}'
     THEN
-        are_good := pgrondo._check_together(options);
+        options := pgrondo._check_together(options);
     END IF;
     IF options ? 'delay' THEN
         RETURN options - 'delay'

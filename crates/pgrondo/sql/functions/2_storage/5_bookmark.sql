@@ -7,9 +7,9 @@
 -- neither drags the tail back.
 
 -- A bookmark lapses only as a safeguard, and finding it again walks every dead row. So it lasts
--- 30 s, or 2,000 times what it cost. Beyond 15 minutes, which a mere stall could cause, 200 times.
+-- 30 s, or 10,000 times what it cost. Beyond 15 minutes, which a mere stall could cause, 200 times.
 CREATE OR REPLACE FUNCTION pgrondo._lapses_at(began float8) RETURNS float8 LANGUAGE sql AS $$
-    SELECT began + greatest(30, least(2000 * (pgrondo._epoch() - began), 900),
+    SELECT began + greatest(30, least(10000 * (pgrondo._epoch() - began), 900),
                             200 * (pgrondo._epoch() - began))
 $$;
 

@@ -31,6 +31,7 @@ DECLARE
     at timestamptz;
     due timestamptz;
     t pgrondo.ticket;
+    -- Never read: an assignment costs less than a PERFORM.
     done text;
 BEGIN
     IF pgrondo._needs_checks(kind, args, queue) THEN

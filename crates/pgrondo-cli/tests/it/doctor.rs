@@ -223,6 +223,12 @@ async fn a_role_without_access_is_told_how_to_get_it() {
 }
 
 #[tokio::test]
+async fn an_empty_listen_url_is_none() {
+    let db = Installation::new().await;
+    assert!(finding(&db, "listen", "--listen-url=").await.is_none());
+}
+
+#[tokio::test]
 async fn a_pooler_in_the_way_of_listen_is_noticed() {
     let db = Installation::new().await;
     let pooler = Pooler::to(&db.url).await;

@@ -168,9 +168,10 @@ fn print(finding: &Finding) -> Result<()> {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
-    let listen_url = match (globals.named.first(), args.listen_url.as_deref()) {
+    let given = args.listen_url.as_deref().filter(|url| !url.is_empty());
+    let listen_url = match (globals.named.first(), given) {
         (None, given) => given,
-        (Some(database), None | Some("")) => pgrondo::many::listen_url(database),
+        (Some(database), None) => pgrondo::many::listen_url(database),
         (Some(_), Some(_)) => {
             return Err(wrong_call(
                 "--listen-url cannot be used with named databases\n\

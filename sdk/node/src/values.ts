@@ -183,7 +183,7 @@ export function snakeCase(options: object): Record<string, unknown> {
 export function record(row: unknown): never {
   const named: Record<string, unknown> = {};
   for (const [name, value] of Object.entries(row as object)) {
-    const isTime = name.endsWith("_at") && typeof value === "string";
+    const isTime = /_(at|until)$/.test(name) && typeof value === "string";
     named[name.replace(/_(.)/g, (_, c: string) => c.toUpperCase())] = isTime
       ? new Date(value)
       : value;

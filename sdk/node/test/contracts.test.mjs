@@ -180,6 +180,13 @@ test("onDead, a rate for each key, a back-off and a signal by unique key reach S
   await assert.rejects(app.backOff(noDatabase, queue, 1, { key: undefined }), /give it a value/);
 });
 
+test("the end of a queue's back-off is a date", async () => {
+  const { app, queue } = setUp();
+  await app.backOff(db, queue, "1h");
+  const { backedOffUntil } = (await app.queues(db)).find((each) => each.queue === queue);
+  assert.ok(backedOffUntil instanceof Date && backedOffUntil > new Date());
+});
+
 test("a unique key is looked up in the queue of the contract that is given", async () => {
   const { app, queue } = setUp();
   const order = app.contract("order", { queue });

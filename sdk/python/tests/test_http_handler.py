@@ -127,7 +127,7 @@ def test_only_a_fresh_and_rightly_signed_job_runs(app):
     assert not ran
     assert json.loads(handler(body, headers).body) == {"type": "completed", "id": 1}
     assert json.loads(handler(*signed(job("other"), OTHER)).body)["type"] == "unknown_kind"
-    for secret in ("", None, "whsec_c2hvcnQ=", "whsec_not base64!"):
+    for secret in ("", None, "whsec_" + "A" * 28, "whsec_not base64!"):
         with pytest.raises(ValueError, match="whsec_ and then"):
             app.handler(secret)
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 
 _TOLERANCE = 300
-_SHORTEST_KEY = 16
+_SHORTEST_KEY = 24
 
 
 class Verifier:

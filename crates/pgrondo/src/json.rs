@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most JSON text in one job's args, result or payload.
-const LARGEST: usize = 32 << 20;
+pub(crate) const LARGEST: usize = 32 << 20;
 
 const ESCAPED_NUL: &[u8] = br"\u0000";
 

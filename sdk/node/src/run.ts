@@ -16,6 +16,8 @@ import type { Running } from "./hooks.js";
 import type { JobFrame, StopReason } from "./link.js";
 import { seconds, stringify } from "./values.js";
 
+const LARGEST_RESULT = 32 << 20;
+
 /** The outcome of a run that goes on later. */
 export interface Suspension {
   type: "snoozed" | "waiting";
@@ -27,11 +29,18 @@ export interface Suspension {
 
 /** The JSON of what a task or a step returned. */
 export function storable(value: unknown, what: string): string {
+  let text: string;
   try {
-    return stringify(value, what);
+    text = stringify(value, what);
   } catch (error) {
     throw new Unstorable((error as Error).message);
   }
+  // The database would fail only this attempt, and the next would repeat the work.
+  const bytes = Buffer.byteLength(text);
+  if (bytes > LARGEST_RESULT) {
+    throw new Unstorable(`cannot store ${what}: its ${bytes} bytes are over 32 MiB`);
+  }
+  return text;
 }
 
 export class Run {

@@ -64,6 +64,16 @@ test("an error hook hears of each failure, and of nothing else", async (t) => {
   assert.equal(complaints.mock.callCount(), 3);
 });
 
+test("a result that is too large does not repeat the work", async (t) => {
+  const { app, queue } = setUp();
+  const task = app.task("large", { queue, maxAttempts: 2, backoff: 0 }, () => "é".repeat(16 << 20));
+  await working(t, app);
+  const { id } = await task.enqueue(db, {});
+  await until("it is dead", async () => (await app.job(db, id)).state === "dead");
+  assert.deepEqual(await outcomes(app, id), ["dead"]);
+  assert.match((await app.job(db, id)).error, /over 32 MiB/);
+});
+
 test("a retry policy chooses which errors are tried again, and when", async (t) => {
   const { app, queue } = setUp();
   const errors = {

@@ -148,7 +148,7 @@ def test_a_result_that_cannot_be_stored_does_not_repeat_the_work(app, jobs):
         ran.append(1)
         return uuid.uuid4()
 
-    app.task("large")(lambda: "x" * (64 << 20))
+    app.task("large")(lambda: "é" * (16 << 20))
     app.task("overflow")(lambda: Decimal("1e200000"))
     app.task("result")(work)
     app.task("step")(lambda ctx: ctx.step("work", work))
@@ -156,7 +156,7 @@ def test_a_result_that_cannot_be_stored_does_not_repeat_the_work(app, jobs):
         assert "JSON has no UUID" in jobs.error(jobs.run(kind, max_attempts=5))
     assert ran == [1, 1]
 
-    for kind, cause in [("large", "over 64 MiB"), ("overflow", "overflows")]:
+    for kind, cause in [("large", "over 32 MiB"), ("overflow", "overflows")]:
         id = jobs.run(kind, max_attempts=2)
         assert cause in jobs.error(id) and len(jobs.outcomes(id)) == 1, kind
 

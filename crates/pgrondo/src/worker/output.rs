@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::failure::Failure;
+use crate::json::LARGEST;
 
 /// What a handler returned, as [middleware](crate::Worker::wrap) sees it.
 #[derive(Debug, Clone, Default)]
@@ -17,13 +18,18 @@ impl Output {
         if TypeId::of::<R>() == TypeId::of::<()>() {
             return Ok(Self(None));
         }
-        match serde_json::value::to_raw_value(result) {
-            Ok(json) => Ok(Self(Some(json))),
-            // Fatal, since another attempt would only repeat the effects.
-            Err(cause) => Err(Failure::fatal(format!(
-                "could not encode the job's result: {cause}"
-            ))),
-        }
+        let cause = match serde_json::value::to_raw_value(result) {
+            Ok(json) if json.get().len() <= LARGEST => return Ok(Self(Some(json))),
+            Ok(json) => format!(
+                "{} bytes of JSON is over the limit of 32 MiB",
+                json.get().len()
+            ),
+            Err(cause) => cause.to_string(),
+        };
+        // Fatal, since another attempt would only repeat the effects.
+        Err(Failure::fatal(format!(
+            "could not encode the job's result: {cause}"
+        )))
     }
 
     /// The result as JSON text.

@@ -13,7 +13,7 @@ from ._values import clean, dumps, setting
 from .errors import CallFailed, Fatal, Parked, Retry, Snooze, Unstorable
 
 _ERROR_HALF = 32_000
-_LARGEST_FRAME = 64 << 20
+_LARGEST_RESULT = 32 << 20
 # Clients repeat an address or a header in their messages. The bounds keep the search linear.
 _SECRET = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)|(\bBearer )[\w.~+/=-]{16,}")
 _PACKAGE = __file__.rpartition("/")[0] + "/"
@@ -92,12 +92,11 @@ def completion(run: Run, result: object) -> bytes:
     """The outcome of a job that returned. Raises `Unstorable`."""
     if result is None:
         return b'{"type":"completed","id":%d}\n' % run.frame_id
-    text = result_text(run.task, result)
-    frame = b'{"type":"completed","id":%d,"result":%b}\n' % (run.frame_id, text.encode())
-    # The supervisor would fail only this attempt, and the next would repeat the work.
-    if len(frame) > _LARGEST_FRAME:
-        raise Unstorable(f"cannot store the result: its {len(frame):,} bytes are over 64 MiB")
-    return frame
+    text = result_text(run.task, result).encode()
+    # The database would fail only this attempt, and the next would repeat the work.
+    if len(text) > _LARGEST_RESULT:
+        raise Unstorable(f"cannot store the result: its {len(text):,} bytes are over 32 MiB")
+    return b'{"type":"completed","id":%d,"result":%b}\n' % (run.frame_id, text)
 
 
 def completed(run: Run, result: object) -> bytes:

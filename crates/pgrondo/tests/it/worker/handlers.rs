@@ -225,6 +225,20 @@ async fn a_result_that_the_database_refuses_is_fatal_to_its_own_job_alone() {
 }
 
 #[tokio::test]
+async fn a_result_that_is_too_large_does_not_repeat_the_work() {
+    let rig = Rig::new().await;
+    let id = rig
+        .enqueue(job().max_attempts(2).backoff(std::time::Duration::ZERO))
+        .await;
+    let worker = (rig.worker()).handle_any(|_| async { Ok("x".repeat(32 << 20)) });
+    start(worker.until_empty()).ended().await;
+
+    let job = rig.reaches(id, Dead).await;
+    assert_eq!(job.attempt, 1);
+    assert!(job.error.unwrap().contains("over the limit of 32 MiB"));
+}
+
+#[tokio::test]
 async fn middleware_runs_around_the_handler_and_may_change_its_outcome() {
     type Log = Mutex<Vec<&'static str>>;
     let rig = Rig::new().await;

@@ -212,6 +212,10 @@ impl<T: Target> Driver for InSchema<T> {
     fn client(&self) -> Option<&Client> {
         self.target.client()
     }
+
+    fn is_pool(&self) -> bool {
+        self.target.is_pool()
+    }
 }
 
 /// The numbers in all rows of a statement, in order.
@@ -236,6 +240,12 @@ pub trait Driver: Send {
     #[doc(hidden)]
     fn client(&self) -> Option<&Client> {
         None
+    }
+
+    /// Whether each statement may go to another connection, and so is in no caller's transaction.
+    #[doc(hidden)]
+    fn is_pool(&self) -> bool {
+        false
     }
 }
 

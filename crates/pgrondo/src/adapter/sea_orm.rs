@@ -47,6 +47,10 @@ impl Driver for &DatabaseConnection {
     fn query<'a>(&'a mut self, sql: &'a str, params: &'a [Param<'a>]) -> Answer<'a> {
         Box::pin(fetch(*self, sql, params))
     }
+
+    fn is_pool(&self) -> bool {
+        true
+    }
 }
 
 impl Target for &DatabaseTransaction {}

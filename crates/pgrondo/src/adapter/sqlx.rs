@@ -52,7 +52,12 @@ impl Client {
 impl ClientBuilder {
     /// Takes the place of [`url`](Self::url): the settings that a sqlx pool connects with.
     pub fn sqlx(self, pool: &PgPool) -> Result<Self> {
-        let options = pool.connect_options();
+        let mut options = (*pool.connect_options()).clone();
+        // sqlx cannot write a directory as a URL's host, and panics.
+        if options.get_socket().is_none() && options.get_host().starts_with('/') {
+            let directory = options.get_host().to_owned();
+            options = options.socket(directory);
+        }
         let mut url = options.to_url_lossy();
         let mut query = Vec::new();
         let mut add = |name: &str, value: &str| {
@@ -91,6 +96,10 @@ impl Target for &PgPool {}
 impl Driver for &PgPool {
     fn query<'a>(&'a mut self, sql: &'a str, params: &'a [Param<'a>]) -> Answer<'a> {
         Box::pin(fetch(*self, sql, params))
+    }
+
+    fn is_pool(&self) -> bool {
+        true
     }
 }
 

@@ -48,6 +48,10 @@ impl Driver for &Client {
     fn client(&self) -> Option<&Client> {
         Some(self)
     }
+
+    fn is_pool(&self) -> bool {
+        true
+    }
 }
 
 macro_rules! connections {
@@ -80,5 +84,9 @@ impl Driver for &deadpool_postgres::Pool {
             })?;
             numbers(&connection.query_typed(sql, &typed(params)).await?)
         })
+    }
+
+    fn is_pool(&self) -> bool {
+        true
     }
 }

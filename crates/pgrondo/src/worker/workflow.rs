@@ -35,7 +35,7 @@ impl Context {
     /// A name stands for one step of the job, so in a loop give each its own.
     ///
     /// A crash between the work and the store repeats the work. A result that cannot be encoded
-    /// is a fatal failure.
+    /// or stored is a fatal failure.
     ///
     /// ```no_run
     /// # async fn charge() -> std::io::Result<String> { Ok(String::new()) }
@@ -207,6 +207,15 @@ impl Completion {
             Param::Int(context.id()),
             Param::Text(&result),
         ];
+        // Not refused, since the first release took it.
+        if transaction.is_pool() {
+            log!(
+                WARN,
+                job = context.id(),
+                "`complete` was given a pool, so the job completes now, whether or not its effects \
+                 commit; give it your transaction"
+            );
+        }
         // Once the job has ended, its feed takes no more.
         context.leased().flush_feed().await;
         context.leased().keep_running();

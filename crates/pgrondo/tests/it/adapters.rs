@@ -237,3 +237,16 @@ async fn a_client_from_a_sqlx_pool_has_its_database_and_its_settings() {
         "{refusal}"
     );
 }
+
+#[cfg(feature = "sqlx")]
+#[tokio::test]
+async fn a_sqlx_pool_may_have_a_directory_as_its_host() {
+    use sqlx::postgres::PgConnectOptions;
+
+    let empty = tempfile::tempdir().unwrap();
+    let directory = empty.path().to_str().unwrap();
+    let options = PgConnectOptions::new_without_pgpass().host(directory);
+    let pool = sqlx::PgPool::connect_lazy_with(options.username("ada"));
+    let error = pgrondo::Client::from_sqlx(&pool).await.unwrap_err();
+    assert!(error.to_string().contains(directory), "{error}");
+}

@@ -65,7 +65,8 @@ impl Client {
     /// it as it is stored.
     ///
     /// The wait outlasts retries of the job and outages of the database. Any number of waiters share
-    /// one polling task, and none holds a connection. Commit the job's transaction first.
+    /// one polling task, and none holds a connection. Commit the job's transaction first. With a
+    /// `patience` of zero, it looks once.
     ///
     /// ```no_run
     /// # async fn example(db: pgrondo::Client) -> Result<(), pgrondo::ResultError> {
@@ -78,6 +79,10 @@ impl Client {
         id: i64,
         patience: Duration,
     ) -> Result<T, ResultError> {
+        if patience.is_zero() {
+            let ended = Results::ask(self, &[id]).await?.pop();
+            return ended.ok_or(ResultError::TimedOut { id })?.1.into_result();
+        }
         match timeout(patience, Results::wait(self, id)).await {
             Ok(ended) => ended?.into_result(),
             Err(_) => Err(ResultError::TimedOut { id }),

@@ -215,11 +215,8 @@ async fn run_until_empty(worker: Worker, skips: bool) {
         for _ in 0..MOST_SKIPS {
             control.emptied().await;
             let queues = control.status().queues.into_iter().map(|queue| queue.name);
-            let (queues, mut has_skipped) = (queues.collect::<Vec<_>>(), false);
-            for db in clients.iter().filter(|_| skips) {
-                has_skipped |= or_fail(time::skip_to_next(db, &queues).await);
-            }
-            if !has_skipped {
+            let queues: Vec<_> = queues.collect();
+            if !skips || !or_fail(time::skip_to_next(&clients, &queues).await) {
                 return;
             }
         }

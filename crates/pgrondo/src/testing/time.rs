@@ -36,14 +36,21 @@ pub(super) async fn skip(db: &Client, time: Duration) -> Result<()> {
     db.connection().await?.query(SKIP, &params).await.map(drop)
 }
 
-/// Skips to the time at which a job of these queues is next due. False if none ever is.
-pub(super) async fn skip_to_next(db: &Client, queues: &[String]) -> Result<bool> {
+/// Skips to the time at which a job of these queues is next due in any database. False if none
+/// ever is.
+pub(super) async fn skip_to_next(databases: &[Client], queues: &[String]) -> Result<bool> {
     let params = [(&queues as _, Type::TEXT_ARRAY)];
-    let row = db.connection().await?.query_one(NEXT, &params).await?;
-    let Some(seconds) = row.try_get::<_, Option<f64>>(0)? else {
+    let mut waits = Vec::new();
+    for db in databases {
+        let row = db.connection().await?.query_one(NEXT, &params).await?;
+        waits.extend(row.try_get::<_, Option<f64>>(0)?);
+    }
+    let Some(seconds) = waits.into_iter().reduce(f64::min) else {
         return Ok(false);
     };
-    skip(db, Duration::try_from_secs_f64(seconds).unwrap_or_default()).await?;
+    for db in databases {
+        skip(db, Duration::try_from_secs_f64(seconds).unwrap_or_default()).await?;
+    }
     Ok(true)
 }
 

@@ -127,3 +127,13 @@ async fn a_wait_survives_the_runtime_that_began_the_polling() {
         7
     );
 }
+
+#[tokio::test]
+async fn with_no_patience_a_result_is_looked_for_once() {
+    let it = Installed::new().await;
+    let id = enqueue(&it).await;
+    let early = it.db.result::<u8>(id, Duration::ZERO).await;
+    assert!(matches!(early, Err(ResultError::TimedOut { .. })));
+    it.complete("default", "7").await;
+    assert_eq!(it.db.result::<u8>(id, Duration::ZERO).await.unwrap(), 7);
+}

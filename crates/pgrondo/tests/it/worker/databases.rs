@@ -194,3 +194,18 @@ async fn a_crash_is_not_blamed_on_a_job_that_had_company_from_another_database()
     assert_eq!(eu.result(id).await, (1, json!("eu")));
     assert_eq!(us.result(id).await, (1, json!("us")));
 }
+
+#[tokio::test]
+async fn a_test_skips_the_same_time_in_each_database() {
+    let (eu, us) = tokio::join!(Rig::new(), Rig::new());
+    eu.enqueue(job().delay(HOUR)).await;
+    eu.enqueue(job().delay(2 * HOUR)).await;
+    us.enqueue(job().delay(24 * HOUR)).await;
+    let (sender, order) = std::sync::mpsc::channel();
+    let worker = over(&[("eu", &eu.url), ("us", &us.url)]).handle_any(move |ctx| {
+        sender.send(ctx.database().unwrap().to_owned()).unwrap();
+        async { Ok(()) }
+    });
+    pgrondo::testing::fast_forward(worker).await;
+    assert_eq!(order.try_iter().collect::<Vec<_>>(), ["eu", "eu", "us"]);
+}

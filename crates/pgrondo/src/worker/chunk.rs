@@ -6,7 +6,6 @@ use std::ops::Deref;
 use serde::Serialize;
 
 use super::context::Context;
-use super::core::Outcome;
 use super::failure::{Failure, JobError};
 use super::handler::Handled;
 use super::output::Output;
@@ -21,7 +20,7 @@ pub struct ChunkJob<J> {
 }
 
 impl<J> ChunkJob<J> {
-    /// Its id, attempt, feed and all else that a handler of single jobs has.
+    /// Its id, attempt, feed and steps. It cannot sleep, wait for a signal or call other jobs.
     pub fn context(&self) -> &Context {
         &self.context
     }
@@ -62,6 +61,7 @@ where
     let companions = first.notes().companions.clone();
     let mut jobs = Vec::with_capacity(1 + companions.len());
     for context in [first].into_iter().chain(companions) {
+        context.line().join_chunk();
         match context.decode() {
             Ok(args) => jobs.push(ChunkJob { args, context }),
             Err(failure) => context.notes().ending = Some(Err(failure)),
@@ -70,20 +70,8 @@ where
     let handled = (!jobs.is_empty()).then(|| handler(jobs));
     Box::pin(async move {
         if let Some(handled) = handled {
-            handled
-                .await
-                .map_err(|error| refuse_wait(error.into_failure()))?;
+            handled.await.map_err(E::into_failure)?;
         }
         Ok(Output::default())
     })
-}
-
-/// The other jobs would wait for a signal or a call that is not theirs.
-fn refuse_wait(failure: Failure) -> Failure {
-    match failure.outcome() {
-        Outcome::Waiting { .. } => {
-            format!("a whole chunk cannot be {failure}: pass that to the one job's `fail`").into()
-        }
-        _ => failure,
-    }
 }

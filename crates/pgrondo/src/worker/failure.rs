@@ -4,8 +4,10 @@ use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+
+use regex_lite::Regex;
 
 use super::core::{Outcome, Scope, Stop};
 
@@ -145,7 +147,8 @@ impl Failure {
     pub(super) fn panicked(panic: &(dyn Any + Send)) -> Self {
         let text = panic.downcast_ref::<&str>().copied();
         let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        let error = format!("the handler panicked: {}", text.unwrap_or("no message"));
+        let text = without_secrets(text.unwrap_or("no message"));
+        let error = format!("the handler panicked: {text}");
         Self::plain(FailureKind::Panic, Outcome::failed(error))
     }
 
@@ -358,5 +361,14 @@ fn describe(error: &(dyn Error + 'static)) -> String {
             text = format!("{text}: {cause}");
         }
     }
-    text
+    without_secrets(&text)
+}
+
+/// Clients repeat an address or a header in their messages.
+fn without_secrets(text: &str) -> String {
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(://[^\s/:@]*:)[^\s/]+(@)|(\bBearer )[\w.~+/=-]{16,}";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    SECRET.replace_all(text, "${1}${3}***${2}").into_owned()
 }

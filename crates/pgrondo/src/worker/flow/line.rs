@@ -90,6 +90,7 @@ impl State {
 pub struct Line {
     pub(super) is_driven: AtomicBool,
     pub(super) is_used: AtomicBool,
+    is_in_chunk: AtomicBool,
     pub(super) driver: AtomicWaker,
     state: Mutex<Option<Box<State>>>,
 }
@@ -108,6 +109,11 @@ impl Line {
                 state.closed.cancel();
             });
         }
+    }
+
+    /// A wait ends its handler, which a chunk's jobs share, so from now on it is refused.
+    pub fn join_chunk(&self) {
+        self.is_in_chunk.store(true, SeqCst);
     }
 
     /// The suspension that a wait has returned, if one has.
@@ -153,6 +159,11 @@ pub struct Turn<'a> {
 impl Turn<'_> {
     /// Fails with the suspension, if this is a wait that is not over.
     pub async fn ask(&mut self, question: Question) -> Result<Answer, Failure> {
+        if question.is_wait() && self.line.is_in_chunk.load(SeqCst) {
+            return Err(
+                "a job in a chunk cannot sleep, wait for a signal or call other jobs".into(),
+            );
+        }
         self.job.check_not_completing().await?;
         if let Question::SaveStep { name, .. } = &question
             && let Some(counts) = (self.line).with(|state| state.waits_in_steps.remove(&self.id))
@@ -160,7 +171,7 @@ impl Turn<'_> {
             counts.save(self.job, name).boxed().await?;
         }
         let question = Arc::new(question);
-        let answer = self.answer(&question).await;
+        let answer = (self.answer(&question).await).map_err(|failure| question.weigh(failure));
         let is_to_run = matches!(
             (&*question, &answer),
             (Question::LoadStep { .. }, Ok(Answer { value: None, .. }))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::worker::core::Outcome;
 use crate::worker::failure::Failure;
 use crate::worker::source::{JsonText, LeasedJob, Signal};
@@ -97,6 +97,21 @@ impl Waits {
 impl Question {
     pub fn is_wait(&self) -> bool {
         !matches!(self, Self::LoadStep { .. } | Self::SaveStep { .. })
+    }
+
+    /// Makes it fatal that a step's result or a call was refused as data. Another attempt would
+    /// repeat the work, and meet the same refusal.
+    pub fn weigh(&self, failure: Failure) -> Failure {
+        let is_refusal = |error: &&Error| {
+            let class = error.sqlstate().and_then(|code| code.get(..2));
+            matches!(class, Some("22" | "54"))
+        };
+        match (self, failure.downcast_ref().filter(is_refusal)) {
+            (Self::SaveStep { .. } | Self::Call { .. }, Some(error)) => {
+                Failure::fatal(error.clone())
+            }
+            _ => failure,
+        }
     }
 
     /// Names it alike in every run. Stored orders hold these, so they never change.

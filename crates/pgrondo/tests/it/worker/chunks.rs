@@ -147,3 +147,20 @@ async fn a_shutdown_ends_the_wait_at_no_cost_and_a_drain_in_a_test_has_none() {
     );
     assert_eq!(rig.count("pgrondo.jobs WHERE result = '10'").await, 20);
 }
+
+#[tokio::test]
+async fn a_job_in_a_chunk_takes_steps_but_cannot_wait() {
+    let rig = Rig::new().await;
+    rows(&rig, 2).await;
+    let (_worker, mut chunks) = start_holding_chunks(rig.worker(), 2, HOUR);
+    let (jobs, _orders) = within("a chunk", chunks.recv()).await.unwrap();
+    for ctx in jobs.iter().map(ChunkJob::context) {
+        assert_eq!(ctx.step("read", async { Ok(7) }).await.unwrap(), 7);
+        let slept = ctx.sleep("nap", HOUR).await.unwrap_err();
+        let waited = ctx.wait_for_signal::<()>("paid", None).await.unwrap_err();
+        for failure in [slept, waited] {
+            let error = failure.error().unwrap_or_default();
+            assert!(error.contains("a job in a chunk cannot"), "{failure}");
+        }
+    }
+}

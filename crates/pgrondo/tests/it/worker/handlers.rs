@@ -308,3 +308,22 @@ async fn a_mistake_in_the_settings_ends_the_worker_with_its_cause() {
         assert!(!control.ready().await);
     }
 }
+
+#[tokio::test]
+async fn an_error_or_a_panic_is_stored_and_logged_without_its_secrets() {
+    const TEXT: &str = "redis://app:s3@cret@cache/0 refused Bearer sk_live_0123456789abcdef";
+    let log = Log::capture();
+    let rig = Rig::new().await;
+    let ids = rig.enqueue_many(2, job().max_attempts(1)).await;
+    let panics = ids[0];
+    let _worker = start(rig.worker().handle_any(move |ctx| async move {
+        assert!(ctx.id() != panics, "{TEXT}");
+        Err::<(), _>(TEXT.into())
+    }));
+    let masked = "redis://app:***@cache/0 refused Bearer ***";
+    for id in ids {
+        let error = rig.reaches(id, Dead).await.error.unwrap();
+        assert!(error.ends_with(masked), "{error}");
+    }
+    assert_eq!(log.lines(masked).len(), 2);
+}

@@ -8,6 +8,7 @@ use pgrondo::admin::JobState::*;
 use pgrondo::{Batch, NewJob, Target};
 use pgrondo_harness::{Proxy, connect, wait_until, within};
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::rig::*;
 
@@ -286,4 +287,39 @@ async fn a_float_keeps_every_bit_in_args_steps_and_results() {
             .await
     }));
     assert_eq!(rig.db.result::<Vec<f64>>(id, HOUR).await.unwrap(), floats);
+}
+
+#[tokio::test]
+async fn a_step_or_a_call_that_the_database_refuses_is_not_tried_again() {
+    let rig = Rig::new().await;
+    let twice = |kind| NewJob::raw(kind, "{}").backoff(MS).max_attempts(2);
+    let step = rig.enqueue(twice("step")).await;
+    let call = rig.enqueue(twice("call")).await;
+    let _worker = start(rig.worker().handle_any(|ctx| async move {
+        if ctx.kind() == "call" {
+            return ctx.call::<()>("child", job().key_limit(1)).await;
+        }
+        let work = async { Ok(RawValue::from_string("1e200000".to_owned())?) };
+        ctx.step("charge", work).await.map(drop)
+    }));
+    for (id, cause) in [(step, "overflows"), (call, "needs a key")] {
+        let dead = rig.reaches(id, Dead).await;
+        assert_eq!(dead.attempt, 1, "{cause}");
+        assert!(dead.error.as_ref().unwrap().contains(cause), "{dead:?}");
+    }
+}
+
+#[tokio::test]
+async fn completing_on_a_pool_is_warned_of() {
+    let log = Log::capture();
+    let rig = Rig::new().await;
+    rig.enqueue_many(2, job()).await;
+    let (_worker, mut starts) = start_holding(rig.worker());
+    let [first, second] = [starts.next().await, starts.next().await];
+    let completion = first.isolate().await.unwrap();
+    completion.complete(&rig.pg, &()).await.unwrap();
+    assert_eq!(log.lines("given a pool").len(), 0);
+    let completion = second.isolate().await.unwrap();
+    completion.complete(&rig.db, &()).await.unwrap();
+    assert_eq!(log.lines("given a pool").len(), 1);
 }

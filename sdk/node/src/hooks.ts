@@ -82,28 +82,52 @@ export function withMiddleware(all: Middleware[], ctx: Context, handle: () => un
   )();
 }
 
+/** What `next` gives. Even `await` calls the `then` of a subclass, so it knows who looks at it. */
+class Watched<T> extends Promise<T> {
+  /** Shared with the promises that are chained to this one. */
+  watch = { hasFailed: false, isCaught: false };
+
+  static of(work: () => unknown): Watched<unknown> {
+    const watched = new Watched((resolve) => resolve(work()));
+    watched.catch(() => (watched.watch.hasFailed = true));
+    watched.watch.isCaught = false;
+    return watched;
+  }
+
+  override then<A = T, B = never>(
+    onValue?: ((value: T) => A | PromiseLike<A>) | null,
+    onError?: ((error: unknown) => B | PromiseLike<B>) | null,
+  ): Promise<A | B> {
+    if (onError) this.watch.isCaught = true;
+    return Object.assign(super.then(onValue, onError), { watch: this.watch });
+  }
+
+  /** It calls `then` with an `onError`, which only passes the error on. */
+  override finally(onEnd?: (() => void) | null): Promise<T> {
+    const { isCaught } = this.watch;
+    const chained = super.finally(onEnd);
+    this.watch.isCaught = isCaught;
+    return chained;
+  }
+}
+
 /** One that returns nothing, as is usual in Koa or Express, neither drops the result nor ends the job early. */
 async function around(
   middleware: Middleware,
   ctx: Context,
   inner: () => unknown,
 ): Promise<unknown> {
-  let latest: Promise<unknown> | undefined;
-  let hasFailed = false;
-  const call = async (): Promise<unknown> => {
-    hasFailed = false;
-    try {
-      return await inner();
-    } catch (error) {
-      hasFailed = true;
-      throw error;
-    }
-  };
-  const returned = middleware(ctx, () => (latest = call()));
-  if (!isThenable(returned)) return returned === undefined ? latest : returned;
-  const result = await returned;
-  // It has seen that failure, and chose to swallow it.
-  return result !== undefined || hasFailed ? result : latest;
+  const calls: Watched<unknown>[] = [];
+  const returned = middleware(ctx, () => {
+    const call = Watched.of(inner);
+    calls.push(call);
+    return call;
+  });
+  const result = isThenable(returned) ? await returned : returned;
+  for (const call of calls) if (!call.watch.isCaught) await call;
+  const latest = calls.at(-1);
+  // If it has failed by now, the middleware has seen that, and chose to swallow it.
+  return result !== undefined || latest?.watch.hasFailed ? result : latest;
 }
 
 /** @internal Tells every error hook. One that fails changes nothing for the job, or the others. */

@@ -126,6 +126,41 @@ test("middleware that returns nothing keeps the result, and the job waits for it
   assert.equal(await through((_, next) => next().then(() => null), later), null);
 });
 
+test("a failure that middleware never looked at fails the attempt", async () => {
+  const turn = () => new Promise(setImmediate);
+  const through = (middleware) => {
+    const wrapped = new App();
+    wrapped.middleware(async (_, next) => (await turn(), middleware(next)));
+    return new FakeJob().run(wrapped.task("task", () => assert.fail("no stock")));
+  };
+  // Keeps the test runner from seeing an unhandled rejection, without the promise's own `then`.
+  const quiet = (promise) => void Promise.prototype.then.call(promise, null, () => {});
+  for (const middleware of [
+    (next) => void next(),
+    (next) => (next(), turn()),
+    (next) => (next(), "own"),
+    (next) => quiet(next().then(() => {})),
+    (next) => quiet(next().finally(() => {})),
+  ]) {
+    await assert.rejects(through(middleware), /no stock/, String(middleware));
+  }
+  for (const middleware of [
+    (next) => next().then(assert.fail).finally(turn).catch(turn),
+    async (next) => void (await Promise.allSettled([next()])),
+    async (next) => {
+      const pending = next();
+      await turn();
+      try {
+        await pending;
+      } catch {
+        return;
+      }
+    },
+  ]) {
+    assert.equal(await through(middleware), undefined);
+  }
+});
+
 test("a value that JSON cannot hold is found by its whole path", () =>
   assert.rejects(
     greet.enqueue(recorder(), { rows: [], parsers: [{}, { read() {} }] }),

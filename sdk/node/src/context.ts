@@ -308,7 +308,12 @@ export class Context {
     // The answer also means that the feed is written, which it cannot be once the job has completed.
     if (this.#lease && !this.#fedSinceIsolate) return;
     this.#fedSinceIsolate = false;
-    this.#lease = await this.#ask<Lease | null>("isolate", {});
+    try {
+      this.#lease = await this.#ask<Lease | null>("isolate", {});
+    } catch (error) {
+      this.#fedSinceIsolate = true;
+      throw error;
+    }
   }
 
   /** Complete the job inside `db`'s transaction, which fails if the lease is stale. */

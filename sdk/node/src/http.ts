@@ -14,6 +14,7 @@ import { parse } from "./values.js";
 /** The largest frame. The body is held before its signature can be checked, so it needs a bound. */
 const MAX_BODY = 64 << 20;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const ISOLATE_WAIT_MS = 1000;
 
 export interface HandlerOptions {
   /** The pool's secret, `whsec_…`. Give several while you change it. */
@@ -158,7 +159,8 @@ async function outcome(
   closed: AbortSignal,
 ): Promise<string> {
   if (task === undefined) return JSON.stringify({ type: "unknown_kind", id: job.id });
-  if (closed.aborted) return JSON.stringify({ type: "released", id: job.id });
+  const released = JSON.stringify({ type: "released", id: job.id });
+  if (closed.aborted) return released;
   // Without its stored steps a step asks first, and so fails before its work and not after it.
   const run = new Run(db ? job : { ...job, steps: null });
   // A closed connection does not say why, and a proxy may not pass it on, so the timeout is timed here.
@@ -169,8 +171,9 @@ async function outcome(
   const isTimeUp = (): boolean => deadline - performance.now() < Math.min(1000, limit / 2);
   const stop = (): void => run.stop(isTimeUp() ? "timeout" : "lost");
   closed.addEventListener("abort", stop);
-  const link = db && new SqlLink(job.schema, db, job.lease);
-  const line = await perform(task, run, link ?? WITHOUT_DATABASE);
+  const link = db && new SqlLink(job.schema, db, job.lease, run.signal);
+  if (link) await link.isolateEarly(job.id, Math.min(ISOLATE_WAIT_MS, limit / 10));
+  const line = closed.aborted ? released : await perform(task, run, link ?? WITHOUT_DATABASE);
   clearTimeout(timer);
   closed.removeEventListener("abort", stop);
   // The outcome ends the lease, and a serverless host may freeze the process once it has answered.

@@ -1,14 +1,15 @@
 // The handler for a pool with a url. The standardwebhooks package signs what a test posts itself.
 import assert from "node:assert/strict";
-import { randomBytes } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
 import { fastify } from "fastify";
+import pg from "pg";
 import { Fatal, Retry, Snooze } from "pgrondo";
 import { Webhook } from "standardwebhooks";
-import { setUp } from "./database.mjs";
+import { db, setUp, url } from "./database.mjs";
 import { gate, until } from "./workers.mjs";
 
 const newSecret = () => `whsec_${randomBytes(24).toString("base64")}`;
@@ -162,3 +163,105 @@ test("a handler needs a secret, and never shows it", () => {
     assert.throws(() => setUp().app.handler({ secret }), /^TypeError: .*the form whsec_BASE64$/);
   }
 });
+
+/** Posts a claimed job, which shares its ticket, to a handler whose pool has one connection. */
+async function onOnePool(t, handle, { through = (pool) => pool, signal } = {}) {
+  const { app, queue } = setUp();
+  const pool = new pg.Pool({ connectionString: url, max: 1 });
+  const held = new Set();
+  t.after(() => (held.forEach((client) => client.release(true)), pool.end()));
+  const transact = async (work) => {
+    const client = await pool.connect();
+    held.add(client);
+    try {
+      await client.query("BEGIN");
+      await work(client);
+      await client.query("COMMIT");
+    } finally {
+      await client.query("ROLLBACK");
+      if (held.delete(client)) client.release();
+    }
+  };
+  const task = app.task("pay", { queue }, (_, ctx) => handle(ctx, transact));
+  const [{ id }] = await task.enqueueMany(db, [1, 2]);
+  const lease = String(id);
+  const claim = `SELECT FROM ${pg.escapeIdentifier(app.schema)}.claim($1, $2, $3, 2)`;
+  await db.query(claim, [queue, randomUUID(), lease]);
+  const init = delivery({ kind: "pay", id, lease, schema: app.schema, steps: {} });
+  const request = new Request("http://127.0.0.1/", { ...init, signal });
+  // A request passes its signal's abort on only while something holds the request.
+  t.after(() => request);
+  const response = await app.handler({ secret, db: through(pool) })(request);
+  return { outcome: await response.json(), job: await app.job(db, id) };
+}
+
+const BEFORE_THE_LIMIT = { timeout: 20_000 };
+
+test(
+  "a task completes on the last connection of the handler's pool",
+  BEFORE_THE_LIMIT,
+  async (t) => {
+    const { job } = await onOnePool(t, async (ctx, transact) => {
+      ctx.log("written first");
+      await ctx.isolate();
+      await transact((tx) => (ctx.progress(0.5), ctx.complete(tx, 7)));
+    });
+    assert.deepEqual([job.state, job.result], ["completed", 7]);
+    const plain = await onOnePool(t, (ctx, transact) => transact((tx) => ctx.complete(tx, 8)));
+    assert.equal(plain.job.result, 8);
+  },
+);
+
+test("an early isolate that fails or hangs fails no job", BEFORE_THE_LIMIT, async (t) => {
+  for (const query of [() => Promise.reject(new Error("down")), () => gate()]) {
+    const options = { through: () => ({ query }) };
+    assert.equal((await onOnePool(t, () => 7, options)).outcome.result, 7);
+  }
+  let calls = 0;
+  const through = (pool) => ({
+    query: (...call) => (calls++ === 0 ? Promise.reject(new Error("down")) : pool.query(...call)),
+  });
+  const { job } = await onOnePool(t, (ctx) => ctx.complete(db, 7), { through });
+  assert.deepEqual([job.result, calls], [7, 2]);
+});
+
+for (const [name, call] of Object.entries({
+  step: (ctx) => ctx.step("inside", () => 1),
+  log: (ctx, tx) => (ctx.log("inside"), ctx.complete(tx)),
+})) {
+  test(`a ${name} on an exhausted pool gives up after 30 s`, BEFORE_THE_LIMIT, async (t) => {
+    const { setTimeout } = globalThis;
+    let [limits, code] = [0, undefined];
+    const hurried = (fire, ms, ...rest) =>
+      ms === 30_000 ? setTimeout(() => (limits++, fire())) : setTimeout(fire, ms, ...rest);
+    const { outcome, job } = await onOnePool(t, (ctx, transact) =>
+      transact(async (tx) => {
+        t.mock.method(globalThis, "setTimeout", hurried);
+        for (const fraction of [0.1, 0.2]) ctx.progress(fraction);
+        await call(ctx, tx).catch((error) => ((code = error.code), Promise.reject(error)));
+      }),
+    );
+    assert.deepEqual(
+      [outcome.type, code, job.state, limits],
+      ["failed", "unavailable", "running", 1],
+    );
+    assert.match(outcome.error, /30 s.*a pool of its own/);
+  });
+
+  test(
+    `a ${name} on an exhausted pool ends when the job is stopped`,
+    BEFORE_THE_LIMIT,
+    async (t) => {
+      const stop = new AbortController();
+      let saved;
+      const handle = async (ctx, transact) => {
+        const hung = transact((tx) => (setImmediate(() => stop.abort()), call(ctx, tx)));
+        await assert.rejects(hung, { code: "unavailable" });
+        await ctx.saveCheckpoint("after the stop");
+        saved = await ctx.checkpoint();
+      };
+      await onOnePool(t, handle, { signal: stop.signal });
+      assert.equal(saved, "after the stop");
+    },
+  );
+}

@@ -7,6 +7,7 @@ import { setTimeout as pause } from "node:timers/promises";
 import axios from "axios";
 import { ChildFailed, currentJob, Fatal, Retry, Snooze } from "pgrondo";
 import { z } from "zod";
+import { describe } from "../dist/describe.js";
 import { db as client, setUp } from "./database.mjs";
 import { db, ending, feed, gate, outcomes, reaches, until, working } from "./workers.mjs";
 
@@ -132,6 +133,9 @@ test("a stored error has its name, message, stack, code and causes, and no secre
     [() => Promise.any([call()]), /^AggregateError[^]*Caused by: AxiosError/],
     [() => Promise.reject({ status: 503, headers }), /^Object with the keys status, headers$/],
     [() => assert.fail("no postgres://app:made-up@db/shop"), /postgres:\/\/app:\*\*\*@db/],
+    [() => assert.fail("sent Bearer made-up.0123456789_~+/= twice"), /sent Bearer \*\*\* twice/],
+    [() => assert.fail("a Bearer token is missing"), /a Bearer token is missing/],
+    [() => assert.fail(`Bearer made-up${"0".repeat(20e6)} is long`), /Bearer \*\*\* is long/],
     [() => Promise.reject(Object.assign(loop, { cause: loop })), /^Error: loop(?![^]*loop)/],
   ];
   const { app, queue } = setUp();
@@ -141,6 +145,12 @@ test("a stored error has its name, message, stack, code and causes, and no secre
     const { error } = await ending(app, (await task.enqueue(db, n)).id);
     assert.match(error, expected);
     assert.doesNotMatch(error, /made-up/);
+  }
+});
+
+test("a secret is masked even where a long error is cut", () => {
+  for (const secret of ["Bearer made-up-0123456789", "://a:made-up-0123456789@db"]) {
+    assert.doesNotMatch(describe(`${" ".repeat(63_985)}${secret}`), /made-up/);
   }
 });
 

@@ -75,7 +75,7 @@ function call(task: Runnable, run: Run, ctx: Context): unknown {
 
 function handle(task: Runnable, run: Run, ctx: Context): unknown {
   const { parseResult } = task.running;
-  const result = callHandler(task, ctx);
+  const result = callHandler(task, run, ctx);
   if (parseResult === undefined) return result;
   // A task that has given its result to `ctx.complete` need not return it too.
   const parse = (returned: unknown): unknown =>
@@ -83,10 +83,15 @@ function handle(task: Runnable, run: Run, ctx: Context): unknown {
   return isThenable(result) ? result.then(parse) : parse(result);
 }
 
-function callHandler(task: Runnable, ctx: Context): unknown {
+function callHandler(task: Runnable, run: Run, ctx: Context): unknown {
   if (task.parseArgs === undefined) return task.handler(ctx.args as never, ctx);
-  const withArgs = (args: unknown): unknown =>
-    task.handler(args as never, Object.assign(ctx, { args }));
-  const args = task.parseArgs(ctx.args);
+  // Middleware may call `next` again, and may have replaced the args.
+  const given =
+    run.args !== null && Object.is(ctx.args, run.args.parsed) ? run.args.given : ctx.args;
+  const withArgs = (args: unknown): unknown => {
+    run.args = { given, parsed: args };
+    return task.handler(args as never, Object.assign(ctx, { args }));
+  };
+  const args = task.parseArgs(given);
   return isThenable(args) ? args.then(withArgs) : withArgs(args);
 }

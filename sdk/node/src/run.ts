@@ -54,6 +54,8 @@ export class Run {
   context: Context | undefined;
   /** @internal */
   running: Running | undefined;
+  /** What the schema of the args last read, and what it made of that. */
+  args: { given: unknown; parsed: unknown } | null = null;
   /** What the task passed to `ctx.complete`, and the JSON that is stored of it. */
   completion: { given: unknown; stored: string | null } | null = null;
   /** Made by the first step or wait. */

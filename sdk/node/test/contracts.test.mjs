@@ -83,6 +83,20 @@ test("a result that went to ctx.complete is checked there, and need not be retur
   assert.equal(await pay.wait(db, id), 1200);
 });
 
+test("middleware that calls next again gives the schema the same args", async () => {
+  const { app, queue } = setUp();
+  const args = z.number().transform((n) => n * 100);
+  const cents = app.task("cents", { args, queue }, (n) => n);
+  app.middleware(async (ctx, next) => {
+    const results = [await next(), await next()];
+    ctx.args = 7;
+    return [...results, await next(), await next()];
+  });
+  const { id } = await cents.enqueue(db, 5);
+  await drain(app, db);
+  assert.deepEqual(await cents.wait(db, id), [500, 500, 700, 700]);
+});
+
 test("an option in the wrong place is refused when it is given", () => {
   const app = new App();
   assert.throws(() => app.contract("a", { args: { name: "string" } }), /Standard Schema/);

@@ -108,7 +108,11 @@ function sendToPrisma8(db: Prisma8, { strings, values }: Statement<unknown>): Pr
 
 /** @internal Whether `db` is known to commit each statement by itself. */
 export function isPool(db: Target): boolean {
-  if (Object(db) !== db || "unsafe" in db) return false;
+  if (Object(db) !== db) return false;
+  if ("unsafe" in db) {
+    // With `max: 1`, postgres.js lets its one connection be put in a transaction by a plain BEGIN.
+    return "reserve" in db && Number((db as { options?: { max?: unknown } }).options?.max) > 1;
+  }
   if ("$queryRawUnsafe" in db) return "$connect" in db;
   if (isPrisma8(db)) return "close" in db;
   if ("$with" in db) {

@@ -155,3 +155,27 @@ test("Knex takes no question mark in a schema's name for a value", async () => {
     CREATE FUNCTION "why?".resume(queue text) RETURNS boolean RETURN queue = 'mail'`);
   assert.equal(await app.resume(orm, "mail"), true);
 });
+
+test("postgres.js: a job completes on one connection, and never on the pool", async () => {
+  const [sql, single] = [postgres(url), postgres(url, { max: 1 })];
+  closeFirst(() => Promise.all([sql.end(), single.end()]));
+  const byHand = async (connection, work) => {
+    await connection`BEGIN`;
+    await work(connection);
+    await connection`COMMIT`;
+  };
+  const ways = [
+    (work) => sql.begin(work),
+    (work) => sql.begin((tx) => tx.savepoint(work)),
+    (work) => sql.reserve().then((one) => byHand(one, work).finally(() => one.release())),
+    (work) => byHand(single, work),
+  ];
+  const { app, queue } = setUp();
+  const settle = app.task("settle", { queue }, async (n, ctx) => {
+    await assert.rejects(ctx.complete(sql), /not a pool/);
+    await ways[n]((tx) => ctx.complete(tx, n));
+  });
+  const ids = (await settle.enqueueMany(db, ways.keys())).map(({ id }) => id);
+  await drain(app, db);
+  assert.deepEqual(await app.waitAll(db, ids), [0, 1, 2, 3]);
+});

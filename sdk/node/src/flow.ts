@@ -20,6 +20,10 @@ const { nextTick } = process;
 /** How long rule 3 waits for steps. It needs a bound, as a step may itself await a parked wait. */
 const HOLD_MS = 10_000;
 
+/** The database parks a job on this many signals and calls each. The rest are found by looking again. */
+const MOST_NAMES = 1000;
+const LOOK_AGAIN_SECONDS = 60;
+
 /** What would end a wait. `delay` is in seconds. */
 export interface Until {
   signals?: readonly string[];
@@ -343,9 +347,18 @@ function suspensionFor(parked: Parked[]): Suspension {
   // Waking a little late is harmless, and waking early costs a run.
   const left = ({ until, since }: Parked): number =>
     Math.max(0, (until.delay ?? Infinity) - Math.floor((now - since) / 1000));
-  const soonest = parked.reduce((least, each) => Math.min(least, left(each)), Infinity);
+  const latest =
+    Math.max(signals.length, calls.length) > MOST_NAMES ? LOOK_AGAIN_SECONDS : Infinity;
+  const soonest = parked.reduce((least, each) => Math.min(least, left(each)), latest);
   const delay = soonest === Infinity ? null : soonest;
-  if (calls.length > 0 || signals.length > 1) return { type: "waiting", signals, calls, delay };
+  if (calls.length > 0 || signals.length > 1) {
+    return {
+      type: "waiting",
+      signals: signals.slice(0, MOST_NAMES),
+      calls: calls.slice(0, MOST_NAMES),
+      delay,
+    };
+  }
   return signals[0] === undefined
     ? { type: "snoozed", delay }
     : { type: "waiting", signal: signals[0], delay };

@@ -282,3 +282,17 @@ test("a wait inside a step keeps its signal, though later runs skip that step", 
   assert.deepEqual((await ending(app, id)).result, [1, 2, 3, 4]);
   assert.deepEqual(simulated.result, [1, 2, 3, 4]);
 });
+
+for (const [name, wait] of Object.entries({
+  calls: (ctx, n, greet) => ctx.call(`call ${n}`, greet.job({}, { queue: "unserved" })),
+  signals: (ctx, n) => ctx.waitForSignal(`signal ${n}`),
+})) {
+  test(`a job with over 1,000 open ${name} waits, and looks again after a minute`, async () => {
+    const job = await workflow((ctx, greet) =>
+      Promise.all(Array.from({ length: 1001 }, (_, n) => wait(ctx, n, greet))),
+    );
+    const { state, error, runAt } = await job.run();
+    assert.deepEqual([state, error], ["scheduled", null]);
+    assert.ok(runAt > Date.now() && runAt <= Date.now() + 60_000, String(runAt));
+  });
+}

@@ -77,9 +77,7 @@ function handle(task: Runnable, run: Run, ctx: Context): unknown {
   const { parseResult } = task.running;
   const result = callHandler(task, run, ctx);
   if (parseResult === undefined) return result;
-  // A task that has given its result to `ctx.complete` need not return it too.
-  const parse = (returned: unknown): unknown =>
-    parseResult(returned === undefined ? run.completion?.given : returned);
+  const parse = (returned: unknown): unknown => parseResult(run.resultOf(returned));
   return isThenable(result) ? result.then(parse) : parse(result);
 }
 

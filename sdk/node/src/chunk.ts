@@ -123,8 +123,9 @@ async function judge(task: Runnable, runs: Run[], link: Link): Promise<[Run, Ver
   const { parseResult } = task.running;
   if (parseResult === undefined) return judged;
   const parsed = async ([run, verdict]: [Run, Verdict]): Promise<[Run, Verdict]> => {
+    if ("error" in verdict) return [run, verdict];
     try {
-      return [run, "result" in verdict ? { result: await parseResult(verdict.result) } : verdict];
+      return [run, { result: await parseResult(run.resultOf(verdict.result)) }];
     } catch (error) {
       return [run, { error }];
     }

@@ -89,6 +89,11 @@ export class Run {
     this.chunk?.abort(error);
   }
 
+  /** A task that has given its result to `ctx.complete` need not return it too. */
+  resultOf(returned: unknown): unknown {
+    return returned === undefined ? this.completion?.given : returned;
+  }
+
   returned(result: unknown): string {
     this.ended = true;
     if (this.failure !== null) return this.threw(this.failure.error);

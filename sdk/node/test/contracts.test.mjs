@@ -97,6 +97,17 @@ test("middleware that calls next again gives the schema the same args", async ()
   assert.deepEqual(await cents.wait(db, id), [500, 500, 700, 700]);
 });
 
+test("a job of a chunk that completed itself need not succeed too", async () => {
+  const { app, queue } = setUp();
+  const contract = app.contract("pay", { result: z.number().transform((n) => n * 100), queue });
+  const pay = app.task(contract, { chunk: 2 }, async (jobs) => {
+    for (const job of jobs) await job.complete(client, job.args);
+  });
+  const ids = (await pay.enqueueMany(db, [1, 2])).map(({ id }) => id);
+  await drain(app, db);
+  assert.deepEqual(await app.waitAll(db, ids), [100, 200]);
+});
+
 test("an option in the wrong place is refused when it is given", () => {
   const app = new App();
   assert.throws(() => app.contract("a", { args: { name: "string" } }), /Standard Schema/);

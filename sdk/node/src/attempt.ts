@@ -70,7 +70,19 @@ function enter(task: Runnable, run: Run, link: Link): unknown {
 function call(task: Runnable, run: Run, ctx: Context): unknown {
   const { middleware } = task.running.hooks;
   if (middleware.length === 0) return handle(task, run, ctx);
-  return withMiddleware(middleware, ctx, () => handle(task, run, ctx));
+  const { parseResult } = task.running;
+  if (parseResult === undefined)
+    return withMiddleware(middleware, ctx, () => handle(task, run, ctx));
+  // A schema that transforms must not be given its own output.
+  const checked: unknown[] = [];
+  const result = withMiddleware(middleware, ctx, async () => {
+    const value = await handle(task, run, ctx);
+    checked.push(value);
+    return value;
+  });
+  return Promise.resolve(result).then((value) =>
+    checked.includes(value) ? value : parseResult(run.resultOf(value)),
+  );
 }
 
 function handle(task: Runnable, run: Run, ctx: Context): unknown {

@@ -108,6 +108,27 @@ test("a job of a chunk that completed itself need not succeed too", async () => 
   assert.deepEqual(await app.waitAll(db, ids), [100, 200]);
 });
 
+test("a result that middleware gives is checked, and the handler's is checked once", async () => {
+  const { app, queue } = setUp();
+  const contract = app.contract("pay", { result: z.number().transform((n) => n * 100), queue });
+  const pay = app.task(contract, () => 5);
+  const ways = {
+    passes: [(next) => next(), 500],
+    silent: [async (next) => void (await next()), 500],
+    twice: [async (next) => (await Promise.all([next(), next()]))[0], 500],
+    cached: [() => 7, 700],
+    wrong: [(next) => next().then(String), "dead"],
+    skips: [() => {}, "dead"],
+  };
+  app.middleware((ctx, next) => ways[ctx.args][0](next));
+  for (const [way, [, expected]] of Object.entries(ways)) {
+    const { id } = await pay.enqueue(db, way);
+    await drain(app, db, { throwErrors: false });
+    const { result, state } = await app.job(db, id);
+    assert.equal(result ?? state, expected, way);
+  }
+});
+
 test("an option in the wrong place is refused when it is given", () => {
   const app = new App();
   assert.throws(() => app.contract("a", { args: { name: "string" } }), /Standard Schema/);

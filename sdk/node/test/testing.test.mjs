@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import pg from "pg";
-import { drain, FakeJob, recorder, simulate } from "pgrondo/testing";
+import { drain, FakeJob, recorder, runChunk, simulate } from "pgrondo/testing";
 import { db, setUp, url } from "./database.mjs";
 
 function withOnboarding() {
@@ -48,6 +48,22 @@ test("a fake job keeps its steps for the next run", async () => {
     [{ settle: 0 }, { fraction: 0.5, message: "waiting" }],
   );
   assert.deepEqual(job.enqueued, [greet.job({ name: "Ada" })]);
+});
+
+test("a fake job's parent gets the result that a child gave to complete", async () => {
+  const { app } = setUp();
+  const child = app.task("child", (_, ctx) => ctx.complete(db, 7));
+  const parent = app.task("parent", (_, ctx) => ctx.call("child", child.job()));
+  assert.equal(await new FakeJob().run(parent), 7);
+  const chunk = app.task("chunk", { chunk: 2 }, ([job]) => job.complete(db, 7));
+  assert.deepEqual(await runChunk(chunk, [1]), [{ status: "fulfilled", value: 7 }]);
+});
+
+test("a fake job refuses a result that cannot be stored, and gives any other as it is", async () => {
+  const { app } = setUp();
+  const run = (kind, result) => new FakeJob().run(app.task(kind, () => result));
+  await assert.rejects(run("map", new Map()), /cannot store the result: JSON has no Map/);
+  assert.deepEqual(await run("date", new Date(0)), new Date(0));
 });
 
 test("a step name used twice in one run is an error", async () => {

@@ -4,7 +4,7 @@ import { describe } from "../describe.js";
 import { spell, type Spelt } from "../enqueue.js";
 import { type Duration, Fatal } from "../errors.js";
 import type { Link, StopReason } from "../link.js";
-import { Run } from "../run.js";
+import { Run, storable } from "../run.js";
 import type { Task } from "../task.js";
 import type { FeedEntry, NewJob, Parent } from "../types.js";
 import { parse, stringify } from "../values.js";
@@ -135,7 +135,8 @@ export abstract class JobInMemory {
  * A job in memory that never waits. Set what the task should find, `run` it, and read what it did.
  *
  * Sleeps end at once, a signal that is not in `signals` times out, a child gets one attempt, and
- * `ctx.complete` does nothing. Steps and the checkpoint stay for the next `run`, as for a retry.
+ * `ctx.complete` only gives a child's result. Steps and the checkpoint stay for the next `run`, as
+ * for a retry.
  */
 export class FakeJob extends JobInMemory {
   /** The payloads sent under each name, in order. */
@@ -154,14 +155,17 @@ export class FakeJob extends JobInMemory {
     task: Task<A, R, Parsed, Returned>,
     args?: A,
   ): Promise<R> {
-    return (await this.#run(task, spell({ kind: task.kind, args, options: task.defaults }))) as R;
+    const job = spell({ kind: task.kind, args, options: task.defaults });
+    return (await this.#run(task, job)).returned as R;
   }
 
-  async #run(task: AnyTask, job: Spelt): Promise<unknown> {
+  async #run(task: AnyTask, job: Spelt): Promise<{ returned: unknown; stored: string | null }> {
     const [run, link] = this.begin(task, job);
     this.attempt++;
     this.#taken.clear();
-    return task.start(run, link);
+    const returned = await task.start(run, link);
+    if (run.completion) return { returned, stored: run.completion.stored };
+    return { returned, stored: returned == null ? null : storable(returned, "the result") };
   }
 
   /** @internal */
@@ -193,8 +197,8 @@ export class FakeJob extends JobInMemory {
     for (const job of jobs) {
       const [task, kind, id] = [this.taskFor(parent, job.kind), job.kind, ++lastChildId];
       try {
-        const returned = await new FakeJob({ id, stubs, database }).#run(task, job);
-        ended.push({ id, kind, state: "completed", result: throughJson(returned, "the result") });
+        const { stored } = await new FakeJob({ id, stubs, database }).#run(task, job);
+        ended.push({ id, kind, state: "completed", result: parse(stored ?? "null") });
       } catch (error) {
         ended.push({ id, kind, state: "dead", error: describe(error) });
       }
@@ -228,8 +232,10 @@ export async function runChunk<A, R, Parsed, Returned>(
   const link = linkById((id) => begun[id - 1]?.[1]);
   return (await performChunk(task, runs, link)).map((line, index) => {
     const { type, result, ...rest } = parse(line) as { type: string; result?: unknown };
-    if (type === "completed") return { status: "fulfilled", value: result ?? null };
-    return { status: "rejected", reason: runs[index]?.failure?.error ?? { type, ...rest } };
+    const { completion, failure } = runs[index] as Run;
+    const value = completion ? parse(completion.stored ?? "null") : (result ?? null);
+    if (type === "completed") return { status: "fulfilled", value };
+    return { status: "rejected", reason: failure?.error ?? { type, ...rest } };
   });
 }
 

@@ -1,5 +1,6 @@
 // Reports failed attempts to Sentry. The application hands in the SDK, so we depend on none.
 import type { Context } from "./context.js";
+import { Retry } from "./errors.js";
 import type { Runner } from "./runner.js";
 
 interface Scope {
@@ -24,7 +25,7 @@ export function reportToSentry<S extends Scope>(app: Runner, sentry: Sentry<S>):
     const scope = scopes.get(ctx) ?? sentry.getIsolationScope().clone();
     scopes.set(ctx, scope);
     scope.setTags({
-      "pgrondo.job": ctx.id,
+      "pgrondo.id": ctx.id,
       "pgrondo.kind": ctx.kind,
       "pgrondo.queue": ctx.queue,
       "pgrondo.attempt": ctx.attempt,
@@ -32,8 +33,10 @@ export function reportToSentry<S extends Scope>(app: Runner, sentry: Sentry<S>):
     return scope;
   };
   app.middleware((ctx, next) => sentry.withIsolationScope(scopeOf(ctx), next));
-  app.onError((error, ctx) =>
-    sentry.withIsolationScope(ctx && scopeOf(ctx), () => sentry.captureException(error)),
-  );
+  app.onError((error, ctx) => {
+    // The task expected this one, until it is the job's death.
+    if (error instanceof Retry && ctx && ctx.attempt < ctx.maxAttempts) return;
+    sentry.withIsolationScope(ctx && scopeOf(ctx), () => sentry.captureException(error));
+  });
   app.onStop(() => sentry.flush(FLUSH_MS));
 }

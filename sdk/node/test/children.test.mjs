@@ -155,7 +155,7 @@ test("Sentry gets each failure once, with its own job's scope", async (t) => {
   const seen = events.map(({ exception, user, tags }) => [
     exception.values[0].value,
     user.id,
-    tags["pgrondo.job"],
+    tags["pgrondo.id"],
   ]);
   assert.deepEqual(seen.sort(), [
     ["no plan for ada", "ada", ids.ada],

@@ -5,7 +5,7 @@ import { createServer } from "node:http";
 import { test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 import axios from "axios";
-import { ChildFailed, currentJob, Fatal, Retry, Snooze } from "pgrondo";
+import { ChildFailed, currentJob, Fatal, reportToSentry, Retry, Snooze } from "pgrondo";
 import { z } from "zod";
 import { describe } from "../dist/describe.js";
 import { db as client, setUp } from "./database.mjs";
@@ -63,6 +63,24 @@ test("an error hook hears of each failure, and of nothing else", async (t) => {
   const unstorable = "cannot store the result: JSON has no Set";
   assert.deepEqual(heard, { throws: "boom", unstorable, timeout: "timeout" });
   assert.equal(complaints.mock.callCount(), 3);
+});
+
+test("Sentry hears of a Retry only on the last attempt", async (t) => {
+  const { app, queue } = setUp();
+  const heard = [];
+  const scope = { setTags() {}, clone: () => scope };
+  reportToSentry(app, {
+    getIsolationScope: () => scope,
+    withIsolationScope: (_, work) => work(),
+    captureException: ({ message }) => heard.push(message),
+    flush: async () => {},
+  });
+  const task = app.task("busy", { queue, maxAttempts: 3, backoff: 0 }, (_, { attempt }) => {
+    throw attempt === 2 ? new Error("down") : new Retry(`busy ${attempt}`, { delay: 0 });
+  });
+  await working(t, app);
+  await ending(app, (await task.enqueue(db)).id);
+  assert.deepEqual(heard, ["down", "busy 3"]);
 });
 
 test("a result that is too large does not repeat the work", async (t) => {

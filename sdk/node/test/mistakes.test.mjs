@@ -127,7 +127,7 @@ test("middleware that returns nothing keeps the result, and the job waits for it
 });
 
 test("a failure that middleware never looked at fails the attempt", async () => {
-  const turn = () => new Promise(setImmediate);
+  const turn = () => new Promise((resolve) => setImmediate(resolve));
   const through = (middleware) => {
     const wrapped = new App();
     wrapped.middleware(async (_, next) => (await turn(), middleware(next)));

@@ -292,7 +292,7 @@ for (const [name, wait] of Object.entries({
       Promise.all(Array.from({ length: 1001 }, (_, n) => wait(ctx, n, greet))),
     );
     const { state, error, runAt } = await job.run();
-    assert.deepEqual([state, error], ["scheduled", null]);
+    assert.deepEqual([state, error], ["blocked", null]);
     assert.ok(runAt > Date.now() && runAt <= Date.now() + 60_000, String(runAt));
   });
 }

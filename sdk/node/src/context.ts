@@ -320,7 +320,10 @@ export class Context {
   async complete(db: Target, result?: unknown): Promise<void> {
     // On a pool the job would complete at once, apart from the effects that it should commit with.
     if (isPool(db)) {
-      throw new TypeError("complete needs the client of your transaction, not a pool");
+      const mistake = "complete needs the client of your transaction, not a pool";
+      // Working programs of version 0.1 may pass postgres.js's.
+      if (!("unsafe" in db)) throw new TypeError(mistake);
+      process.emitWarning(`pgrondo: ${mistake}`);
     }
     const parseResult = this.#run.running?.parseResult;
     const parsed = parseResult ? await parseResult(result) : result;

@@ -20,13 +20,22 @@ export interface Spelt {
   options: Record<string, unknown>;
 }
 
+/** An option that is given takes the place of its rival among the defaults. */
+const RIVALS = [
+  ["delay", "runAt"],
+  ["runAt", "delay"],
+  ["maxAttempts", "stepAttempts"],
+  ["stepAttempts", "maxAttempts"],
+] as const;
+
 export function merge<O extends Options>(base: O, over: Options = {}): O {
   const merged: O = {
     ...base,
     ...Object.fromEntries(Object.entries(over).filter(([, v]) => v !== undefined)),
   };
-  if (over.delay != null && over.runAt === undefined) delete merged.runAt;
-  if (over.runAt != null && over.delay === undefined) delete merged.delay;
+  for (const [given, rival] of RIVALS) {
+    if (over[given] != null && over[rival] === undefined) delete merged[rival];
+  }
   if (base.meta && over.meta) merged.meta = { ...base.meta, ...over.meta };
   return merged;
 }

@@ -92,6 +92,14 @@ test("options reach the job", async () => {
   });
 });
 
+test("a job's own maxAttempts replaces a default stepAttempts", async () => {
+  const { app, greet } = setUp();
+  const patient = greet.options({ stepAttempts: 5 });
+  const limit = async (options) =>
+    (await app.job(db, (await patient.enqueue(db, { name: "Ada" }, options)).id)).maxAttempts;
+  assert.deepEqual([await limit({}), await limit({ maxAttempts: 1 })], [5, 1]);
+});
+
 test("a duplicate is flagged, replaced and cancelled by its key", async () => {
   const { app, greet, queue } = setUp();
   const once = greet.options({ uniqueKey: "ada", delay: "1h" });

@@ -156,7 +156,7 @@ test("Knex takes no question mark in a schema's name for a value", async () => {
   assert.equal(await app.resume(orm, "mail"), true);
 });
 
-test("postgres.js: a job completes on one connection, and never on the pool", async () => {
+test("postgres.js: a job completes on one connection, and on the pool with a warning", async (t) => {
   const [sql, single] = [postgres(url), postgres(url, { max: 1 })];
   closeFirst(() => Promise.all([sql.end(), single.end()]));
   const byHand = async (connection, work) => {
@@ -169,13 +169,20 @@ test("postgres.js: a job completes on one connection, and never on the pool", as
     (work) => sql.begin((tx) => tx.savepoint(work)),
     (work) => sql.reserve().then((one) => byHand(one, work).finally(() => one.release())),
     (work) => byHand(single, work),
+    (work) => work(sql),
   ];
+  const [warnings, warned] = [t.mock.method(process, "emitWarning", () => {}), []];
   const { app, queue } = setUp();
   const settle = app.task("settle", { queue }, async (n, ctx) => {
-    await assert.rejects(ctx.complete(sql), /not a pool/);
+    const before = warnings.mock.callCount();
     await ways[n]((tx) => ctx.complete(tx, n));
+    warned[n] = warnings.mock.callCount() > before;
   });
-  const ids = (await settle.enqueueMany(db, ways.keys())).map(({ id }) => id);
-  await drain(app, db);
-  assert.deepEqual(await app.waitAll(db, ids), [0, 1, 2, 3]);
+  const ids = [];
+  for (const n of ways.keys()) {
+    ids.push((await settle.enqueue(db, n)).id);
+    await drain(app, db);
+  }
+  assert.deepEqual(await app.waitAll(db, ids), [0, 1, 2, 3, 4]);
+  assert.deepEqual(warned, [false, false, false, false, true]);
 });

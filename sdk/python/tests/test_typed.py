@@ -181,3 +181,19 @@ def test_without_typed_other_annotations_do_no_harm(app):
         return amount, share, id
 
     assert FakeJob().run(pay, 1.1, 2, "x") == (Decimal("1.1"), 2, "x")
+
+
+def test_a_chunks_return_annotation_is_not_that_of_its_jobs(conn, typed):
+    @typed.task(chunk=2)
+    def index(jobs: list[pgrondo.ChunkJob]) -> None:
+        for job in jobs:
+            job.succeed({"n": (1,)} if job.args["fits"] else ID)
+
+    args = [{"fits": True}, {"fits": False}]
+    done, unfit = index.enqueue_many(conn, args)
+    drain(typed, conn)
+    assert typed.wait(conn, done) == {"n": [1]}
+    assert "JSON has no UUID" in typed.job(conn, unfit).error
+    result, error = FakeJob().run_chunk(index, args)
+    assert result == {"n": [1]}
+    assert isinstance(error, pgrondo.Fatal) and "JSON has no UUID" in str(error)

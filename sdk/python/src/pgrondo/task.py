@@ -41,7 +41,8 @@ class _Codecs:
     @cached_property
     def result(self) -> _typed.Codec:
         task = self._task
-        if not task._client._typed:
+        # What a chunk's task returns is no job's result.
+        if not task._client._typed or task._policy.chunk is not None:
             return _typed.PLAIN
         return _typed.declared(task.function, self._returns, f"the result of task {task.kind}")
 

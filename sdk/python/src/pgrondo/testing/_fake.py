@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ParamSpec, TypeVar, cast
 
 from .. import _enqueue
-from .._attempt import Deliver, Run, describe
+from .._attempt import Deliver, Run, completion, describe
 from .._enqueue import NewJob
 from .._values import dumps, load_frame, loads
 from ..app import App
-from ..errors import Interrupt
+from ..errors import Interrupt, Unstorable
 from ..records import Parent
 from ..task import Task
 from ._attempts import start
@@ -72,16 +72,12 @@ class FakeJob:
             raise ValueError(f"a chunk of {task.kind} has 1 to {task._policy.chunk} jobs")
         self.attempt += 1
 
-        def endings() -> list[Any]:
-            ends = [run.ending or (None, None) for run in runs]
-            return [result if error is None else error for result, error in ends]
-
         async def later(work: Any) -> list[Any]:
             await work
-            return endings()
+            return list(map(_end_in_chunk, runs))
 
         work = start(runs, _Memory(self, task))[1]()
-        return later(work) if inspect.iscoroutine(work) else endings()
+        return later(work) if inspect.iscoroutine(work) else list(map(_end_in_chunk, runs))
 
     def _attempt(self, task: Task[..., Any], job: NewJob, id: int) -> Run:
         queue, options = _enqueue.split(job.options, {})
@@ -92,6 +88,19 @@ class FakeJob:
         attempt = Run(frame, task)
         attempt.stop_reason = self.stop_reason
         return attempt
+
+
+def _stored(run: Run, result: object) -> Any:
+    """The job's result as the database would hold it. Raises `Unstorable`."""
+    return loads(completion(run, result).decode()).get("result")
+
+
+def _end_in_chunk(run: Run) -> Any:
+    result, error = run.ending or (None, None)
+    try:
+        return _stored(run, result) if error is None else error
+    except Unstorable as refusal:
+        return refusal
 
 
 class _Memory:

@@ -197,3 +197,17 @@ def test_a_chunks_return_annotation_is_not_that_of_its_jobs(conn, typed):
     result, error = FakeJob().run_chunk(index, args)
     assert result == {"n": [1]}
     assert isinstance(error, pgrondo.Fatal) and "JSON has no UUID" in str(error)
+
+
+def test_a_fraction_is_a_float_where_the_annotation_has_no_decimal(conn, typed, queue):
+    got = []
+
+    @typed.task
+    def total(prices: dict, loose: list[Any], line: Line):
+        got.extend([prices, loose, line.price])
+
+    line = '{"price": 19.90, "due": "2030-01-02"}'
+    args = f'{{"prices": {{"a": 19.90, "b": 19.95}}, "loose": [1.50], "line": {line}}}'
+    enqueue_by_sql(conn, "total", args, queue)
+    drain(typed, conn)
+    assert repr(got) == repr([{"a": 19.9, "b": 19.95}, [1.5], Decimal("19.90")])

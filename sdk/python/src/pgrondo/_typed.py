@@ -32,6 +32,10 @@ def _pydantic() -> Any:
 class Codec:
     """This one leaves values as they are. `what` names a value in an error."""
 
+    @property
+    def holds_decimals(self) -> bool:
+        return False
+
     def encode(self, value: object, what: str) -> Any:
         return value
 
@@ -49,6 +53,10 @@ PLAIN = Codec()
 class _Decimals(Codec):
     def __init__(self, hint: Any) -> None:
         self._hint = hint
+
+    @property
+    def holds_decimals(self) -> bool:
+        return True
 
     def decode(self, stored: Any, what: str) -> Any:
         return _as_decimals(self._hint, stored)
@@ -88,6 +96,28 @@ class _Annotated(Codec):
             with suppress(pydantic.PydanticUserError):
                 return pydantic.TypeAdapter(self._hint, config=config)
         return None
+
+    @cached_property
+    def _sorts(self) -> set[str]:
+        """Pydantic's names for all that the hint holds, down to the fields of its models."""
+        if self._scalar is not None or self._adapter is None:
+            return set()
+        sorts, seen, left = set(), set(), [self._adapter.core_schema]
+        while left:
+            if id(node := left.pop()) in seen:
+                continue
+            seen.add(id(node))
+            if isinstance(node, Mapping):
+                left.extend(node.values())
+                if isinstance(sort := node.get("type"), str):
+                    sorts.add(sort)
+            elif isinstance(node, list | tuple):
+                left.extend(node)
+        return sorts
+
+    @property
+    def holds_decimals(self) -> bool:
+        return "decimal" in self._sorts
 
     def encode(self, value: object, what: str) -> Any:
         if value.__class__ is self._scalar or self._adapter is None:

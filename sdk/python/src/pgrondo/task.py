@@ -232,11 +232,12 @@ class Task(Runnable, Generic[P, R_co]):
         # A result's annotation that cannot be read must fail the job before its work is done.
         if codecs.result and not codecs.args:
             return args
-        exact = frame.get("exact_args") or args
+        if exact := frame.get("exact_args"):
+            args = args | {name: exact[name] for name in args if codecs.of(name).holds_decimals}
         return {
             name: value
             if (codec := codecs.of(name)) is _typed.PLAIN
-            else codec.decode(exact[name], f"the arg {name} of {self.kind}")
+            else codec.decode(value, f"the arg {name} of {self.kind}")
             for name, value in args.items()
         }
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 import pgrondo
@@ -16,6 +17,7 @@ import pytest
 from conftest import SCHEMA
 from pgrondo.testing import FakeJob, Recorder, drain
 from psycopg.sql import SQL, Identifier
+from typing_extensions import TypeAliasType, TypedDict
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -211,3 +213,129 @@ def test_a_fraction_is_a_float_where_the_annotation_has_no_decimal(conn, typed, 
     enqueue_by_sql(conn, "total", args, queue)
     drain(typed, conn)
     assert repr(got) == repr([{"a": 19.9, "b": 19.95}, [1.5], Decimal("19.90")])
+
+
+class Deposit(pydantic.BaseModel):
+    amount: int
+
+
+class Withdrawal(pydantic.BaseModel):
+    amount: int
+
+
+class Bonus(Deposit):
+    reason: str = "loyalty"
+
+
+class Refund(pydantic.BaseModel):
+    sort: Literal["refund"] = "refund"
+    amount: int
+
+
+class Entry(pydantic.BaseModel):
+    move: Deposit | Withdrawal
+    notes: dict[str, Any] = {}
+    token: str | None = pydantic.Field(None, exclude=True)
+
+
+@dataclass
+class Due:
+    at: date | datetime
+
+
+class Pair(NamedTuple):
+    name: str
+    id: UUID | str
+
+
+class Row(TypedDict):
+    id: UUID | str
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+MIDNIGHT = datetime(2030, 1, 2, tzinfo=UTC)
+
+
+def uses_of(typed, hint, value):
+    """Tasks that pass the value as an arg, as a result and as a step's result."""
+
+    def take(it): ...
+
+    def give():
+        return value
+
+    def flow(ctx):
+        ctx.step("give", give)
+
+    take.__annotations__, give.__annotations__ = {"it": hint}, {"return": hint}
+    return [typed.task(each) for each in (take, give, flow)]
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "given", "arrives"),
+    [
+        (Deposit | Withdrawal, Withdrawal(amount=5), "Withdrawal", "Deposit"),
+        (date | datetime, MIDNIGHT, "datetime", "date"),
+        (datetime | date, MIDNIGHT.date(), "date", "datetime"),
+        (float | Decimal, Decimal("1.5"), "Decimal", "float"),
+        (int | Decimal, Decimal(5), "Decimal", "int"),
+        (UUID | str | None, ID, "UUID", "str"),
+        (TypeAliasType("Id", UUID | str), ID, "UUID", "str"),
+        (list[Deposit] | list[Withdrawal], [Withdrawal(amount=5)], "Withdrawal", "Deposit"),
+        (dict[str, tuple[int, UUID | str]], {"a": (1, ID)}, "UUID", "str"),
+        (dict[int | str, str], {1: "a"}, "int", "str"),
+        (set[UUID | str], {ID, "a"}, "UUID", "str"),
+        (Entry | None, Entry(move=Withdrawal(amount=5)), "Withdrawal", "Deposit"),
+        (Due, Due(MIDNIGHT), "datetime", "date"),
+        (Pair, Pair("a", ID), "UUID", "str"),
+        (Row, {"id": ID}, "UUID", "str"),
+    ],
+)
+def test_a_member_of_a_union_that_would_arrive_as_another_is_refused(
+    conn, typed, hint, value, given, arrives
+):
+    take, *others = uses_of(typed, hint, value)
+    cause = f"its {given} would arrive as {arrives}"
+    with pytest.raises(TypeError, match=f"the arg it of take: {cause}.*Literal field"):
+        take.enqueue(conn, value)
+    ids = [task.enqueue(conn) for task in others]
+    drain(typed, conn, raise_errors=False)
+    for id in ids:
+        job = typed.job(conn, id)
+        assert job.state == "dead" and cause in job.error
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (int | float, 1),
+        (int | float, 1.0),
+        (float | int, True),
+        (float | None, 1),
+        (float | str, 1),
+        (Decimal | float, Decimal("19.90")),
+        (str | UUID, str(ID)),
+        (UUID | str, str(ID)),
+        (UUID | int | None, ID),
+        (UUID | int | None, None),
+        (date | datetime, NOW),
+        (Colour | str, Colour.RED),
+        (Literal["all"] | list[UUID], [ID]),
+        (str | Sequence[str], ("a",)),
+        (list[int] | tuple[int, ...], (1,)),
+        (set[int | str], {1, "1", 2}),
+        (Deposit | None, Bonus(amount=5)),
+        (Deposit | Withdrawal, Bonus(amount=5)),
+        (Deposit | Refund, Refund(amount=5)),
+        (dict[str, Any] | UUID | str, {"id": ID}),
+        (Entry, Entry(move=Deposit(amount=5), notes={"id": ID}, token="a")),
+    ],
+)
+def test_a_union_takes_what_arrives_as_the_same_member(conn, typed, hint, value):
+    take, *others = uses_of(typed, hint, value)
+    ids = [take.enqueue(conn, value), *(task.enqueue(conn) for task in others)]
+    drain(typed, conn)
+    assert {typed.job(conn, id).state for id in ids} == {"completed"}

@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache, partial
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from ._unions import mistaken
 from ._values import advice_for
 
 _EMPTY = inspect.Parameter.empty
@@ -44,6 +45,10 @@ class Codec:
 
     def encode_arg(self, value: object, what: str) -> Any:
         """`encode`, which also refuses what every attempt of the job would fail to decode."""
+        return value
+
+    def encode_result(self, value: object, what: str) -> Any:
+        """`encode`, which also refuses what would be decoded as another member of a union."""
         return value
 
 
@@ -120,8 +125,12 @@ class _Annotated(Codec):
         return "decimal" in self._sorts
 
     def encode(self, value: object, what: str) -> Any:
+        return self._write(value, what)[1]
+
+    def _write(self, value: object, what: str) -> tuple[Any, Any]:
+        """The value as the annotation makes it, and its JSON."""
         if value.__class__ is self._scalar or self._adapter is None:
-            return value
+            return value, value
         checked = self._validate(value, f"cannot store {what}")
         try:
             stored = self._adapter.dump_python(
@@ -131,7 +140,7 @@ class _Annotated(Codec):
             raise TypeError(f"cannot store {what}: {error}") from None
         if _MASK in repr(stored) and self.decode(stored, what) != checked:
             raise ValueError(f"cannot store {what}: it holds a secret, which would arrive masked")
-        return stored
+        return checked, stored
 
     def decode(self, stored: Any, what: str) -> Any:
         return self._read(stored, f"cannot read {what}")
@@ -143,9 +152,31 @@ class _Annotated(Codec):
         return self._validate(stored, failure, strict=False, by_name=True)
 
     def encode_arg(self, value: object, what: str) -> Any:
-        stored = self.encode(value, what)
-        self._read(stored, f"cannot store {what}: pydantic cannot read back its own JSON")
+        checked, stored = self._write(value, what)
+        back = self._read(stored, f"cannot store {what}: pydantic cannot read back its own JSON")
+        if "union" in self._sorts:
+            self._compare(checked, back, what)
         return stored
+
+    def encode_result(self, value: object, what: str) -> Any:
+        checked, stored = self._write(value, what)
+        if "union" in self._sorts:
+            try:
+                back = self.decode(stored, what)
+            except Exception:
+                # Its reader may be no Python program, and one that is will get this error.
+                return stored
+            self._compare(checked, back, what)
+        return stored
+
+    def _compare(self, checked: object, back: object, what: str) -> None:
+        if classes := mistaken([self._hint], checked, back):
+            given, arrives = (each.__name__ for each in classes)
+            raise TypeError(
+                f"cannot store {what}: its {given} would arrive as {arrives}, since JSON does not "
+                "tell these members of a union apart. Annotate one type, or make the members "
+                "models that differ in a Literal field"
+            )
 
     def _validate(self, value: object, failure: str, **how: bool) -> Any:
         try:

@@ -244,8 +244,8 @@ class Task(Runnable, Generic[P, R_co]):
     def _storable(self, value: object, work: Callable[..., object] | None = None) -> object:
         """A result of this task, or of its step that called `work`, as JSON can hold it."""
         if work is None:
-            return self._codecs.result.encode(value, "the result")
-        return self._of_step(work).encode(value, "the result of a step")
+            return self._codecs.result.encode_result(value, "the result")
+        return self._of_step(work).encode_result(value, "the result of a step")
 
     def _step_result(self, work: Callable[..., object], stored: Any) -> Any:
         """The stored result of a step, as `work` returns it."""

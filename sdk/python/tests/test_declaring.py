@@ -136,3 +136,23 @@ def test_a_job_is_signalled_and_found_by_its_unique_key(conn, app, queue):
     assert not app.signal_unique(conn, "order", "order-9", "paid", queue=queue)
     drain(app, conn)
     assert app.job(conn, id).result == {"cents": 5}
+
+
+def test_max_attempts_and_step_attempts_replace_each_other_from_a_nearer_level(conn, queue):
+    app = pgrondo.App(schema=SCHEMA, defaults={"queue": queue, "step_attempts": 5})
+    once = app.task("once", max_attempts=1)(lambda: 1 / 0)
+    both = app.task("both", max_attempts=2, step_attempts=3)(lambda: None)
+    id = once.enqueue(conn)
+    drain(app, conn, raise_errors=False, skip_delays=True)
+    assert len(app.attempts(conn, id)) == 1
+
+    for task, options, sent in [
+        (once, {"step_attempts": 4}, {"step_attempts": 4}),
+        (both, {}, {"max_attempts": 2, "step_attempts": 3}),
+        (both, {"max_attempts": 2}, {"max_attempts": 2}),
+        (both, {"max_attempts": 9, "step_attempts": 3}, {"max_attempts": 9, "step_attempts": 3}),
+    ]:
+        db = Recorder()
+        task.options(**options).enqueue(db)
+        task.enqueue_many(db, [task.options(**options).job()])
+        assert [job.options for job in db.jobs] == [{"queue": queue, **sent}] * 2

@@ -99,11 +99,20 @@ class Filter(TypedDict, total=False):
     ids: Collection[int]
 
 
+RIVALS = {
+    "delay": "run_at",
+    "run_at": "delay",
+    "max_attempts": "step_attempts",
+    "step_attempts": "max_attempts",
+}
+"""An option that is given takes the place of its rival among the defaults."""
+
+
 def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**base, **over}
-    for given, rival in (("delay", "run_at"), ("run_at", "delay")):
-        if over.get(given) is not None and rival not in over:
-            merged.pop(rival, None)
+    for name in over:
+        if name in RIVALS and over[name] is not None and RIVALS[name] not in over:
+            merged.pop(RIVALS[name], None)
     if base.get("meta") and over.get("meta"):
         merged["meta"] = {**base["meta"], **over["meta"]}
     return merged

@@ -15,7 +15,7 @@ from ._runnable import Runnable
 from ._statement import Statement
 from ._values import as_text
 from .errors import Duration
-from .options import Options, merge
+from .options import RIVALS, Options, merge
 from .records import JobId
 
 P = ParamSpec("P")
@@ -181,7 +181,9 @@ class Task(Runnable, Generic[P, R_co]):
         own = {
             name: value
             for name, value in given.options.items()
-            if name not in defaults or defaults[name] != value
+            if name not in defaults
+            or defaults[name] != value
+            or (name in RIVALS and defaults.get(RIVALS[name]) != given.options.get(RIVALS[name]))
         }
         return NewJob(self.kind, given.args, merge(self._options, own))
 

@@ -141,6 +141,19 @@ def test_the_retry_policy_chooses_errors_and_delays(jobs):
     assert "the first cause" in error and "ZeroDivisionError" in error
 
 
+@pytest.mark.parametrize("delay", ["Wed, 21 Oct 2026 07:28:00 GMT", -1, "6000w"])
+def test_a_delay_that_is_no_duration_keeps_the_tasks_error(app, jobs, delay):
+    def fail(error):
+        raise error
+
+    app.task("retry")(lambda: fail(pgrondo.Retry("busy", delay=delay)))
+    app.task("snooze")(lambda: fail(pgrondo.Snooze(delay)))
+    app.task("policy", retry_delay=lambda *_: delay)(lambda: fail(KeyError("card")))
+    for kind, own in [("retry", "Retry: busy"), ("snooze", "Snooze: "), ("policy", "KeyError")]:
+        error = jobs.error(jobs.run(kind))
+        assert own in error and f"{delay!r} is not a duration" in error
+
+
 def test_a_result_that_cannot_be_stored_does_not_repeat_the_work(app, jobs):
     ran = []
 

@@ -9,11 +9,12 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from ._values import clean, dumps, setting
-from .errors import CallFailed, Fatal, Parked, Retry, Snooze, Unstorable
+from ._values import clean, dumps, seconds, setting
+from .errors import CallFailed, Duration, Fatal, Parked, Retry, Snooze, Unstorable
 
 _ERROR_HALF = 32_000
 _LARGEST_RESULT = 32 << 20
+_LONGEST_DELAY = 36_525 * 86_400
 # Clients repeat an address or a header in their messages. The bounds keep the search linear.
 _SECRET = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)|(\bBearer )[\w.~+/=-]{16,}")
 _PACKAGE = __file__.rpartition("/")[0] + "/"
@@ -120,7 +121,7 @@ def _outcome(run: Run, error: BaseException) -> dict[str, object]:
         return {"type": "stopped", "error": describe(error)}
     if isinstance(error, Snooze):
         scope = {} if error.scope is None else {"scope": error.scope}
-        return {"type": "snoozed", "delay": setting(error.delay), **scope}
+        return {"type": "snoozed", "delay": _delay(error.delay), **scope}
     if isinstance(error, Parked):
         if len(error.signals) == 1 and not error.calls:
             return {"type": "waiting", "signal": error.signals[0], "delay": error.delay}
@@ -129,12 +130,20 @@ def _outcome(run: Run, error: BaseException) -> dict[str, object]:
     outcome: dict[str, object] = {"type": "failed", "error": describe(error)}
     policy = run.task._policy
     if isinstance(error, Retry):
-        outcome["delay"] = setting(error.delay)
+        outcome["delay"] = None if error.delay is None else _delay(error.delay)
     elif _is_fatal(error) or not (_is_outage(error) or policy.retries(error)):
         outcome["fatal"] = True
     elif policy.retry_delay is not None:
-        outcome["delay"] = setting(policy.retry_delay(run.frame["attempt"], error))
+        chosen = policy.retry_delay(run.frame["attempt"], error)
+        outcome["delay"] = None if chosen is None else _delay(chosen)
     return outcome
+
+
+def _delay(given: Duration) -> object:
+    """The supervisor would refuse the whole outcome for a bad one, the task's error included."""
+    if isinstance(given, bool) or not 0 <= seconds(given) <= _LONGEST_DELAY:
+        raise ValueError(f"{given!r} is not a duration from 0 to 100 years")
+    return setting(given)
 
 
 def _is_fatal(error: BaseException) -> bool:

@@ -64,6 +64,11 @@ def test_sentry_hears_of_each_failure_and_of_nothing_else(jobs, tmp_path):
         job = event["contexts"]["pgrondo"]
         assert (job["id"], job["queue"], event["transaction"]) == (ids[kind], jobs.queue, kind)
         assert "args" not in job and "left" not in event["tags"]
+        assert str(event["tags"]["pgrondo.attempt"]) == str(job["attempt"])
+    frames = by_kind["fail"]["exception"]["values"][-1]["stacktrace"]["frames"]
+    assert [frame["function"] for frame in frames if "hunter2" in str(frame.get("vars"))] == [
+        "fail"
+    ]
     traces = {kind: event["contexts"]["trace"]["trace_id"] for kind, event in by_kind.items()}
     assert traces["fail"] == TRACE
     assert len({TRACE, traces["busy"], traces["endless"]}) == 3

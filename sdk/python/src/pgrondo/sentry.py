@@ -60,6 +60,7 @@ def _headers() -> dict[str, str]:
 def _watching(run: Run) -> Iterator[None]:
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
+        scope.add_event_processor(_without_our_variables)
         _describe(scope, run)
         failure = None
         with _span(run) as span:
@@ -112,8 +113,18 @@ def _describe(scope: sentry_sdk.Scope, run: Run) -> None:
     if (options.get("data_collection") or {}).get("queues", options.get("send_default_pii")):
         details["args"] = frame["args"]
     scope.set_context("pgrondo", details)
-    for name in ("id", "kind", "queue"):
+    for name in ("id", "kind", "queue", "attempt"):
         scope.set_tag(f"pgrondo.{name}", frame[name])
+
+
+def _without_our_variables(event: Any, _hint: object) -> Any:
+    """This package's frames hold the job's args, which Sentry may not be allowed."""
+    for part in ("exception", "threads"):
+        for each in (event.get(part) or {}).get("values") or ():
+            for frame in (each.get("stacktrace") or {}).get("frames") or ():
+                if (frame.get("module") or "").partition(".")[0] == __package__:
+                    frame.pop("vars", None)
+    return event
 
 
 def _report(run: Run, error: BaseException) -> None:

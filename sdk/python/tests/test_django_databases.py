@@ -12,6 +12,7 @@ import pytest
 from kit.database import scratch_database, shared_server_url
 from kit.waiting import PATIENCE
 from psycopg.conninfo import conninfo_to_dict
+from test_http_handler import SECRET, job, signed
 
 APP = pgrondo.App()
 MANAGE = ["-m", "django"]
@@ -39,6 +40,12 @@ class Project:
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done.stderr if status else done.stdout
+
+    def post(self, frame, given):
+        body, headers = signed({**frame, "database": "eu"})
+        return json.loads(
+            self.python("-m", "tenants.post", SECRET, body, json.dumps(headers), given)
+        )
 
     def connect(self, alias):
         return psycopg.connect(self.urls[alias], autocommit=True)
@@ -69,6 +76,10 @@ def test_one_worker_serves_each_alias_and_a_job_enqueues_into_its_own(project):
 def test_views_and_tests_reach_the_database_that_they_choose(project):
     project.python(*MANAGE, "pgrondo", "migrate")
     assert project.python("-m", "tenants.visit") == "[(1, 'eu'), (1, 'us')]\n['us']\n"
+
+
+def test_the_http_handler_finds_the_tasks_of_installed_apps(project):
+    assert "needs a database" in project.post(job("charge"), "nothing").get("error", "")
 
 
 def test_a_call_that_names_no_queue_is_refused(project):

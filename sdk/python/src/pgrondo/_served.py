@@ -15,5 +15,8 @@ class Served:
         self._on_stop: list[Callable[[], object]] = []
         self._middleware: list[tuple[Callable[[Any, Any], Any], bool]] = []
 
+    def _find_tasks(self) -> None:
+        """Import the modules that declare tasks, for an app that knows where they are."""
+
     def _declaration(self) -> dict[str, Any]:
         raise NotImplementedError

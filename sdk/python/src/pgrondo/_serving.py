@@ -20,9 +20,6 @@ Middleware = TypeVar("Middleware", bound=Callable[[Any, Any], object])
 
 
 class Serving(Served):
-    def _find_tasks(self) -> None:
-        """Import the modules that declare tasks, for an app that knows where they are."""
-
     def _queues(self) -> list[str]:
         return sorted({task._queue for task in self._tasks.values()})
 

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -70,9 +70,11 @@ class Handler:
 
     def __call__(self, body: bytes | str, headers: Mapping[str, str]) -> Response:
         """Check the signature, run the job, and say what to answer."""
-        if isinstance(run := self._accept(body, headers, spare_loop), Response):
-            return run
+        if isinstance(frame := self._accept(body, headers), Response):
+            return frame
         self._start(spare_loop).result()
+        if isinstance(run := self._run_of(frame, spare_loop), Response):
+            return run
         link = self._link(run, spare_loop)
         timer = None
         # The supervisor stops a job by hanging up, which only ASGI can hear.
@@ -96,9 +98,11 @@ class Handler:
     async def handle(self, body: bytes | str, headers: Mapping[str, str]) -> Response:
         """The same for async code. An async task runs on this loop. A cancel stops the job."""
         loop = asyncio.get_running_loop()
-        if isinstance(run := self._accept(body, headers, lambda: loop), Response):
-            return run
+        if isinstance(frame := self._accept(body, headers), Response):
+            return frame
         await asyncio.shield(asyncio.wrap_future(self._start(lambda: loop)))
+        if isinstance(run := self._run_of(frame, lambda: loop), Response):
+            return run
         link = self._link(run, lambda: loop)
         work: asyncio.Future[bytes]
         if run.task._is_async:
@@ -153,7 +157,7 @@ class Handler:
             return self._too_large()
         return None
 
-    def _accept(self, body: bytes | str, headers: Mapping[str, str], loop: Loop) -> Run | Response:
+    def _accept(self, body: bytes | str, headers: Mapping[str, str]) -> dict[str, Any] | Response:
         if not isinstance(body, bytes | bytearray | str):
             raise TypeError("the handler needs the request's raw body, which is what was signed")
         raw = body.encode(errors="replace") if isinstance(body, str) else body
@@ -168,11 +172,15 @@ class Handler:
                 return _answer(line({"type": "failed", "id": id, "error": frame["error"]}))
             if missing := {"queue", "attempt", "max_attempts", "args"} - frame.keys():
                 raise KeyError(missing)
-            task = self._app._tasks.get(frame["kind"])
+            if not isinstance(frame["kind"], str):
+                raise TypeError(frame["kind"])
         except (ValueError, LookupError, TypeError, RecursionError):
             return _refusal(400, "the body is not a job")
-        if task is None:
-            return _answer(line({"type": "unknown_kind", "id": id}))
+        return frame
+
+    def _run_of(self, frame: dict[str, Any], loop: Loop) -> Run | Response:
+        if (task := self._app._tasks.get(frame["kind"])) is None:
+            return _answer(line({"type": "unknown_kind", "id": int(frame["id"])}))
         run = Run(frame, task)
         run.loop, run.is_request = loop, True
         return run
@@ -194,17 +202,19 @@ class Handler:
         return link
 
     def _start(self, loop: Loop) -> Future[None]:
-        """Runs the start hooks before the first job, and again before the next if they failed."""
+        """Finds the tasks and runs the start hooks before the first job, and again before the next
+        if that failed."""
 
-        def call_hooks(hooks: Iterable[Callable[[], object]]) -> None:
-            for hook in hooks:
+        def start() -> None:
+            self._app._find_tasks()
+            for hook in self._app._on_start:
                 if inspect.iscoroutine(done := hook()):
                     asyncio.run_coroutine_threadsafe(done, loop()).result()
             _tracing.load()
 
         with self._starting:
             if self._started is None or (self._started.done() and self._started.exception()):
-                self._started = spare_threads().submit(call_hooks, self._app._on_start)
+                self._started = spare_threads().submit(start)
             return self._started
 
 

@@ -15,3 +15,8 @@ def bill(ctx):
 async def remind(ctx):
     await app.enqueue(aconnection, "elsewhere", {"from": ctx.database}, queue="unserved")
     return [name for name in os.environ if "NAMED_URL" in name]
+
+
+@app.task("charge")
+def charge(ctx):
+    return ctx.step("charge", lambda: ctx.database)

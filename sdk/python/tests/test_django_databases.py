@@ -82,6 +82,17 @@ def test_the_http_handler_finds_the_tasks_of_installed_apps(project):
     assert "needs a database" in project.post(job("charge"), "nothing").get("error", "")
 
 
+@pytest.mark.parametrize("given", ["a connection", "a function"])
+def test_the_http_handler_saves_steps_through_the_connection_of_an_alias(project, given):
+    project.python(*MANAGE, "pgrondo", "migrate")
+    with project.connect("eu") as eu:
+        id = APP.enqueue(eu, "charge")
+        eu.execute("SELECT pgrondo.claim('default', gen_random_uuid(), 7, 1)")
+        outcome = project.post({**job("charge"), "id": id, "lease": "7", "steps": {}}, given)
+        assert outcome == {"type": "completed", "id": id, "result": "eu"}
+        assert eu.execute("SELECT name FROM pgrondo.steps(%s)", [id]).fetchall() == [("charge",)]
+
+
 def test_a_call_that_names_no_queue_is_refused(project):
     script = """
 from django.core.exceptions import ImproperlyConfigured

@@ -36,6 +36,18 @@ def _django_connections() -> list[Any]:
     return connections
 
 
+def for_any_thread(database: object) -> object:
+    """Django's connection serves only its own thread, but a proxy of its alias serves each."""
+    base = sys.modules.get("django.db.backends.base.base")
+    wrapper: Any = getattr(base, "BaseDatabaseWrapper", ())
+    if not isinstance(database, wrapper):
+        return database
+    from django.db import connections
+    from django.utils.connection import ConnectionProxy
+
+    return ConnectionProxy(connections, database.alias)
+
+
 @cache
 def _watch_django() -> threading.local:
     """Lists each thread's open connections, since asking Django costs more than a quick job."""

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from . import _drivers, _tracing
+from . import _drivers, _frameworks, _tracing
 from ._attempt import Run, line
 from ._channel import parse
 from ._crossing import spare_loop, spare_threads
@@ -194,6 +194,7 @@ class Handler:
             database = None
         if inspect.isroutine(database):
             _check_database(database := database())
+        database = _frameworks.for_any_thread(database)
         if database is None:
             # So that a step fails before its work, and not when its result cannot be saved.
             run.frame.pop("steps", None)

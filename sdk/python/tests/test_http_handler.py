@@ -138,3 +138,29 @@ def test_a_step_without_a_database_is_fatal_before_its_work(app):
     outcome = json.loads(app.handler(SECRET)(*signed({**job("flow"), "steps": {}})).body)
     assert outcome["fatal"] and "app.handler(database=...)" in outcome["error"]
     assert not ran
+
+
+@pytest.mark.parametrize(("hang_up", "reason"), [(0, "lost"), (1.1, "timeout")])
+def test_a_hang_up_just_before_the_timeout_is_the_timeout(app, hang_up, reason):
+    reasons = []
+
+    async def post():
+        body, headers = signed({**job("endless"), "timeout": 2})
+        messages = asyncio.Queue()
+        messages.put_nowait({"type": "http.request", "body": body.encode()})
+
+        @app.task
+        async def endless(ctx):
+            gone = {"type": "http.disconnect"}
+            asyncio.get_running_loop().call_later(hang_up, messages.put_nowait, gone)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                reasons.append(ctx.stop_reason)
+
+        headers = [(name.encode(), value.encode()) for name, value in headers.items()]
+        scope = {"type": "http", "method": "POST", "headers": headers}
+        await app.handler(SECRET).asgi(scope, messages.get, asyncio.Queue().put)
+
+    asyncio.run(post())
+    assert reasons == [reason]

@@ -104,6 +104,7 @@ class Handler:
         if isinstance(run := self._run_of(frame, lambda: loop), Response):
             return run
         link = self._link(run, lambda: loop)
+        timeout, began = run.frame.get("timeout"), loop.time()
         work: asyncio.Future[bytes]
         if run.task._is_async:
             work = loop.create_task(perform_async(run))
@@ -111,12 +112,12 @@ class Handler:
             variables = contextvars.copy_context()
             work = loop.run_in_executor(spare_threads(), variables.run, _perform_here, run)
         try:
-            await asyncio.wait([work], timeout=run.frame.get("timeout"))
+            await asyncio.wait([work], timeout=timeout)
             if not work.done():
                 run.stop("timeout")
                 await asyncio.wait([work])
         except asyncio.CancelledError:
-            run.stop("lost")
+            run.stop("timeout" if _is_time_up(timeout, loop.time() - began) else "lost")
             await asyncio.wait([work])
             raise
         finally:
@@ -217,6 +218,11 @@ class Handler:
             if self._started is None or (self._started.done() and self._started.exception()):
                 self._started = spare_threads().submit(start)
             return self._started
+
+
+def _is_time_up(timeout: float | None, passed: float) -> bool:
+    """The supervisor's clock started a little before ours, as the request was on its way."""
+    return timeout is not None and timeout - passed < min(1, timeout / 2)
 
 
 def _perform_here(run: Run) -> bytes:

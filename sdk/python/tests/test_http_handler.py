@@ -16,6 +16,7 @@ import uvicorn
 from fastapi import FastAPI
 from kit.programs import binary
 from kit.waiting import ever_longer, wait_until
+from psycopg.sql import SQL, Identifier
 from standardwebhooks import Webhook
 
 SECRET, OTHER = (f"whsec_{base64.b64encode(bytes([n]) * 32).decode()}" for n in (1, 2))
@@ -164,3 +165,54 @@ def test_a_hang_up_just_before_the_timeout_is_the_timeout(app, hang_up, reason):
 
     asyncio.run(post())
     assert reasons == [reason]
+
+
+def claimed(jobs, task):
+    """The request for a new job that shares its ticket with another."""
+    id = task.options(queue=jobs.queue).enqueue_many(jobs.conn, [{}, {}])[0]
+    claim = SQL("SELECT {}.claim(%s, gen_random_uuid(), %s, 2)").format(Identifier(jobs.app.schema))
+    jobs.conn.execute(claim, [jobs.queue, int(id)])
+    return id, signed({**job(task.kind), "id": id, "lease": str(id)})
+
+
+def test_a_task_completes_on_the_last_connection_of_the_handlers_pool(app, jobs):
+    @app.task
+    def pay(ctx):
+        with pool.connection() as conn:
+            ctx.complete(conn, "paid")
+
+    id, request = claimed(jobs, pay)
+    with psycopg_pool.ConnectionPool(jobs.url, min_size=1, timeout=5, open=True) as pool:
+        outcome = json.loads(app.handler(SECRET, database=pool)(*request).body)
+    assert outcome == {"type": "completed", "id": id}
+    assert jobs.result(id) == "paid"
+
+
+def test_an_async_task_completes_on_the_last_connection_of_the_handlers_pool(app, jobs):
+    pool = psycopg_pool.AsyncConnectionPool(jobs.url, min_size=1, timeout=5, open=False)
+
+    @app.task
+    async def pay(ctx):
+        async with pool.connection() as conn:
+            await ctx.complete(conn, "paid")
+
+    async def post(request):
+        async with pool:
+            return await app.handler(SECRET, database=pool).handle(*request)
+
+    id, request = claimed(jobs, pay)
+    assert json.loads(asyncio.run(post(request)).body) == {"type": "completed", "id": id}
+    assert jobs.result(id) == "paid"
+
+
+@pytest.mark.parametrize("trouble", ["closed", "exhausted"])
+def test_a_job_that_needs_no_database_does_not_fail_with_it(app, jobs, trouble):
+    app.task("greet")(lambda: "hello")
+    request = signed({**job("greet"), "timeout": 5})
+    pool = psycopg_pool.ConnectionPool(jobs.url, min_size=1, timeout=3600, open=True)
+    with pool, pool.connection():
+        if trouble == "closed":
+            pool.close()
+        handler = app.handler(SECRET, database=pool)
+        for answer in (handler(*request), asyncio.run(handler.handle(*request))):
+            assert json.loads(answer.body) == {"type": "completed", "id": 1, "result": "hello"}

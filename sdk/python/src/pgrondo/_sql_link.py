@@ -52,6 +52,15 @@ class SqlLink:
         self._database, self._schema, self._lease, self._loop = database, schema, lease, loop
         self._thread, self._is_used = ThreadPoolExecutor(1, "pgrondo-requests"), False
         self._feed_error: str | None = None
+        self._isolating: Future[None] | None = None
+        self._isolated: dict[str, Any] | None = None
+
+    def isolate(self, id: int) -> Future[None] | None:
+        """Before the task starts, since by `complete` it may hold the pool's last connection.
+        If this fails, `complete` asks again."""
+        if self._database is not None:
+            self._isolating = self._thread.submit(self._answer, "isolate", id, "{}", lambda _: None)
+        return self._isolating
 
     def ask(self, type: str, id: int, fields: str, deliver: Deliver | None) -> None:
         if type == "log":
@@ -66,12 +75,12 @@ class SqlLink:
             raise Refused(f"over HTTP, {type} needs a database: {advice}", "unavailable")
 
     def close(self) -> Future[None] | None:
-        """Done once all that was asked has been written."""
-        if not self._is_used:
+        """Done once all that the task asked has been written."""
+        if self._isolating is None:
             return None
         closed = self._thread.submit(_frameworks.close_django_connections)
         self._thread.shutdown(wait=False)
-        return closed
+        return closed if self._is_used or self._isolating.done() else None
 
     def confirm(self, id: int, outcome: bytes) -> bytes:
         """After `close`. A feed skips nothing, so an attempt that lost an entry has failed."""
@@ -85,10 +94,11 @@ class SqlLink:
         if is_entry and self._feed_error is not None:
             return
         try:
-            statement = request(self._schema, self._lease, type, id, fields)
-            if inspect.iscoroutine(value := _drivers.run(self._database, statement)):
-                value = asyncio.run_coroutine_threadsafe(value, self._loop()).result()
-            reply = {"value": value}
+            if type == "isolate":
+                value = self._isolated = self._isolated or self._fetch(type, id, fields)
+            else:
+                value = self._fetch(type, id, fields)
+            reply: dict[str, Any] = {"value": value}
         except Exception as error:
             reply = _refusal(error)
             if is_entry and reply["code"] == "unavailable":
@@ -99,6 +109,12 @@ class SqlLink:
                 deliver(reply)
         elif "error" in reply:
             _log.warning("job %d: could not store its %s: %s", id, type, reply["error"])
+
+    def _fetch(self, type: str, id: int, fields: str) -> Any:
+        statement = request(self._schema, self._lease, type, id, fields)
+        if inspect.iscoroutine(value := _drivers.run(self._database, statement)):
+            return asyncio.run_coroutine_threadsafe(value, self._loop()).result()
+        return value
 
 
 def _refusal(error: BaseException) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -83,6 +83,8 @@ class Handler:
             timer.daemon = True
             timer.start()
         try:
+            if (isolating := link.isolate(run.frame_id)) is not None:
+                wait([isolating], _patience(timeout))
             if run.task._is_async:
                 work = perform_async(run)
                 outcome = asyncio.run_coroutine_threadsafe(work, spare_loop()).result()
@@ -105,20 +107,24 @@ class Handler:
             return run
         link = self._link(run, lambda: loop)
         timeout, began = run.frame.get("timeout"), loop.time()
-        work: asyncio.Future[bytes]
-        if run.task._is_async:
-            work = loop.create_task(perform_async(run))
-        else:
-            variables = contextvars.copy_context()
-            work = loop.run_in_executor(spare_threads(), variables.run, _perform_here, run)
+        work: asyncio.Future[bytes] | None = None
         try:
-            await asyncio.wait([work], timeout=timeout)
+            if (isolating := link.isolate(run.frame_id)) is not None:
+                await asyncio.wait([asyncio.wrap_future(isolating)], timeout=_patience(timeout))
+            if run.task._is_async:
+                work = loop.create_task(perform_async(run))
+            else:
+                variables = contextvars.copy_context()
+                work = loop.run_in_executor(spare_threads(), variables.run, _perform_here, run)
+            left = None if timeout is None else began + timeout - loop.time()
+            await asyncio.wait([work], timeout=left)
             if not work.done():
                 run.stop("timeout")
                 await asyncio.wait([work])
         except asyncio.CancelledError:
             run.stop("timeout" if _is_time_up(timeout, loop.time() - began) else "lost")
-            await asyncio.wait([work])
+            if work is not None:
+                await asyncio.wait([work])
             raise
         finally:
             if (closed := link.close()) is not None:
@@ -218,6 +224,11 @@ class Handler:
             if self._started is None or (self._started.done() and self._started.exception()):
                 self._started = spare_threads().submit(start)
             return self._started
+
+
+def _patience(timeout: float | None) -> float:
+    """How long a task waits to be isolated. It may need no database, so it starts without."""
+    return 2 if timeout is None else min(2, timeout / 10)
 
 
 def _is_time_up(timeout: float | None, passed: float) -> bool:

@@ -259,3 +259,39 @@ def test_each_helper_can_name_the_database_of_a_job_and_its_children(app, conn, 
     id = parent.enqueue(conn)
     drain(app, conn, queue, database="eu")
     assert app.job(conn, id).result == ["eu", "eu"]
+
+
+def test_a_fake_job_refuses_a_result_that_a_worker_would(app):
+    @app.task
+    async def later():
+        return {1}
+
+    with pytest.raises(pgrondo.Fatal, match="JSON has no set"):
+        FakeJob().run(app.task("now")(lambda: {1}))
+    with pytest.raises(pgrondo.Fatal, match="JSON has no set"):
+        asyncio.run(FakeJob().run(later))
+    with pytest.raises(pgrondo.Fatal, match="JSON has no set"):
+        FakeJob().run(app.task("inside")(lambda ctx: ctx.complete(Recorder(), {1})))
+    assert FakeJob().run(app.task("pair")(lambda: (1, 2))) == (1, 2)
+
+
+def test_a_fake_job_has_the_result_that_was_given_to_complete(app):
+    @app.task
+    def child(ctx):
+        ctx.complete(Recorder(), 7)
+
+    @app.task
+    async def async_child(ctx):
+        await ctx.complete(Recorder(), 8)
+        return {"ignored"}
+
+    @app.task
+    def parent(ctx):
+        return ctx.gather("both", [child.job(), async_child.job()])
+
+    @app.task(chunk=2)
+    def index(jobs):
+        jobs[0].complete(Recorder(), 9)
+
+    assert FakeJob().run(parent) == [7, 8]
+    assert FakeJob().run_chunk(index, [{}, {}]) == [9, None]

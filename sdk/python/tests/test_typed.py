@@ -87,7 +87,7 @@ async def stamp() -> datetime:
 
 def test_a_step_gives_the_same_type_on_its_first_run_and_on_a_replay(typed):
     @typed.task
-    async def flow(ctx: pgrondo.AsyncContext):
+    async def flow(ctx: pgrondo.AsyncContext) -> list[Any]:
         return [
             await ctx.step("load", load),
             await ctx.step("stamp", stamp),
@@ -339,3 +339,21 @@ def test_a_union_takes_what_arrives_as_the_same_member(conn, typed, hint, value)
     ids = [take.enqueue(conn, value), *(task.enqueue(conn) for task in others)]
     drain(typed, conn)
     assert {typed.job(conn, id).state for id in ids} == {"completed"}
+
+
+def test_middleware_may_call_twice_and_what_it_returns_is_converted(conn, typed):
+    got = []
+
+    @typed.middleware
+    def twice(ctx, call_next):
+        call_next(), call_next()
+        return ORDER if ctx.args["id"] == ID else "soon"
+
+    @typed.task
+    def ship(id: UUID) -> Order:
+        got.append(id)
+
+    fits, unfit = ship.enqueue(conn, ID), ship.enqueue(conn, UUID(int=8))
+    drain(typed, conn, raise_errors=False)
+    assert (got[:2], ship.wait(conn, fits)) == ([ID, ID], ORDER)
+    assert "cannot store the result" in typed.job(conn, unfit).error

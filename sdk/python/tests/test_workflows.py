@@ -302,3 +302,16 @@ def test_a_step_between_complete_and_its_commit_fails_and_does_not_hang(app, job
             ctx.step("after", int)
 
     assert "that completes the job is still open" in jobs.error(jobs.run(late))
+
+
+def test_a_job_that_completed_itself_stays_so_when_its_chunk_fails(app, jobs):
+    @app.task(chunk=2, chunk_wait="1h")
+    def index(chunk):
+        with psycopg.connect(jobs.url) as conn:
+            chunk[0].complete(conn, 7)
+        raise KeyError("the second")
+
+    first, second = jobs.add(index), jobs.add(index)
+    jobs.start()
+    assert "the second" in jobs.error(second)
+    assert jobs.result(first) == 7 and "failed" not in jobs.outcomes(first)

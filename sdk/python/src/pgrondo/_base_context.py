@@ -114,6 +114,10 @@ class BaseContext:
     def _spelt(self, jobs: Iterable[NewJob[Any]]) -> list[dict[str, Any]]:
         return [self._run.task._spell(job) for job in jobs]
 
+    def _fake_completion(self, result: object) -> None:
+        text = "null" if result is None else result_text(self._run.task, result)
+        flow_of(self._run).fake_result = text
+
     def _completion(self, lease: dict[str, Any], result: object) -> Statement[None]:
         text = None if result is None else result_text(self._run.task, result)
         call = "pgrondo.complete($1::bigint, $2::bigint, $3::jsonb)::text"

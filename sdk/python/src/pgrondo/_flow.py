@@ -80,6 +80,8 @@ class Flow:
         self.tried: set[str] = set()
         self.waits: Counter[object] = Counter()
         self.lease: dict[str, Any] | None = None
+        self.fake_result: str | None = None
+        """The JSON that `complete` was given under a `FakeJob`, which has no lease."""
         self.steps: dict[tuple[object, str], None] = {}
         """Each step that is under way, as its asyncio task or its thread, and its name."""
         self.asking: set[object] = set()

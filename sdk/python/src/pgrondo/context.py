@@ -139,6 +139,8 @@ class Context(BaseContext):
         check_transaction(conn, is_async=False)
         if lease := flow_of(self._run).lease or self._call("isolate"):
             _drivers.run(conn, self._completion(lease, result))
+        else:
+            self._fake_completion(result)
 
 
 class AsyncContext(BaseContext):
@@ -283,7 +285,9 @@ class AsyncContext(BaseContext):
     async def complete(self, conn: object, result: object = None) -> None:
         check_transaction(conn, is_async=True)
         lease = flow_of(self._run).lease or await self._call("isolate")
-        if lease and (done := _drivers.run(conn, self._completion(lease, result))):
+        if not lease:
+            self._fake_completion(result)
+        elif done := _drivers.run(conn, self._completion(lease, result)):
             await done
 
 

@@ -27,8 +27,8 @@ class FakeJob:
     """A job in memory. Set what the task should find, `run` it, and read what it did.
 
     Sleeps end at once, a signal that is not in `signals` times out, children run at once and are
-    tried once, and `ctx.complete` does nothing. Steps, children's results and the checkpoint stay
-    for the next `run`, as for a retry.
+    tried once, and `ctx.complete` writes nothing. Steps, children's results and the checkpoint stay
+    for the next `run`, as for a retry. A result that a worker could not store is an error.
     """
 
     id: int = 1
@@ -57,8 +57,16 @@ class FakeJob:
         """Call the task as a worker would, its args passing through JSON. Await an async one."""
         attempt = self._attempt(task, task.job(*args, **kwargs), self.id)
         self.attempt += 1
-        result: R = task._start(attempt, _Memory(self, task))
-        return result
+
+        def checked(result: Any) -> Any:
+            _stored(attempt, result)
+            return result
+
+        async def later(work: Any) -> Any:
+            return checked(await work)
+
+        work = task._start(attempt, _Memory(self, task))
+        return cast(R, later(work) if inspect.iscoroutine(work) else checked(work))
 
     def run_chunk(self, task: Task[..., Any], args: Iterable[Mapping[str, Any]]) -> Any:
         """Call a chunk's task with a job for each mapping of keywords. Await an async one.
@@ -92,6 +100,8 @@ class FakeJob:
 
 def _stored(run: Run, result: object) -> Any:
     """The job's result as the database would hold it. Raises `Unstorable`."""
+    if run.flow is not None and run.flow.fake_result is not None:
+        return loads(run.flow.fake_result)
     return loads(completion(run, result).decode()).get("result")
 
 
@@ -188,6 +198,7 @@ class _Memory:
     def _child(self, job: NewJob, loop: asyncio.AbstractEventLoop | None) -> dict[str, Any]:
         parent, task = self._job, self._app._tasks.get(job.kind)
         ending = {"id": parent.id + 1, "kind": job.kind, "state": "completed"}
+        attempt = None
         try:
             if job.kind in parent.results:
                 if isinstance(result := parent.results[job.kind], BaseException):
@@ -200,13 +211,16 @@ class _Memory:
                     enqueued=parent.enqueued,
                     database=parent.database,
                 )
-                result = task._start(child._attempt(task, job, child.id), _Memory(child, task))
+                attempt = child._attempt(task, job, child.id)
+                result = task._start(attempt, _Memory(child, task))
             if inspect.iscoroutine(result):
                 result = (
                     asyncio.run(result)
                     if loop is None
                     else asyncio.run_coroutine_threadsafe(result, loop).result()
                 )
+            if attempt is not None:
+                return {**ending, "result": _stored(attempt, result)}
             if task is not None and result is not None:
                 result = task._storable(result)
             return {**ending, "result": loads(dumps(result, "the result"))}

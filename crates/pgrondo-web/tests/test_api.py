@@ -129,6 +129,62 @@ def test_a_bulk_change_needs_a_filter_and_can_count_first(db, web):
     assert (db.state(mail), db.state(other)) == ("cancelled", "ready")
 
 
+def test_a_change_refuses_what_it_would_ignore(db, web):
+    job, batch = db.enqueue(), db.one("SELECT pgrondo.create_batch()")
+    db.one("SELECT pgrondo.set_schedule('s', '@yearly', 'k')")
+    db.one("SELECT pgrondo.subscribe('s', 't', 'k')")
+    db.one("SELECT pgrondo.pause('q')")
+    every = {"filter": {}}
+    for request, body, name in [
+        ("POST bulk/cancel?dry_run=true", every, "dry_run"),
+        ("POST bulk/cancel?dry-run", every, "dry-run"),
+        ("POST bulk/cancel?queue=default", every, "queue"),
+        ("POST bulk/cancel?filter[queue]=mail", every, "filter[queue]"),
+        ("POST jobs?queue=mail", {"kind": "k"}, "queue"),
+        ("POST jobs?queue=default", {"kind": "k", "queue": "mail"}, "queue"),
+        ("POST jobs?delay=1h", {"kind": "k"}, "delay"),
+        (f"POST jobs/{job}/cancel?state=scheduled", None, "state"),
+        (f"POST jobs/{job}/erase?dry_run=1", None, "dry_run"),
+        ("POST queues/q/resume", {"key": "a"}, "key"),
+        ("POST queues/q/resume?key=a", None, "key"),
+        ("POST queues/default/pause?key=a", None, "key"),
+        ("POST queues/default/back-off?key=a", {"duration": "1h"}, "key"),
+        ("PATCH queues/q?max_running=1", None, "max_running"),
+        ("POST schedules/s/pause", {"duration": "1h"}, "duration"),
+        ("POST schedules/s/resume", {"dry_run": True}, "dry_run"),
+        ("POST schedules/s/run?last_job=0", None, "last_job"),
+        ("POST upkeep/hold?duration=1m", None, "duration"),
+        ("POST upkeep/release?dry_run=true", None, "dry_run"),
+        ("POST publish?any=1", {"topic": "t"}, "any"),
+        ("PUT subscriptions/s?queue=mail", {"topic": "t", "kind": "k"}, "queue"),
+        ("DELETE subscriptions/s?any=1", None, "any"),
+        ("DELETE subscriptions/s", {"topic": "other"}, "topic"),
+        (f"POST batches/{batch}/cancel?any=1", None, "any"),
+        (f"POST batches/{batch}/cancel", {"dry_run": True}, "dry_run"),
+    ]:
+        method, path = request.split()
+        answer = web.request(method, f"/api/{path}", body)
+        assert answer.status == 400 and name in answer.json["error"]["message"], request
+    assert db.one("SELECT array_agg(state) FROM pgrondo.jobs") == ["ready"]
+    assert db.one("SELECT pgrondo.resume('q')") and db.one("SELECT pgrondo.unsubscribe('s')")
+
+
+def test_a_route_of_the_first_release_still_takes_what_is_harmless(db, web):
+    job = db.enqueue()
+    for path, body in [
+        ("jobs?utm_source=mail&queue=default&delay=", {"kind": "k"}),
+        ("jobs?queue=mail&priority=1", {"kind": "k", "queue": "mail", "options": {"priority": 1}}),
+        (f"jobs/{job}/signals/paid?key=a&dry_run=true", {"key": "a"}),
+        (f"jobs/{job}/cancel?trace=1", None),
+        ("bulk/cancel?dry_run=true&queue=mail", {"filter": {"queue": "mail"}, "dry_run": True}),
+        ("bulk/cancel?dry_run=false", {"filter": {}}),
+        ("queues/q/pause?trace=1", None),
+        ("queues/q/resume", {"reason": "deployed", "key": None}),
+        ("upkeep/release", "done"),
+    ]:
+        assert web.post(f"/api/{path}", body).status in (200, 201), path
+
+
 def test_an_operators_change_shows_in_the_very_next_read(db, serve):
     web = serve(refresh="1h")
     db.enqueue(queue="a/b")

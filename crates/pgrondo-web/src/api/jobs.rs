@@ -9,9 +9,10 @@ use axum::response::IntoResponse;
 use pgrondo::admin::{Action, Filter, JobState};
 use pgrondo::{NewJob, Options, Target};
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{json};
 
+use super::ignored::Query;
 use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
 use crate::bulk;
 use crate::filter::{self, CHOOSING};
@@ -22,6 +23,37 @@ use crate::site::HOUR;
 use crate::visit::{Answer, Visit};
 
 const LONGEST_KEY: usize = 255;
+
+/// The fields and options of an enqueue.
+const ENQUEUE_NAMES: &[&str] = &[
+    "kind",
+    "args",
+    "queue",
+    "options",
+    "priority",
+    "run_at",
+    "delay",
+    "expires_at",
+    "max_attempts",
+    "step_attempts",
+    "backoff",
+    "timeout",
+    "unique_key",
+    "on_duplicate",
+    "unique_while",
+    "unique_for",
+    "key",
+    "key_limit",
+    "key_rate",
+    "key_burst",
+    "cost",
+    "on_dead",
+    "after",
+    "on_parent_failure",
+    "batch",
+    "meta",
+    "notify",
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,8 +70,15 @@ pub fn empty_object<'a>() -> &'a RawValue {
     serde_json::from_str("{}").expect("it is JSON")
 }
 
-pub async fn enqueue(State(site): Shared, headers: HeaderMap, body: Body) -> Answer {
+pub async fn enqueue(
+    State(site): Shared,
+    headers: HeaderMap,
+    mut query: Query,
+    body: Body,
+) -> Answer {
     let asked: Enqueue = body.parse("{}")?;
+    query.forget("queue", asked.queue.as_deref().unwrap_or("default"));
+    query.refuse(ENQUEUE_NAMES, &body)?;
     let key = text(&headers, "idempotency-key");
     let options = read_options(asked.options, asked.queue, key)?;
     let job = NewJob::raw(asked.kind, asked.args.get()).options(options);
@@ -149,10 +188,12 @@ struct Expected {
 pub async fn change(
     State(site): Shared,
     Path((id, action)): Path<(String, String)>,
+    query: Query,
     body: Body,
 ) -> Answer {
     let (db, id) = (&site.db, whole_number("id", &id)?);
     let Expected { state, as_of } = body.parse("{}")?;
+    query.refuse(&["state", "as_of"], &body)?;
     let expects = state.is_some() || as_of.is_some();
     let if_expected = |action| {
         let mut filter = Filter::new().ids([id]);
@@ -226,8 +267,15 @@ struct ChangeMany {
     counted: Option<String>,
 }
 
-pub async fn change_many(State(site): Shared, Path(name): Path<String>, body: Body) -> Answer {
+pub async fn change_many(
+    State(site): Shared,
+    Path(name): Path<String>,
+    query: Query,
+    body: Body,
+) -> Answer {
     let asked: ChangeMany = body.parse("{}")?;
+    let fields = ["filter", "rate", "to", "counted", "before", "limit"];
+    query.refuse(&[CHOOSING, &fields].concat(), &body)?;
     let mut change = site
         .db
         .change_jobs(bulk::action(&name, asked.to.as_deref())?, &asked.filter);

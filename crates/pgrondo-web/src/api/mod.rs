@@ -1,6 +1,7 @@
 //! The JSON API. Its objects are the rows of the SQL interface, under the same names.
 
 mod feed;
+mod ignored;
 mod jobs;
 mod operate;
 mod topics;

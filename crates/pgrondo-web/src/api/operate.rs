@@ -7,11 +7,15 @@ use pgrondo::Target;
 use pgrondo::admin::QueueSettings;
 use serde::Deserialize;
 
+use super::ignored::{Nothing, Query};
 use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
 use crate::params::whole_number;
 use crate::problem::{LOOKUP_LIMIT, Problem, within};
 use crate::site::HOUR;
 use crate::visit::{Answer, Visit};
+
+/// What would confine a pause, a resume or a release to some jobs or to some time.
+const NARROWING: &[&str] = &["key", "kind", "duration", "until"];
 
 pub async fn view(Visit { site, params, .. }: Visit, Path(view): Path<String>) -> Answer {
     match view.as_str() {
@@ -88,7 +92,14 @@ pub async fn batch(State(site): Shared, Path(id): Path<String>) -> Answer {
     send(batch.ok_or_else(|| Problem::not_found(format!("there is no batch {id}")))?)
 }
 
-pub async fn cancel_batch(State(site): Shared, Path(id): Path<String>) -> Answer {
+pub async fn cancel_batch(
+    State(site): Shared,
+    Path(id): Path<String>,
+    query: Query,
+    body: Body,
+) -> Answer {
+    query.refuse_all()?;
+    let Nothing {} = body.parse("{}")?;
     let id = whole_number("id", &id)?;
     if within(LOOKUP_LIMIT, site.db.batch(id)).await?.is_none() {
         return Err(Problem::not_found(format!("there is no batch {id}")));
@@ -99,8 +110,27 @@ pub async fn cancel_batch(State(site): Shared, Path(id): Path<String>) -> Answer
     )
 }
 
-pub async fn configure_queue(State(site): Shared, Path(queue): Path<String>, body: Body) -> Answer {
+const SETTINGS: &[&str] = &[
+    "key_limit",
+    "max_running",
+    "rate",
+    "burst",
+    "rate_limits",
+    "low_priority_share",
+    "key_rate",
+    "key_burst",
+    "on_dead",
+    "step_attempts",
+];
+
+pub async fn configure_queue(
+    State(site): Shared,
+    Path(queue): Path<String>,
+    query: Query,
+    body: Body,
+) -> Answer {
     let settings: QueueSettings = body.parse("{}")?;
+    query.refuse(SETTINGS, &body)?;
     site.change(site.db.configure_queue(&queue, &settings))
         .await?;
     send_changed(true)
@@ -131,11 +161,13 @@ fn read_duration(given: &serde_json::Value) -> pgrondo::Result<Duration> {
 pub async fn change_queue(
     State(site): Shared,
     Path((queue, action)): Path<(String, String)>,
+    query: Query,
     body: Body,
 ) -> Answer {
     send_changed(match action.as_str() {
         "pause" => {
             let Pause { reason, paused_by } = body.parse("{}")?;
+            query.refuse(NARROWING, &body)?;
             site.change(
                 site.db
                     .pause(&queue, reason.as_deref(), paused_by.as_deref()),
@@ -143,13 +175,17 @@ pub async fn change_queue(
             .await?
         }
         "back-off" => {
+            query.refuse_all()?;
             let BackOff { duration, key } = body.parse("{}")?;
             let duration = read_duration(&duration)?;
             site.change(site.db.back_off(&queue, duration, key.as_deref()))
                 .await?;
             !duration.is_zero()
         }
-        "resume" => site.change(site.db.resume(&queue)).await?,
+        "resume" => {
+            query.refuse_with_fields(NARROWING, &body)?;
+            site.change(site.db.resume(&queue)).await?
+        }
         _ => return Err(no_such_address()),
     })
 }
@@ -163,13 +199,21 @@ struct Run {
 pub async fn change_schedule(
     State(site): Shared,
     Path((name, action)): Path<(String, String)>,
+    query: Query,
     body: Body,
 ) -> Answer {
     match action.as_str() {
-        "pause" => send_changed(site.change(site.db.pause_schedule(&name)).await?),
-        "resume" => send_changed(site.change(site.db.resume_schedule(&name)).await?),
+        "pause" => {
+            query.refuse_with_fields(NARROWING, &body)?;
+            send_changed(site.change(site.db.pause_schedule(&name)).await?)
+        }
+        "resume" => {
+            query.refuse_with_fields(NARROWING, &body)?;
+            send_changed(site.change(site.db.resume_schedule(&name)).await?)
+        }
         "run" => {
             let Run { last_job } = body.parse("{}")?;
+            query.refuse(&["last_job", "args", "queue", "options"], &body)?;
             send(
                 site.change(site.db.run_schedule_once(&name, last_job))
                     .await?,
@@ -185,15 +229,24 @@ struct Hold {
     duration: Option<serde_json::Value>,
 }
 
-pub async fn change_upkeep(State(site): Shared, Path(action): Path<String>, body: Body) -> Answer {
+pub async fn change_upkeep(
+    State(site): Shared,
+    Path(action): Path<String>,
+    query: Query,
+    body: Body,
+) -> Answer {
     match action.as_str() {
         "hold" => {
             let Hold { duration } = body.parse("{}")?;
+            query.refuse(NARROWING, &body)?;
             let duration = duration.as_ref().map(read_duration);
             site.change(site.db.hold_upkeep(duration.transpose()?))
                 .await?;
         }
-        "release" => site.change(site.db.release_upkeep()).await?,
+        "release" => {
+            query.refuse_with_fields(NARROWING, &body)?;
+            site.change(site.db.release_upkeep()).await?;
+        }
         _ => return Err(no_such_address()),
     }
     send_changed(true)

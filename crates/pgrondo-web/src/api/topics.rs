@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::ignored::{Nothing, Query};
 use super::jobs::{empty_object, read_options};
 use super::{Body, Shared, send, send_changed};
 use crate::guard::text;
@@ -23,7 +24,8 @@ struct Publish<'a> {
     options: Option<&'a RawValue>,
 }
 
-pub async fn publish(State(site): Shared, headers: HeaderMap, body: Body) -> Answer {
+pub async fn publish(State(site): Shared, headers: HeaderMap, query: Query, body: Body) -> Answer {
+    query.refuse_all()?;
     let asked: Publish = body.parse("{}")?;
     let key = text(&headers, "idempotency-key");
     let mut options = read_options(asked.options, None, key)?;
@@ -47,7 +49,13 @@ struct Subscribe<'a> {
     options: Option<&'a RawValue>,
 }
 
-pub async fn subscribe(State(site): Shared, Path(name): Path<String>, body: Body) -> Answer {
+pub async fn subscribe(
+    State(site): Shared,
+    Path(name): Path<String>,
+    query: Query,
+    body: Body,
+) -> Answer {
+    query.refuse_all()?;
     let asked: Subscribe = body.parse("{}")?;
     let options = read_options(asked.options, asked.queue, None)?;
     let saved = site
@@ -56,6 +64,13 @@ pub async fn subscribe(State(site): Shared, Path(name): Path<String>, body: Body
     send_changed(site.change(saved).await?)
 }
 
-pub async fn unsubscribe(State(site): Shared, Path(name): Path<String>) -> Answer {
+pub async fn unsubscribe(
+    State(site): Shared,
+    Path(name): Path<String>,
+    query: Query,
+    body: Body,
+) -> Answer {
+    query.refuse_all()?;
+    let Nothing {} = body.parse("{}")?;
     send_changed(site.change(site.db.unsubscribe(&name)).await?)
 }

@@ -129,6 +129,22 @@ def test_a_bulk_change_needs_a_filter_and_can_count_first(db, web):
     assert (db.state(mail), db.state(other)) == ("cancelled", "ready")
 
 
+def test_an_unset_filter_does_not_widen_a_change_to_every_job(db, web):
+    mail, other = db.enqueue(queue="mail"), db.enqueue()
+    for unset in [
+        *({name: None} for name in ("key", "ids", "batch", "state")),
+        {"search": ""},
+        {"error": "", "queue": None},
+        {"unique_key": None, "queue": "mail"},
+    ]:
+        answer = web.post("/api/bulk/cancel", {"filter": unset})
+        answer.refuses(400, "invalid", f"the filter's {next(iter(unset))} is")
+    assert db.state(mail) == "ready"
+    as_released = {"filter": {"queue": "mail", "kind": None, "search": ""}, "rate": None}
+    assert web.post("/api/bulk/cancel", as_released).json["changed"] == 1
+    assert db.state(other) == "ready"
+
+
 def test_a_change_refuses_what_it_would_ignore(db, web):
     job, batch = db.enqueue(), db.one("SELECT pgrondo.create_batch()")
     db.one("SELECT pgrondo.set_schedule('s', '@yearly', 'k')")

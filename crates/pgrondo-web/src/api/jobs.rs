@@ -10,7 +10,7 @@ use pgrondo::admin::{Action, Filter, JobState};
 use pgrondo::{NewJob, Options, Target};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{json};
+use serde_json::{Value, json};
 
 use super::ignored::Query;
 use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
@@ -276,6 +276,7 @@ pub async fn change_many(
     let asked: ChangeMany = body.parse("{}")?;
     let fields = ["filter", "rate", "to", "counted", "before", "limit"];
     query.refuse(&[CHOOSING, &fields].concat(), &body)?;
+    refuse_unset(&body.parse::<Value>("{}")?["filter"])?;
     let mut change = site
         .db
         .change_jobs(bulk::action(&name, asked.to.as_deref())?, &asked.filter);
@@ -296,4 +297,20 @@ pub async fn change_many(
             .await
             .expect("the task is never aborted")?,
     )
+}
+
+/// A forgotten variable must not widen a change to every job. Beside a condition that is set, the
+/// first release's names may be unset, since a program may send all of them each time.
+fn refuse_unset(filter: &Value) -> Result<(), Problem> {
+    let is_unset = |(name, value): &(&String, &Value)| {
+        value.is_null() || (*value == "" && ["search", "error"].contains(&name.as_str()))
+    };
+    let (unset, set): (Vec<_>, Vec<_>) =
+        filter.as_object().into_iter().flatten().partition(is_unset);
+    let is_refused = |name: &str| set.is_empty() || ["unique_key", "failed"].contains(&name);
+    match unset.iter().find(|(name, _)| is_refused(name)) {
+        None => Ok(()),
+        Some((name, value)) => Err(Problem::invalid(format!("the filter's {name} is {value}"))
+            .with_hint("give it a value, or leave it out; the filter {} means every job")),
+    }
 }

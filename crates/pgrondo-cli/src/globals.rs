@@ -91,6 +91,18 @@ impl Globals {
         self.patience.unwrap_or(Duration::from_secs(20))
     }
 
+    /// For a command that would ignore the options that name databases.
+    pub fn refuse_names(&self, command: &str, hint: &str) -> Result<()> {
+        let flag = match (&self.databases[..], &self.config) {
+            ([], None) => return Ok(()),
+            ([], Some(_)) => "--config",
+            _ => "--database",
+        };
+        Err(wrong_call(format!(
+            "`{command}` does not take {flag}\nhint: {hint}"
+        )))
+    }
+
     /// The schema that was asked for, else the default.
     pub fn schema(&self) -> Result<Schema> {
         Ok(self.given_schema()?.unwrap_or_default())

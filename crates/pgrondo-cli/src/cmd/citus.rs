@@ -40,6 +40,7 @@ struct Outcome {
 
 pub async fn run(Args { command }: Args, globals: &Globals) -> Result<()> {
     let Command::Install { table } = command;
+    globals.refuse_names("citus install", "give the coordinator with --database-url")?;
     let mut citus = Citus::new(globals.builder()?.connect().await?);
     let outcomes: Vec<_> = (citus.install(&table).await?.into_iter())
         .map(|(database, migrated)| Outcome {

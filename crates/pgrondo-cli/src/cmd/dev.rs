@@ -80,6 +80,10 @@ fn companions<'a>(
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
+    globals.refuse_names(
+        "dev",
+        "it runs its own server, and the pgrondo.toml of this directory",
+    )?;
     globals.schema()?;
     let mut server = block_in_place(|| start_server(&args))?;
     let outcome = serve(&args, globals, &mut server).await;

@@ -23,6 +23,7 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     if args.sql {
+        globals.refuse_names("migrate --sql", "name the schema with --schema")?;
         let schema = globals.schema()?;
         let sql = if args.pgmq {
             schema.migration_sql_with_pgmq()

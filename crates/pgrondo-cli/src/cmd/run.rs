@@ -109,6 +109,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
             .map_err(|cause| wrong_call(format!("--attach {fd} is no socket: {cause}")))
     });
     let application = application.transpose()?;
+    let reads_no_file = args.attach.is_some() || args.pool.name_a_pool();
+    // clap finds this conflict only if --config comes after the command's name.
+    if reads_no_file && args.config.is_some() {
+        return Err(wrong_call(
+            "--config cannot be used with a COMMAND, --url or --attach\n\
+             hint: put the command under [pools.NAME] in the file",
+        ));
+    }
     let here = here();
     let plan = args.plan(&here)?;
     let watcher = args.watch.then(|| {
@@ -120,7 +128,6 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     let databases = args.databases(&plan, globals)?;
     let has_names = databases.is_some();
     // The other commands here would show jobs in databases that this worker never looks at.
-    let reads_no_file = args.attach.is_some() || args.pool.name_a_pool();
     let is_told = has_names || globals.citus || has_url_flag(globals);
     if reads_no_file && !is_told && many::file_names_databases(&here) {
         tracing::warn!(

@@ -10,6 +10,19 @@ use crate::dev_record;
 use crate::exit::wrong_call;
 use crate::globals::Globals;
 
+/// A global option after the command's name replaces those before it, and would drop databases.
+pub fn check_sides(globals: &Globals) -> Result<()> {
+    let args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
+    let flags = (args.take_while(|arg| arg != "--"))
+        .filter(|arg| arg.split('=').next() == Some("--database"));
+    if flags.count() > globals.databases.len() {
+        return Err(wrong_call(
+            "put every --database on the same side of the command's name",
+        ));
+    }
+    Ok(())
+}
+
 /// The databases that have a name, narrowed by each `--database NAME`. With none, the call is about
 /// the one that `--database-url` and its fallbacks lead to.
 pub async fn named(globals: &Globals, has_url_flag: bool, ids: bool) -> Result<Vec<Database>> {
@@ -22,15 +35,6 @@ pub async fn named(globals: &Globals, has_url_flag: bool, ids: bool) -> Result<V
     if has_url_flag && is_asked_for && !globals.citus {
         return Err(wrong_call(
             "--database-url cannot be used with named databases",
-        ));
-    }
-    // A global option after the command's name replaces those before it, and would drop databases.
-    let args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
-    let flags = (args.take_while(|arg| arg != "--"))
-        .filter(|arg| arg.split('=').next() == Some("--database"));
-    if flags.count() > globals.databases.len() {
-        return Err(wrong_call(
-            "put every --database on the same side of the command's name",
         ));
     }
     let here = std::env::current_dir().unwrap_or_default();

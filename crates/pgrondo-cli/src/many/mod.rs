@@ -23,6 +23,7 @@ pub async fn run(matches: &ArgMatches, mut globals: Globals) -> Result<()> {
     };
     let call = Call::new(matches);
     let (reach, ids) = (call.reach(), call.ids());
+    choice::check_sides(&globals)?;
     if reach == Reach::Own {
         return command(&globals).await;
     }

@@ -345,3 +345,33 @@ async fn a_worker_that_passes_over_the_files_databases_says_so() {
     two.write("");
     assert!(!is_warned("--poll off").await);
 }
+
+#[tokio::test]
+async fn a_command_that_finds_its_own_databases_ignores_no_option() {
+    let two = Two::new().await;
+    let (eu, us) = (
+        format!("'--database=eu={}'", two.eu.url),
+        format!("'--database=us={}'", two.us.url),
+    );
+    let work = "--until-empty --exec --queue mail -- true --database";
+    for (call, complaint) in [
+        (&*format!("{eu} run {us} {work}"), "same side"),
+        (
+            &format!("--config pgrondo.toml run {work}"),
+            "--config cannot",
+        ),
+        ("citus install --table t --config x", "not take --config"),
+        (
+            "--database eu citus install --table t",
+            "not take --database",
+        ),
+        ("migrate --sql --database eu", "not take --database"),
+        ("dev --config x", "not take --config"),
+    ] {
+        two.run(call).await.fails(2, complaint);
+    }
+    two.ok(&format!("{eu} {us} run {work}")).await;
+    let states = "SELECT DISTINCT state FROM pgrondo.jobs";
+    assert_eq!(two.eu.column(states).await, ["completed"]);
+    assert_eq!(two.us.column(states).await, ["completed"]);
+}

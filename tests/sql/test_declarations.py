@@ -134,7 +134,38 @@ def test_a_faulty_one_is_reported_keeps_its_old_form_and_spares_the_rest(db):
         f"the schedule {name}" for name in ('"a"', '"c"', "null")
     ]
     assert [warning[:19] for warning in answer["warnings"]] == ['in the schedule "b"']
-    assert saved(db) == ({"a": "@daily", "b": "0 12 * * ? *"}, {})
+    assert saved(db) == ({"a": "@daily", "b": "0 12 * * ? *"}, {"a": "@daily"})
+
+
+def declare_faulty(worker, name, app="shop"):
+    worker.heartbeat(lease="1h")
+    schedules = [{"name": name, "spec": "0 25 * * *", "kind": "k"}]
+    return worker.call("declare", worker.worker, app, "code", {"schedules": schedules})
+
+
+@pytest.mark.parametrize("how", ["reloads", "is replaced", "follows a canary"])
+def test_a_faulty_declaration_removes_nothing_until_it_is_mended(db, connect, how):
+    old, new = connect(), connect()
+    declare(old, "before")
+    if how == "is replaced":
+        leave(old)
+    elif how == "follows a canary":
+        declare(new)
+        leave(new)
+    worker = new if how == "is replaced" else old
+    assert declare_faulty(worker, "after")["problems"]
+    declare_faulty(worker, "after")
+    assert names(db) == ["before"]
+    declare(worker, "after")
+    assert names(db) == ["after"]
+
+
+def test_two_apps_with_the_same_faulty_declaration_each_keep_their_own(db, connect):
+    for app in ("blog", "shop"):
+        worker = connect()
+        declare(worker, app, app=app)
+        declare_faulty(worker, "after", app=app)
+    assert names(db) == ["blog", "shop"]
 
 
 def test_a_worker_that_declares_during_a_removal_gets_its_schedule(db, connect):

@@ -125,17 +125,29 @@ impl Keeper {
     }
 }
 
+/// What the versions of the file so far have left in one database.
+struct Saved {
+    /// What they declared under no app's name, and so is ours to remove.
+    unowned: Vec<Item>,
+    /// The last one, if it has an app's name and a bad item. `declare` finds no fault with a repeat.
+    refused: Option<Declared>,
+}
+
 async fn keep(
     served: Served,
-    mut unowned: Vec<Item>,
+    unowned: Vec<Item>,
     mut versions: UnboundedReceiver<Version>,
 ) -> Result<()> {
     let database = served.name();
+    let mut saved = Saved {
+        unowned,
+        refused: None,
+    };
     while let Some(version) = versions.recv().await {
         match version {
-            Version::FirstFile(file) => save_file(&served, &file, &mut unowned).await?,
+            Version::FirstFile(file) => save_file(&served, &file, &mut saved).await?,
             Version::File(file) => {
-                if let Err(cause) = save_file(&served, &file, &mut unowned).await {
+                if let Err(cause) = save_file(&served, &file, &mut saved).await {
                     tracing::error!("{cause:#}");
                 }
             }
@@ -160,17 +172,22 @@ fn unowned_in(served: &Served, file: &Declarations) -> Vec<Item> {
     }
 }
 
-/// Saves every good item and removes those that have left the file. The error names the bad ones.
-/// `unowned` is what the last version declared under no app's name, and so is ours to remove.
-async fn save_file(served: &Served, file: &Declarations, unowned: &mut Vec<Item>) -> Result<()> {
-    let problems = Declared::from_file(file).save(served, "file").await;
+/// Saves every good item, and the error names the bad ones. Those that have left the file are removed
+/// only if none is bad, since it may be one of them under a new name.
+async fn save_file(served: &Served, file: &Declarations, saved: &mut Saved) -> Result<()> {
+    let declared = Declared::from_file(file);
+    let problems = declared.save(served, "file").await;
+    let is_refused = !problems.is_empty() || saved.refused.as_ref() == Some(&declared);
+    saved.refused = (is_refused && file.app.is_some()).then_some(declared);
     let mut mistakes: Vec<_> = (problems.into_iter())
         .map(|it| with_place(it, &file.items))
         .collect();
-    for Item { what, name, .. } in std::mem::replace(unowned, unowned_in(served, file)) {
-        if items_in(served, file).any(|item| item.what == what && item.name == name) {
-            continue;
-        }
+    let mut left = std::mem::replace(&mut saved.unowned, unowned_in(served, file));
+    left.retain(|old| !items_in(served, file).any(|it| it.what == old.what && it.name == old.name));
+    if is_refused {
+        saved.unowned.append(&mut left);
+    }
+    for Item { what, name, .. } in left {
         let removed = match what {
             What::Schedule => served.client().remove_schedule(&name).await,
             What::Subscription => served.client().unsubscribe(&name).await,

@@ -60,3 +60,31 @@ async fn the_pools_of_one_app_declare_together_and_a_late_one_loses_nothing() {
     site.sees(NAMES, "b c").await;
     stop(supervisor).await;
 }
+
+#[tokio::test]
+async fn a_reload_removes_nothing_until_every_item_is_good() {
+    let app = "app = 'shop'\n";
+    for (before, after) in [("", ""), (app, app), ("", app)] {
+        let site = Site::new().await;
+        site.write("pgrondo.toml", &format!("{before}{}", items("a")));
+        let supervisor = site.start("--upkeep-only", &[]);
+        site.sees(NAMES, "a on-a").await;
+        let mut reloads = 0;
+        let mut reload = async |text: &str| {
+            site.write("pgrondo.toml", &format!("{after}{text}"));
+            signal(&supervisor, Signal::SIGHUP);
+            reloads += 1;
+            site.logs_times(reloads, "reloading").await;
+        };
+        let bad = |name| items(name).replace("@yearly", "0 25 * * *");
+        // Versions are saved in order, so the last one's error shows that the repeat is done.
+        for name in ["b", "b", "c"] {
+            reload(&bad(name)).await;
+        }
+        site.logs("schedule c: ").await;
+        assert_eq!(site.value(NAMES).await, "a on-a on-b on-c");
+        reload(&items("c")).await;
+        site.sees(NAMES, "c on-c").await;
+        stop(supervisor).await;
+    }
+}

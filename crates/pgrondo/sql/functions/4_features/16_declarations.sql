@@ -4,7 +4,7 @@
 -- is remembered, so that one which is only repeated changes nothing, while a worker that starts or
 -- is reloaded has its way. What a declaration lacks is marked as dropped. It is removed once no
 -- live worker declares it, and only while one lives whose declaration came with the mark or later:
--- so stopping workers removes nothing.
+-- so stopping workers removes nothing. Nor does a declaration with a faulty item.
 --
 -- All of that happens under one lock, which nothing else takes.
 
@@ -33,7 +33,8 @@ BEGIN
     ), declared AS (
         -- Gathered once: a worker's stored names would be read whole for each name that is tested.
         SELECT coalesce(jsonb_object_agg(key, true), '{}') AS names
-        FROM (SELECT DISTINCT ON (digest) names FROM live) unlike, jsonb_object_keys(names) key
+        FROM (SELECT DISTINCT ON (app, source, digest) names FROM live
+              ORDER BY app, source, digest, declared_at DESC) unlike, jsonb_object_keys(names) key
     ), unwanted AS MATERIALIZED (
         SELECT n.what, n.name FROM pgrondo.declared_name n
         WHERE n.dropped_at IS NOT NULL
@@ -127,7 +128,7 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
 END $$;
 
 -- Notes a worker's declaration, and marks what it lacks. Returns false if the worker has only
--- repeated itself. An item that is faulty still counts as declared, so its old form stays.
+-- repeated itself.
 CREATE OR REPLACE FUNCTION pgrondo._note_declaration(
     of_worker uuid, of_app text, of_source text, declaration jsonb
 ) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -154,6 +155,16 @@ BEGIN
     WHERE app = of_app AND source = of_source AND dropped_at IS NULL
       AND NOT new_names ? pgrondo._declared_key(what, name);
     RETURN true;
+END $$;
+
+-- A faulty item may be an old one under a new name, so its worker counts as declaring all of them.
+CREATE OR REPLACE FUNCTION pgrondo._keep_all_names(of_worker uuid, of_app text, of_source text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE pgrondo.worker_declaration SET names = names || (
+        SELECT coalesce(jsonb_object_agg(pgrondo._declared_key(n.what, n.name), true), '{}')
+        FROM pgrondo.declared_name n WHERE n.app = of_app AND n.source = of_source)
+    WHERE (worker, app, source) = (of_worker, of_app, of_source);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrondo.declare(worker uuid, app text, source text, declaration jsonb)
@@ -195,7 +206,9 @@ BEGIN
                 || ('in ' || subject || ', ' || pgrondo.cron_warning(each.item ->> 'spec'));
         END IF;
     END LOOP;
-    IF app IS NOT NULL THEN
+    IF app IS NOT NULL AND cardinality(problems) > 0 THEN
+        PERFORM pgrondo._keep_all_names(worker, app, source);
+    ELSIF app IS NOT NULL THEN
         PERFORM pgrondo._remove_dropped();
     END IF;
     RETURN jsonb_build_object('problems', problems, 'warnings', array_remove(warnings, NULL));

@@ -10,7 +10,7 @@ use reqwest::{Response, StatusCode};
 use serde_json::value::{RawValue, Value, to_raw_value};
 
 use super::Endpoint;
-use crate::protocol::{Frame, decode_frame};
+use crate::protocol::{Frame, strict_frame};
 use crate::state::JobId;
 
 /// Says that the body is an outcome of the child protocol.
@@ -43,7 +43,14 @@ pub async fn outcome(
     if body.len() > OUTCOME_BYTES {
         return Ok(fatal("is over 16 MiB"));
     }
-    Ok(match decode_frame(&body) {
+    let frame = match strict_frame(&body) {
+        Ok(frame) => frame,
+        Err(problem) => {
+            let problem = quote(&problem, endpoint);
+            return Ok(fatal(&format!("is not one for job {job}: {problem}")));
+        }
+    };
+    Ok(match frame {
         // The job would come straight back, to a server that has just turned it down.
         Frame::Outcome {
             outcome: Outcome::Released,
@@ -113,17 +120,21 @@ async fn failure(response: Response, endpoint: &Endpoint) -> Outcome {
     } else {
         // More is read than is kept, so that the cut cannot leave half of a secret unnoticed.
         let body = read(response, 8 * ERROR_BYTES).await.unwrap_or_default();
-        let said = endpoint.without_secrets(&String::from_utf8_lossy(&body));
-        error = format!(
-            "{error}\n{}",
-            &said[..said.floor_char_boundary(ERROR_BYTES)]
-        );
+        let said = quote(&String::from_utf8_lossy(&body), endpoint);
+        error = format!("{error}\n{said}");
     }
     Outcome::Failed {
         error: error.trim_end().to_owned(),
         delay,
         fatal: !may_pass,
     }
+}
+
+/// As much of what a server said as an error may hold.
+fn quote(said: &str, endpoint: &Endpoint) -> String {
+    let mut said = endpoint.without_secrets(said);
+    said.truncate(said.floor_char_boundary(ERROR_BYTES));
+    said
 }
 
 /// Seconds or a date. One that asks for no wait is left to the job's own back-off.

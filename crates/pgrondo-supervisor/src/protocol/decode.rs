@@ -168,13 +168,17 @@ impl Visitor<'_> for Lossy {
 }
 
 pub fn frame(line: &[u8]) -> Frame {
+    strict_frame(line).unwrap_or_else(|problem| salvage(line, &problem))
+}
+
+/// The error says what is wrong, and may quote a value in full.
+pub fn strict_frame(line: &[u8]) -> Result<Frame, String> {
     if !line.trim_ascii_start().starts_with(b"{") {
-        return salvage(line, "it is not a JSON object");
+        return Err("it is not a JSON object".to_owned());
     }
     serde_json::from_slice::<Keys<'_>>(line)
         .map_err(|cause| cause.to_string())
         .and_then(|keys| keys.into_frame(line))
-        .unwrap_or_else(|problem| salvage(line, &problem))
 }
 
 fn need<T>(value: Option<T>, key: &str) -> Result<T, String> {

@@ -8,7 +8,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-pub use decode::{Call, Frame, frame as decode_frame};
+pub use decode::{Call, Frame, frame as decode_frame, strict_frame};
 pub use hello::{Fork, ForkNews, Hello};
 pub use lines::Decoder;
 pub use record::{Fields, Level, Record};

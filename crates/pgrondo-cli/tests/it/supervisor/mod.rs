@@ -10,6 +10,7 @@ mod large;
 mod lasting;
 mod output;
 mod pools;
+mod posted;
 mod stopping;
 
 use std::fs::{self, File};

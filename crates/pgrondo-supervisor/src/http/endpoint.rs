@@ -2,6 +2,7 @@
 //!
 //! A webhook's address is often a secret itself, so nothing of it but the host is ever shown.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use base64::Engine;
@@ -14,6 +15,7 @@ use crate::config::Mistake;
 
 /// The least that Standard Webhooks allows.
 const SHORTEST_KEY: usize = 24;
+const SEPARATORS: [char; 4] = [':', '/', '&', '='];
 const HOW_TO_MAKE_ONE: &str = "hint: make one with: echo whsec_$(openssl rand -base64 32)";
 
 #[derive(Clone, PartialEq)]
@@ -58,21 +60,49 @@ impl Endpoint {
     pub fn without_secrets(&self, said: &str) -> String {
         let url = &self.url;
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let mut secrets = vec![BASE64_STANDARD.encode(&login)];
+        let logins = [login.clone().into_bytes(), percent_decode(&login)];
+        let logins = logins.map(|login| BASE64_STANDARD.encode(login));
+        let mut secrets = Vec::from(logins.clone());
         secrets.extend(self.keys.iter().map(|key| BASE64_STANDARD.encode(key)));
         secrets.extend(url.query_pairs().map(|(_, value)| value.into_owned()));
         let parts = [&login, url.path(), url.query().unwrap_or_default()];
-        let pieces = parts
-            .iter()
-            .flat_map(|part| part.split([':', '/', '&', '=']));
-        secrets.extend(pieces.map(str::to_owned));
+        let pieces = parts.iter().flat_map(|part| part.split(SEPARATORS));
+        for spelling in pieces.flat_map(spellings) {
+            secrets.extend(spelling.split(SEPARATORS).map(str::to_owned));
+            secrets.push(spelling);
+        }
         // Shorter ones are words such as `api`, which would garble the message.
         secrets.retain(|secret| secret.len() >= 8);
-        secrets.extend(url.password().map(str::to_owned));
+        if let Some(password) = url.password() {
+            secrets.extend(spellings(password).into_iter().chain(logins));
+        }
+        // To hide one that lies within another would leave the rest of that one to be read.
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
         (secrets.iter()).fold(said.to_owned(), |text, secret| {
             text.replace(secret, "[hidden]")
         })
     }
+}
+
+/// As it is in the address, and as a server reads it.
+fn spellings(text: &str) -> [String; 2] {
+    let decoded = String::from_utf8_lossy(&percent_decode(text)).into_owned();
+    [text.to_owned(), decoded]
+}
+
+fn percent_decode(text: &str) -> Vec<u8> {
+    let mut pieces = text.split('%');
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let digits = piece.get(..2).filter(|digits| !digits.starts_with('+'));
+        let (byte, rest) = match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => (byte, &piece[2..]),
+            None => (b'%', piece),
+        };
+        bytes.push(byte);
+        bytes.extend(rest.as_bytes());
+    }
+    bytes
 }
 
 /// No message repeats the name unless it is set, since it may be the secret itself, given by mistake.

@@ -53,6 +53,7 @@ async fn a_malformed_outcome_is_not_retried() {
     for body in [
         r#"{"type": "completed", "id": ID, "result": NaN}"#,
         r#"{"type": "snoozed", "id": ID}"#,
+        r#"{"type": "failed", "id": ID, "fatal": "ECHO"}"#,
     ] {
         let error = dies_at_once(200, body).await.error;
         assert!(error.starts_with("the outcome from http://"), "{error}");
@@ -61,4 +62,13 @@ async fn a_malformed_outcome_is_not_retried() {
             "{error}"
         );
     }
+}
+
+#[tokio::test]
+async fn an_echo_of_the_request_has_no_spelling_of_a_secret() {
+    let error = dies_at_once(400, "ECHO").await.error;
+    assert_eq!(
+        error.lines().last().unwrap(),
+        "Basic [hidden] hook:[hidden] /in/[hidden]/[hidden] /in/[hidden]/[hidden]"
+    );
 }

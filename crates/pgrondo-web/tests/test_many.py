@@ -127,6 +127,17 @@ def test_a_change_reports_each_and_touches_only_what_was_counted(eu, us, serve_m
     assert (dead(eu), dead(us)) == (1, 1)
 
 
+def test_a_total_has_the_dependents_and_the_jobs_that_were_skipped(eu, us, serve_many):
+    for db in (eu, us):
+        db.enqueue("child", after=[db.enqueue("parent", unique_key="u")])
+    web = serve_many(eu=eu.url, us=us.url)
+    asked = {"filter": {"kind": "parent"}}
+    total = web.post("/api/bulk/cancel", asked | {"dry_run": True}).json["total"]
+    assert total["dependents"] == 2 and "skipped_unique" not in total
+    total = web.post("/api/bulk/move", asked | {"to": "slow"}).json["total"]
+    assert (total["changed"], total["skipped_unique"]) == (0, 2)
+
+
 def test_every_page_names_one_that_is_missing_and_shows_the_others(eu, us, serve_many):
     us.connection.execute("INSERT INTO pgrondo.version VALUES (999, 999)")
     web = serve_many("--prefix", "/ops", asia=AWAY, eu=eu.url, us=us.url)

@@ -77,8 +77,11 @@ fn print_total(report: &Report, sum: &Sum) -> Result<()> {
     match (sum.by, &rows[..]) {
         (_, []) => Ok(()),
         ([], [(_, numbers), ..]) => {
-            let parts = sum.counts().iter().zip(numbers);
-            let parts = parts.map(|(name, number)| format!("{} {name}", words::count(*number)));
+            let parts = sum.named(numbers).map(|(name, number)| match name {
+                "dependents" => words::counted(number, "dependent job"),
+                "skipped_unique" => format!("{} skipped for a unique key", words::count(number)),
+                _ => format!("{} {name}", words::count(number)),
+            });
             let parts: Vec<_> = parts.collect();
             output::line(format_args!("Total of {of}: {}.", parts.join(", ")))
         }

@@ -347,6 +347,17 @@ async fn a_worker_that_passes_over_the_files_databases_says_so() {
 }
 
 #[tokio::test]
+async fn a_total_counts_the_dependents() {
+    let two = Two::new().await;
+    two.ok("enqueue child --after eu:1").await;
+    two.ok("enqueue child --after us:1").await;
+    assert_eq!(
+        two.ok("jobs cancel --queue mail --dry-run").await[0],
+        "Total of 2 databases: 5 matched, 0 changed, 2 dependent jobs."
+    );
+}
+
+#[tokio::test]
 async fn a_command_that_finds_its_own_databases_ignores_no_option() {
     let two = Two::new().await;
     let (eu, us) = (

@@ -14,6 +14,8 @@ pub struct Sum {
     pub by: &'static [&'static str],
     /// The fields that are added. With none, the rows are counted as `count`.
     of: &'static [&'static str],
+    /// Those of them that a total leaves out when they are 0, as each result does.
+    optional: &'static [&'static str],
     is_largest_first: bool,
 }
 
@@ -54,13 +56,17 @@ impl Sum {
         is_largest_first: true,
         ..Self::new(&["cause", "queue", "kind"], &["jobs"])
     };
-    pub const CHANGES: Self = Self::new(&[], &["matched", "changed"]);
+    pub const CHANGES: Self = Self {
+        optional: &["skipped_unique", "dependents"],
+        ..Self::new(&[], &["matched", "changed", "skipped_unique", "dependents"])
+    };
     pub const FINDINGS: Self = Self::new(&["level"], &[]);
 
     const fn new(by: &'static [&'static str], of: &'static [&'static str]) -> Self {
         Self {
             by,
             of,
+            optional: &[],
             is_largest_first: false,
         }
     }
@@ -72,6 +78,12 @@ impl Sum {
         } else {
             self.of
         }
+    }
+
+    /// A row's numbers with their names, but for those that are left out.
+    pub fn named(&self, numbers: &[i64]) -> impl Iterator<Item = (&'static str, i64)> {
+        let named = self.counts().iter().copied().zip(numbers.iter().copied());
+        named.filter(|(name, number)| *number != 0 || !self.optional.contains(name))
     }
 
     pub fn over<'a>(&self, results: impl Iterator<Item = &'a RawValue>) -> Vec<Row> {
@@ -100,10 +112,12 @@ impl Sum {
 
     pub(super) fn to_json(&self, rows: &[Row]) -> Value {
         let mut records = rows.iter().map(|(names, numbers)| {
-            let fields = self.by.iter().chain(self.counts()).copied();
             let values = names.iter().map(|name| Value::from(name.as_str()));
-            let values = values.chain(numbers.iter().map(|number| Value::from(*number)));
-            fields.zip(values).collect::<Value>()
+            let counts = self
+                .named(numbers)
+                .map(|(name, number)| (name, number.into()));
+            let fields = self.by.iter().copied().zip(values);
+            fields.chain(counts).collect::<Value>()
         });
         match self.by {
             [] => records.next().unwrap_or_default(),

@@ -187,11 +187,14 @@ def test_a_change_refuses_what_it_would_ignore(db, web):
 
 def test_a_route_of_the_first_release_still_takes_what_is_harmless(db, web):
     job = db.enqueue()
+    db.one("SELECT pgrondo.set_schedule('s', '@yearly', 'k')")
     for path, body in [
         ("jobs?utm_source=mail&queue=default&delay=", {"kind": "k"}),
         ("jobs?queue=mail&priority=1", {"kind": "k", "queue": "mail", "options": {"priority": 1}}),
         (f"jobs/{job}/signals/paid?key=a&dry_run=true", {"key": "a"}),
-        (f"jobs/{job}/cancel?trace=1", None),
+        (f"jobs/{job}/cancel?trace=1", {"reason": "a duplicate"}),
+        (f"jobs/{job}/retry", "again"),
+        ("schedules/s/run", {"by": "ada"}),
         ("bulk/cancel?dry_run=true&queue=mail", {"filter": {"queue": "mail"}, "dry_run": True}),
         ("bulk/cancel?dry_run=false", {"filter": {}}),
         ("queues/q/pause?trace=1", None),

@@ -178,8 +178,7 @@ pub async fn part(
 }
 
 /// What the caller saw of a job. It is changed only if that is still so.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
 struct Expected {
     state: Option<JobState>,
     as_of: Option<jiff::Timestamp>,
@@ -192,7 +191,7 @@ pub async fn change(
     body: Body,
 ) -> Answer {
     let (db, id) = (&site.db, whole_number("id", &id)?);
-    let Expected { state, as_of } = body.parse("{}")?;
+    let Expected { state, as_of } = body.parse_if_object()?;
     query.refuse(&["state", "as_of"], &body)?;
     let expects = state.is_some() || as_of.is_some();
     let if_expected = |action| {

@@ -89,6 +89,14 @@ impl<S: Send + Sync> FromRequest<S> for Body {
 }
 
 impl Body {
+    /// For a route that read no body in the first release, and so must still take any.
+    pub fn parse_if_object<'a, T: Deserialize<'a> + Default>(&'a self) -> Result<T, Problem> {
+        match self.0.contains(&b'{') {
+            true => self.parse("{}"),
+            false => Ok(T::default()),
+        }
+    }
+
     /// An empty body stands for `empty`.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self, empty: &'static str) -> Result<T, Problem> {
         let text = self

@@ -190,8 +190,7 @@ pub async fn change_queue(
     })
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
 struct Run {
     last_job: Option<i64>,
 }
@@ -212,7 +211,7 @@ pub async fn change_schedule(
             send_changed(site.change(site.db.resume_schedule(&name)).await?)
         }
         "run" => {
-            let Run { last_job } = body.parse("{}")?;
+            let Run { last_job } = body.parse_if_object()?;
             query.refuse(&["last_job", "args", "queue", "options"], &body)?;
             send(
                 site.change(site.db.run_schedule_once(&name, last_job))

@@ -386,3 +386,20 @@ def test_a_callback_can_tell_which_batch_it_follows(db):
     assert [job.options["meta"] for job in start(db).jobs] == [
         *({"trace": "t", "batch": batch}, {"batch": batch})
     ]
+
+
+@pytest.mark.parametrize("budget", [1, 2, 3, 4, 5])
+def test_an_adopted_job_wakes_a_caller_whose_edges_lie_on_two_pages(db, budget):
+    db.run(
+        "CREATE OR REPLACE FUNCTION pgrondo._call_budget() RETURNS int LANGUAGE sql"
+        f" RETURN {budget}"
+    )
+    db.enqueue("child", queue="other", unique_key="once")
+    twin = db.enqueue("child", queue="children", unique_key="once")
+    callers = [Caller(db, f"caller {n}") for n in range(3)]
+    for caller in callers:
+        caller.call([child("other", unique_key="once")], name="first")
+        caller.wait_for(TWIN)
+    end(db, twin, "children")
+    serve(db, "children")
+    assert [caller.runs() for caller in callers] == [True] * 3

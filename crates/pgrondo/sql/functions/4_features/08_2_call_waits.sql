@@ -145,12 +145,14 @@ BEGIN
             WHERE (block + 0, id) > ((entry -> 0)::bigint, (entry -> 2)::bigint)
               AND block + 0 <= (entry -> 0)::bigint
             ORDER BY block + 0, id LIMIT budget) e;
+        IF page.edges = budget THEN
+            -- A caller has an edge for each call, and the next page skips the rest of this one's.
+            page.callers := page.callers || page.last_caller;
+            unfinished := ARRAY[jsonb_set(entry, '{2}', to_jsonb(page.last_caller))];
+        END IF;
         PERFORM pgrondo._recheck_id(t.queue, 'signal', t.id)
         FROM (SELECT * FROM pgrondo.timer WHERE id = ANY (page.callers) OFFSET 0) t
         WHERE t.traits ? 'calls';
-        IF page.edges = budget THEN
-            unfinished := ARRAY[jsonb_set(entry, '{2}', to_jsonb(page.last_caller))];
-        END IF;
         budget := budget - greatest(page.edges::int, 1);
     END LOOP;
     PERFORM pgrondo._recheck_entries(q, 'adopted', untouched || unfinished);

@@ -161,3 +161,56 @@ def test_explain_says_how_many_tokens_are_needed(db):
     db.claim(9)
     reason, detail = db.explain(second)
     assert reason == "rate_limit" and "needs 7 tokens, which come in 4 h" in detail
+
+
+def hold_the_key(db, how):
+    """Key a has a job that runs, or has run."""
+    if how == "backs off":
+        db.call("back_off", "default", "3600", "a")
+    elif how == "lacks tokens":
+        configure(db, key_rate="1/d", key_burst=10)
+    else:
+        configure(db, key_limit=1)
+
+
+def start_a_job_of_the_key(db, how):
+    """It leaves 2 tokens of 10, both to the queue and to its key."""
+    db.enqueue(key="a", cost=8, key_rate="1/d", key_burst=10)
+    claim = start(db)
+    if how == "waits for a retry":
+        db.finish(claim, outcome="failed", delay="1h")
+
+
+KEY_IS_HELD = ["backs off", "lacks tokens", "is at its limit", "waits for a retry"]
+
+
+@pytest.mark.parametrize("since", ["before", "after"])
+@pytest.mark.parametrize("queue", ["default", "other"])
+@pytest.mark.parametrize("how", KEY_IS_HELD)
+def test_tokens_are_not_kept_for_a_job_whose_key_cannot_start_it(db, how, queue, since):
+    db.call("set_rate_limit", "api", "1/h", 10)
+    for name in ("default", "other"):
+        configure(db, name, rate_limits=["api"])
+    start_a_job_of_the_key(db, how)
+    db.run("UPDATE pgrondo.bucket SET tokens = 0")
+    if since == "before":
+        hold_the_key(db, how)
+    db.enqueue(key="a", cost=10)
+    cheap = db.enqueue(queue=queue, key="b")
+    assert start(db).ids == []
+    if since == "after":
+        hold_the_key(db, how)
+    pass_time(db, "2h")
+    assert start(db).ids + start(db, queue=queue).ids == [cheap]
+
+
+def test_a_costly_job_behind_a_held_key_still_gets_its_tokens(db):
+    share_a_limit(db, key="b")
+    db.enqueue(queue="costly", key="a", cost=5, priority=1)
+    db.call("back_off", "costly", "3600", "a")
+    started = []
+    for _ in range(7):
+        pass_time(db, "1h")
+        started += start(db, queue="costly").ids
+        db.claim(9, "cheap")
+    assert [db.job(job).key for job in started] == ["b"]

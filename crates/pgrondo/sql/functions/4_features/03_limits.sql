@@ -43,6 +43,37 @@ LANGUAGE sql STABLE AS $$
     WHERE name = ANY (settings.rate_limits)
 $$;
 
+-- Whether a job's key would refuse it on its turn, for a back-off, its limit or its rate. This must
+-- be no stricter than the turn itself, or a costly job that could start would get no tokens.
+CREATE OR REPLACE FUNCTION pgrondo._is_held_by_key(q text, job bigint, traits jsonb, at timestamptz)
+RETURNS boolean LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    its_key CONSTANT text := traits ->> 'key';
+    its_limit int;
+    terms jsonb;
+    state pgrondo.key_state;
+BEGIN
+    IF its_key IS NULL THEN
+        RETURN false;
+    END IF;
+    its_limit := coalesce((traits -> 'key_limit')::int,
+                          (SELECT key_limit FROM pgrondo.queue WHERE name = q));
+    SELECT * INTO state FROM pgrondo.key_state WHERE queue = q AND key = its_key
+    ORDER BY version DESC LIMIT 1;
+    IF pgrondo._backed_off_until(q, its_key, at) IS NOT NULL
+       OR cardinality(state.holders) >= its_limit
+       OR (its_limit = 1 AND EXISTS (SELECT FROM unnest(state.parked) p, pgrondo._ticket_of(p) t
+                                     WHERE p < job AND t.place <> 'dead' AND t.queue = q)) THEN
+        RETURN true;
+    END IF;
+    terms := pgrondo._key_terms(traits, pgrondo._queue_defaults(q));
+    IF terms IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN (pgrondo._pay_key(
+        pgrondo._bucket_of_key(q, its_key), terms, pgrondo._cost(traits), at)).wait IS NOT NULL;
+END $$;
+
 -- The priority of the job that a place names, or null if it would not start on its tokens any more.
 CREATE OR REPLACE FUNCTION pgrondo._priority_in_line(its_place jsonb, at timestamptz)
 RETURNS smallint LANGUAGE plpgsql STABLE AS $$
@@ -53,7 +84,8 @@ BEGIN
           AND NOT pgrondo._has_expired(t.traits)
           AND (SELECT paused_at FROM pgrondo.queue WHERE name = t.queue) IS NULL
           AND pgrondo._backed_off_until(t.queue, pgrondo._whole_queue(), at) IS NULL
-          AND pgrondo._backed_off_until(t.queue, t.traits ->> 'key', at) IS NULL);
+          AND pgrondo._is_held_by_key(t.queue, (its_place -> 'job')::bigint, t.traits, at)
+              IS NOT TRUE);
 END $$;
 
 -- The places in a bucket's line, in order, as {queue, need, until, job}. A change of rate voids
@@ -165,13 +197,16 @@ BEGIN
 END $$;
 
 -- The job that is probably the queue's next, read from the heads of its lanes without taking one.
--- One that has expired is taken only to be ended, so its cost does not count.
+-- One that has expired is taken only to be ended, and a key that is held only leaves the line, so
+-- their costs do not count.
 CREATE OR REPLACE FUNCTION pgrondo._next_in_line(
     q text, spans pgrondo.span[], OUT job bigint, OUT cost int, OUT priority int
 ) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT coalesce(keyed.id, pgrondo._first_id(head.block, nullif(head.mask, 0))),
-           CASE WHEN pgrondo._has_expired(its.traits) THEN 1 ELSE pgrondo._cost(its.traits) END,
+           CASE WHEN pgrondo._cost(its.traits) = 1 OR pgrondo._has_expired(its.traits) THEN 1
+                WHEN pgrondo._is_held_by_key(q, keyed.id, keyed.traits, clock_timestamp()) THEN 1
+                ELSE pgrondo._cost(its.traits) END,
            coalesce(array_position(pgrondo._turn_lanes(), s.lane), s.lane)
     INTO job, cost, priority
     FROM unnest(spans) s CROSS JOIN LATERAL (

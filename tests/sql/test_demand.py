@@ -92,3 +92,16 @@ def test_its_cost_does_not_follow_the_backlog(db):
     assert cost_after(100) * 2 >= cost_after(3000)
     with refused("up_to from 1 to 100000"):
         demand(db, 0)
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_keys_timer_counts_only_while_the_key_has_jobs(db, cancelled):
+    _, second = db.enqueue_many(2, key="a", key_rate="1/h")
+    db.finish(start(db))
+    start(db)
+    if cancelled:
+        db.call("cancel", second)
+        serve(db)
+    make_due(db, db.value("SELECT id FROM pgrondo.timer"))
+    oldest = db.value("SELECT oldest_ready_at FROM pgrondo.queues")
+    assert (demand(db)[0], oldest is None) == (0 if cancelled else 1, cancelled)

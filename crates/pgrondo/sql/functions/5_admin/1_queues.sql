@@ -253,7 +253,7 @@ FROM (
         UNION ALL
         SELECT queue, 'running', sum(bit_count(mask::bit(64))), NULL FROM pgrondo.running GROUP BY 1
         UNION ALL
-        SELECT queue, why, count(*), min(due) FILTER (WHERE due < now())
+        SELECT queue, why, count(*), min(due) FILTER (WHERE due < now() AND why <> 'key')
         FROM pgrondo.timer GROUP BY 1, 2
         UNION ALL
         SELECT queue, 'blocked', count(*), min(ready_at) FILTER (WHERE why = 'key')

@@ -72,7 +72,11 @@ DECLARE
     k record;
 BEGIN
     SELECT count(*) FILTER (WHERE id > 0 AND (traits ? 'key') IS NOT TRUE),
-           array_agg(traits) FILTER (WHERE id > 0 AND traits ? 'key'), bool_or(id < 0)
+           array_agg(traits) FILTER (WHERE id > 0 AND traits ? 'key'),
+           -- A key's timer outlives jobs that are cancelled or moved.
+           bool_or((SELECT true FROM pgrondo.blocked b
+                    WHERE b.queue = q AND b.key = t.traits ->> 'key'
+                    ORDER BY b.priority, b.id LIMIT 1)) FILTER (WHERE id < 0)
     INTO jobs, due_with_keys, has_key_timer
     FROM (SELECT id, traits FROM pgrondo.timer WHERE queue = q AND due <= at LIMIT up_to) t
     WHERE NOT pgrondo._has_expired(traits);

@@ -166,3 +166,34 @@ def test_a_bad_change_is_refused_with_its_cause(db):
         with refused(cause):
             db.call("change_jobs", action, job_filter, options)
     assert db.state(job) == "ready"
+
+
+@pytest.mark.parametrize(
+    ("action", "state"),
+    [("replay", "dead"), ("retry", "dead"), ("retry", "completed"), ("retry", "cancelled")],
+)
+def test_an_erased_job_runs_again_only_when_it_is_named(db, action, state):
+    sql = "SELECT pgrondo.enqueue('k', 'null')"
+    erased, without_args = db.value(sql), db.value(sql)
+    outcome = {"outcome": "failed", "fatal": True} if state == "dead" else {"outcome": state}
+    db.finish(db.claim(2), **outcome)
+    db.call("erase", erased)
+    for _ in range(2):
+        assert db.job(erased).options == {}
+        assert change(db, action, {"state": state}, dry_run=True)[0]["matched"] == 1
+        assert changed(db, action, {"state": state}) == 1
+        assert (db.state(erased), db.state(without_args)) == (state, "ready")
+        assert changed(db, action, {"ids": [erased]}) == 1
+        db.finish(db.claim(2), **outcome)
+
+
+def test_a_replay_leaves_a_job_that_was_erased_since_the_count_or_by_version_1(db):
+    since, long_ago, other = dead_jobs(db, 3)
+    db.call("erase", long_ago)
+    segment = db.value("SELECT min(segment) FROM pgrondo.dead")
+    db.run(f"UPDATE pgrondo.job_{segment} SET options = NULL")
+    (count,) = change(db, "replay", {}, dry_run=True)
+    db.call("erase", since)
+    assert changed(db, "replay", {}, counted=count["counted"]) == 1
+    assert db.drain() == [other]
+    assert changed(db, "discard", {}) == 2

@@ -82,7 +82,7 @@ BEGIN
             t.outcome := 'dead';
         END IF;
         PERFORM pgrondo._reopen(t);
-        t.traits := pgrondo._with(t.traits - 'expires_at',
+        t.traits := pgrondo._with(t.traits - 'expires_at' - 'erased',
                                   jsonb_build_object('spent', t.attempt, 'watched', true));
         t.ready_at := greatest(pgrondo._paced(first_at, gap, cardinality(revived)),
                                clock_timestamp());

@@ -91,6 +91,22 @@ BEGIN
           AND NOT EXISTS (SELECT FROM pgrondo._ticket_of(j.id) WHERE place <> 'dead'));
 END $$;
 
+-- These jobs, less those that have ended and are erased. Null args alone do not tell, since a job
+-- can be enqueued with them. Version 1 left no mark in the options, but only a dead job's error.
+CREATE OR REPLACE FUNCTION pgrondo._not_erased(ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT unnest(ids)
+        EXCEPT
+        SELECT j.id FROM pgrondo._readable_segments() s, pgrondo._job_rows(s, ids) j
+        WHERE CASE WHEN j.options ? 'erased'
+                        OR (SELECT d.error FROM pgrondo.dead d WHERE d.id = j.id) = 'erased'
+                   THEN j.args = 'null' AND NOT EXISTS (
+                       SELECT FROM pgrondo._ticket_of(j.id) WHERE place <> 'dead') END
+        ORDER BY 1);
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo._apply_change(
     action text, ids bigint[], ended_too boolean, target text, first_at timestamptz, gap float8
 ) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -155,7 +171,9 @@ BEGIN
         END IF;
         ids := pgrondo._not_run_since(ids, as_of);
     END IF;
-    IF action = 'move' THEN
+    IF action IN ('retry', 'replay') AND f.ids IS NULL AND cardinality(ids) > 0 THEN
+        ids := pgrondo._not_erased(ids);
+    ELSIF action = 'move' THEN
         kept := pgrondo._kept_by_unique_key(action, ids);
         ids := ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(kept) ORDER BY 1);
     END IF;

@@ -37,7 +37,8 @@ BEGIN
         RETURN false;
     END IF;
     EXECUTE format($erase$
-        UPDATE pgrondo.job_%s SET args = 'null', options = nullif(options - 'meta', '{}')
+        UPDATE pgrondo.job_%s
+        SET args = 'null', options = coalesce(options - 'meta', '{}') || '{"erased": true}'
         WHERE id = $1
     $erase$, source) USING id;
     PERFORM pgrondo._erase_attempts(source, id), pgrondo._forget_state(ARRAY[id]),

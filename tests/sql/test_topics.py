@@ -159,3 +159,13 @@ def test_bad_input_is_refused_with_its_cause(db):
             call()
     with refused("too large for a payload"):
         db.run("SELECT pgrondo.publish('a', to_jsonb(repeat('x', 33 * 1024 * 1024)))")
+
+
+@pytest.mark.parametrize(
+    ("own", "given"), list(itertools.product(["max_attempts", "step_attempts"], repeat=2))
+)
+def test_the_publishers_attempts_outrank_the_subscriptions(db, own, given):
+    subscribe(db, "mail", **{own: 7})
+    (usual,), (once,) = publish(db), publish(db, **{given: 1})
+    db.finish(db.claim(2), outcome="failed")
+    assert (db.state(usual), db.state(once)) == ("retrying", "dead")

@@ -167,8 +167,10 @@ CREATE OR REPLACE FUNCTION pgrondo._publish_each(
     subscribers pgrondo.topic_subscriber[], payload jsonb, given jsonb
 ) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
-    -- A job has one time to start at, and the publisher's wins.
-    outranked CONSTANT text := CASE WHEN given ? 'run_at' THEN 'delay' ELSE '' END;
+    -- A job has one time to start at and one way to count attempts, and the publisher's win.
+    outranked CONSTANT text[] := ARRAY[
+        CASE WHEN given ? 'run_at' THEN 'delay' ELSE '' END,
+        CASE WHEN given ? 'max_attempts' THEN 'step_attempts' ELSE '' END];
 BEGIN
     RETURN ARRAY(
         SELECT (pgrondo._enqueue_one(s.kind, payload, s.queue, pgrondo._options(

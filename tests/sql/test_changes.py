@@ -197,3 +197,10 @@ def test_a_replay_leaves_a_job_that_was_erased_since_the_count_or_by_version_1(d
     assert changed(db, "replay", {}, counted=count["counted"]) == 1
     assert db.drain() == [other]
     assert changed(db, "discard", {}) == 2
+
+
+def test_a_retry_at_a_rate_spreads_jobs_that_were_due_sooner_too(db):
+    ids = db.enqueue_many(3, delay="1m")
+    assert changed(db, "retry", {}, rate="1/h") == 3
+    assert db.drain() == ids[:1]
+    assert db.job(ids[2]).run_at - db.job(ids[1]).run_at == timedelta(hours=1)

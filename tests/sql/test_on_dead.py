@@ -123,3 +123,23 @@ def test_the_jobs_that_it_calls_have_only_an_on_dead_of_their_own(db):
     plain, watched = notice.wait_for([child("default"), child("default", on_dead=ALERT)])
     kill(db, plain), kill(db, watched)
     assert [alert["job"] for alert in alerts(db)][1:] == [watched]
+
+
+@pytest.mark.parametrize("ending", ["completed", "cancelled", "discarded"])
+@pytest.mark.parametrize("which", ["the notice", "a job that it calls"])
+def test_a_retry_after_any_ending_does_not_bring_the_queues_on_dead_back(db, which, ending):
+    for queue in ("default", "alerts", "children"):
+        db.call("configure_queue", queue, {"on_dead": ALERT})
+    kill(db, db.enqueue())
+    run = Caller.of(db, "alerts")
+    if which == "a job that it calls":
+        run.wait_for([child()])
+        run = Caller.of(db, "children")
+    if ending == "discarded":
+        run.finish(outcome="failed", fatal=True)
+        assert changed(db, "discard", {"ids": [run.id]}) == 1
+    else:
+        run.finish(outcome=ending)
+    assert db.call("retry", run.id)
+    kill(db, run.id, run.queue)
+    assert len(alerts(db)) == 1 and db.job(run.id).options == {}

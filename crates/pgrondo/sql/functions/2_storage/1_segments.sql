@@ -135,9 +135,10 @@ DECLARE
     removed CONSTANT text[] := ARRAY(SELECT key FROM jsonb_each(changes) WHERE value = 'null');
 BEGIN
     IN SEGMENT segment:
-        UPDATE pgrondo.job_N SET args = new_args, options = (options || changes) - removed
-        WHERE id = job
-          AND (args::text <> new_args::text OR options <> (options || changes) - removed);
+        UPDATE pgrondo.job_N
+        SET args = new_args, options = coalesce(options || changes, changes) - removed
+        WHERE id = job AND (args::text <> new_args::text OR options IS NULL
+                            OR options <> (options || changes) - removed);
     END IN SEGMENT;
 END $$
 $define$);

@@ -65,7 +65,7 @@ DECLARE
                )) AS started_at,
                j.options -> 'meta' AS meta,
                (j.options -> 'batch')::bigint AS batch,
-               coalesce(j.options - '{meta, erased}'::text[], '{}') AS options,
+               coalesce(j.options - '{meta, erased, notice}'::text[], '{}') AS options,
                CASE WHEN num_nonnulls(p.fraction, p.message) > 0
                     THEN jsonb_build_object('fraction', p.fraction, 'message', p.message)
                END AS progress,

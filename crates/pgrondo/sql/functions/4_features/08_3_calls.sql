@@ -69,6 +69,10 @@ BEGIN
     FOREACH t IN ARRAY pgrondo._lock_tickets(fresh, '{ready, timer, blocked}') LOOP
         t.traits := pgrondo._with(t.traits, traits);
         PERFORM pgrondo._rewrite(t);
+        IF traits ? 'notice' THEN
+            PERFORM pgrondo._rewrite_job(t.segment, j.id, j.args, '{"notice": true}')
+            FROM pgrondo._job_rows(t.segment, pgrondo._id_array(t.block, t.mask)) j;
+        END IF;
     END LOOP;
     INSERT INTO pgrondo.job_call (id, name, called_at, last_live_block, jobs)
     VALUES (caller, of_name, clock_timestamp(), pgrondo._highest(), ids);

@@ -1,7 +1,8 @@
 -- on_dead: a job that tells of another's death, enqueued in the transaction that makes it dead.
 --
 -- That notice has the trait notice, which keeps its queue's on_dead from applying to it in turn.
--- The jobs that it calls inherit that, or their deaths would make more notices without end.
+-- The jobs that it calls inherit that, or their deaths would make more notices without end. It is
+-- in their stored options too, from which a retry makes the ticket of a job that has ended.
 
 -- The notices that these deaths call for, each as a job that is not enqueued yet.
 CREATE OR REPLACE FUNCTION pgrondo._notices_of(dead pgrondo.ticket[]) RETURNS jsonb[]
@@ -26,7 +27,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pgrondo._enqueue_one(
         n ->> 'kind', n -> 'args', coalesce(n ->> 'queue', 'default'),
-        pgrondo._options(n -> 'options'), traits => '{"notice": true}')
+        pgrondo._with(pgrondo._options(n -> 'options'), '{"notice": true}'))
     FROM unnest(notices) n;
     RETURN NULL;
 EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded

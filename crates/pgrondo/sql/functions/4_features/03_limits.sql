@@ -183,7 +183,8 @@ DECLARE
     place jsonb;
 BEGIN
     FOR b IN SELECT *, max(wait) OVER () AS longest FROM pgrondo._buckets(settings, at, cost) LOOP
-        until := date_part('epoch', at) + b.longest + grace;
+        -- The place must outlast this claim, which may yet meet a costly job behind a held key.
+        until := date_part('epoch', at) + greatest(b.longest, 0) + grace;
         place := jsonb_strip_nulls(jsonb_build_object(
             'queue', settings.name, 'need', b.need,
             'job', CASE WHEN b.need > 1 THEN coalesce(to_jsonb(job), b.own_place -> 'job') END));

@@ -302,21 +302,10 @@ def test_of_jobs_with_one_key_that_are_retried_together_only_the_first_runs(db, 
     assert db.drain() == ids[:1]
 
 
-SAVES = {
-    "a step": lambda db, run: db.call("save_step", run.claim.lease, run.id, "s", {}),
-    "a sleep": lambda db, run: db.call("sleep_step", run.claim.lease, run.id, "s", "3600"),
-    "a call": lambda db, run: run.call([child()]),
-    "a checkpoint": lambda db, run: db.call(
-        "save_progress", run.claim.lease, run.id, {"checkpoint": 1}
-    ),
-}
-
-
 @pytest.mark.parametrize("then", ["snoozed", "failed", "cancelled"])
-@pytest.mark.parametrize("saved", SAVES)
-def test_replace_leaves_a_job_that_would_resume_work_for_its_old_args(db, saved, then):
+def test_replace_leaves_a_job_that_has_called_others_with_its_old_args(db, then):
     run = Caller(db, args=1, unique_key="u")
-    SAVES[saved](db, run)
+    run.call([child()])
     run.finish(outcome=then, delay="1h")
     if then == "cancelled":
         assert db.call("retry", run.id)
@@ -325,9 +314,9 @@ def test_replace_leaves_a_job_that_would_resume_work_for_its_old_args(db, saved,
     assert db.job(run.id) == before
 
 
-def test_replace_changes_a_job_that_has_run_and_saved_nothing_to_resume_from(db):
+def test_replace_changes_a_job_that_has_run_and_called_none(db):
     run = Caller(db, args=1, unique_key="u")
-    db.call("save_progress", run.claim.lease, run.id, {"fraction": 0.5})
+    db.call("save_step", run.claim.lease, run.id, "s", {})
     run.finish(outcome="failed", delay="1h")
     assert unique(db, 2, on_duplicate="replace") == run.id
     assert run.runs() and db.job(run.id).args == 2

@@ -66,15 +66,6 @@ BEGIN
     RETURN CASE WHEN t.ready_at >= wanted THEN t.ready_at ELSE wanted + slack END;
 END $$;
 
--- Whether a job's next run would go on from what an earlier one has saved.
-CREATE OR REPLACE FUNCTION pgrondo._would_resume(job bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM pgrondo.step WHERE id = job)
-        OR EXISTS (SELECT FROM pgrondo.job_call WHERE id = job)
-        OR EXISTS (SELECT FROM pgrondo.progress WHERE id = job AND checkpoint <> 'null');
-END $$;
-
 -- Gives a waiting job the args and the time of its duplicate. It runs in UTC for the sake of the
 -- run_at that it stores: see _utc_json.
 CREATE OR REPLACE FUNCTION pgrondo._replace(job bigint, place text, args jsonb, options jsonb)
@@ -88,9 +79,11 @@ BEGIN
     IF pgrondo._stands_in(t.place, t.attempt, t.traits, t.ready_at) IS NOT TRUE THEN
         RETURN false;
     END IF;
-    -- What it has saved belongs to its old args, so it is left alone, as a running job is.
-    IF t.traits ?| '{started, spent}' AND pgrondo._would_resume(job) THEN
-        RETURN true;
+    -- Its children were made from its old args, so it is left alone, as a running job is.
+    IF t.traits ?| '{started, spent}' THEN
+        IF EXISTS (SELECT FROM pgrondo.job_call c WHERE c.id = job) THEN
+            RETURN true;
+        END IF;
     END IF;
     t.ready_at := pgrondo._debounced(
         t, wanted => greatest((options ->> 'run_at')::timestamptz, clock_timestamp()));

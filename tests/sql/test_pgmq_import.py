@@ -193,3 +193,49 @@ def test_each_role_may_do_after_an_import_what_it_could_before(original):
     pgrondo(url, "import", "pgmq", "--strict")
     assert list(allowed()) == before
     session.run(f"SELECT pgmq.create('later'); SET ROLE {consumer}; TABLE pgmq.q_later")
+
+
+def test_an_import_is_refused_to_all_but_the_owner_of_the_installation(original):
+    url, session = original
+    owner, database = f"role_{uuid.uuid4().hex}", session.value("SELECT current_database()")
+    session.run(f"""CREATE ROLE {owner} LOGIN PASSWORD 'secret';
+                    GRANT CREATE ON DATABASE {database} TO {owner}""")
+    as_owner = make_conninfo(url, user=owner, password="secret")
+    pgrondo(as_owner, "migrate")
+    refused = pgrondo(url, "import", "pgmq", check=False)
+    assert refused.returncode == 1 and not is_imported(session)
+
+    session.run(refused.stderr.split("`")[1])
+    pgrondo(as_owner, "import", "pgmq")
+    pgrondo(as_owner, "migrate")
+    session.run("SELECT pgrondo.fire_schedules()")
+    assert session.value("SELECT count(*) FROM pgmq.q_orders") > 0
+
+
+def test_after_going_back_to_pgmq_itself_a_migration_leaves_it_alone(original):
+    url, session = original
+    before = contents(session)
+    pgrondo(url, "import", "pgmq")
+    session.run("DROP SCHEMA pgmq CASCADE; ALTER SCHEMA pgmq_before_import RENAME TO pgmq")
+    for _ in range(2):
+        pgrondo(url, "migrate")
+        session.run("SELECT pgrondo.fire_schedules()")
+    assert contents(session) == before
+
+
+def test_a_migration_by_a_superuser_makes_its_objects_for_the_owner(original):
+    url, session = original
+    owner = f"role_{uuid.uuid4().hex}"
+    session.run(f"""CREATE ROLE {owner} LOGIN PASSWORD 'secret';
+                    CREATE SCHEMA pgrondo AUTHORIZATION {owner}""")
+    pgrondo(make_conninfo(url, user=owner, password="secret"), "migrate")
+    # As in an upgrade, there is then something new to make.
+    session.run("DROP FUNCTION pgrondo._needs_checks")
+    script, user = pgrondo(url, "migrate", "--sql").stdout, session.value("SELECT current_user")
+    with session.conn.transaction():
+        session.conn.execute(script)
+        assert session.value("SELECT current_user") == user
+    owners = """SELECT DISTINCT proowner::regrole::text FROM pg_proc
+                WHERE pronamespace = 'pgrondo'::regnamespace"""
+    assert session.column(owners) == [owner]
+    assert session.value("SELECT pgrondo.enqueue('greet')") == 1

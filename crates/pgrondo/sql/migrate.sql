@@ -7,6 +7,7 @@ DECLARE
     callers_lock_timeout CONSTANT text := pg_catalog.current_setting('lock_timeout');
     callers_propagation CONSTANT text :=
         pg_catalog.current_setting('citus.enable_ddl_propagation', true);
+    callers_role CONSTANT text := pg_catalog.current_setting('role');
     ours CONSTANT text := 'Part of the job queue';
     routine_names CONSTANT text[] := '{routines}';
     view_names CONSTANT text[] := '{views}';
@@ -16,6 +17,7 @@ DECLARE
         'queues, rate_limits, schedules, segments, tally, workers}';
     installed int := 0;
     here oid;
+    other_owner name;
     strangers oid[];
     stranger_rows tid[];
     clashes text;
@@ -48,12 +50,24 @@ BEGIN
         WHERE c.relnamespace = here AND c.relname = 'version' AND a.attname = 'oldest_client'
     ) THEN
         EXECUTE format('SELECT coalesce(max(version), 0) FROM %I.version', target) INTO installed;
+        SELECT nullif(pg_get_userbyid(relowner), current_user) INTO other_owner FROM pg_class
+        WHERE relnamespace = here AND relname = 'version';
     END IF;
 
     IF installed > {version} THEN
         RAISE NOTICE 'the schema is at version %, which is newer than this script: '
                      'nothing was changed', installed;
     ELSE
+        -- The functions run as their owner, who could not use what another role adds.
+        IF other_owner IS NOT NULL THEN
+            IF NOT pg_has_role(other_owner, 'MEMBER') THEN
+                RAISE insufficient_privilege USING
+                    MESSAGE = format('the job queue belongs to the role %I', other_owner),
+                    HINT = 'Migrate as that role, or as a member of it.';
+            END IF;
+            PERFORM set_config('role', other_owner, true);
+        END IF;
+
         -- The schema may be shared with an application, and CREATE OR REPLACE would take over its
         -- objects. Ours are known by their comment, unless a restore has left all comments out.
         IF installed = 0 OR EXISTS (
@@ -109,6 +123,9 @@ BEGIN
     END IF;
 
     -- The caller's transaction may go on to migrations of its own.
+    IF other_owner IS NOT NULL THEN
+        PERFORM set_config('role', callers_role, true);
+    END IF;
     IF callers_propagation = 'on' THEN
         SET LOCAL citus.enable_ddl_propagation = on;
     END IF;

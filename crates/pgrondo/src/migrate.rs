@@ -88,7 +88,10 @@ impl Schema {
             let _ = writeln!(steps, "{}\n", execute(file));
         }
         // Once installed, pgmq's functions call the engine's, so every migration renews them too.
-        let has_pgmq = self.sql("to_regprocedure('pgrondo._ring_pgmq_bells()') IS NOT NULL");
+        let has_pgmq = self.sql(
+            "to_regprocedure('pgrondo._ring_pgmq_bells()') IS NOT NULL \
+             AND to_regclass('pgmq._queue') IS NOT NULL",
+        );
         let pgmq: Vec<String> = PGMQ.iter().map(execute).collect();
         let _ = writeln!(
             steps,

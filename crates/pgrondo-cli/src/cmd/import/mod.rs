@@ -121,6 +121,9 @@ async fn survey(session: &Session, lock: bool) -> Result<Vec<Contents>> {
         SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'pgmq'
         AND NOT (pg_has_role(nspowner, 'USAGE')
                  AND has_database_privilege(current_database(), 'CREATE'))";
+    const OTHER_QUEUE_OWNER: &str = "
+        SELECT relowner::regrole::text FROM pg_class
+        WHERE oid = to_regclass('pgrondo.version') AND pg_get_userbyid(relowner) <> current_user";
     const PRESENT: &str =
         "SELECT to_regclass('pgmq.meta') IS NOT NULL, to_regclass('pgmq._queue') IS NOT NULL";
     const TABLES: &str = "
@@ -144,6 +147,16 @@ async fn survey(session: &Session, lock: bool) -> Result<Vec<Contents>> {
         bail!(
             "pgmq is not installed in this database\n\
              hint: `pgrondo migrate --pgmq` installs its API on pgrondo"
+        );
+    }
+    // The engine's functions call pgmq's, and run as their own owner.
+    if let Some(row) = session.query(OTHER_QUEUE_OWNER, &[]).await?.first() {
+        let owner: &str = row.get(0);
+        bail!(
+            "an import needs the owner of pgrondo, which is {owner}\n\
+             hint: hand pgmq over with `ALTER SCHEMA pgmq OWNER TO {owner}; GRANT ALL ON ALL \
+             TABLES IN SCHEMA pgmq TO {owner}; GRANT ALL ON ALL SEQUENCES IN SCHEMA pgmq TO \
+             {owner}`, then connect as {owner}"
         );
     }
     if lock {

@@ -352,3 +352,11 @@ def test_a_queue_that_clients_read_lacks_no_worker_but_can_be_behind(mq, url):
     assert troubles() == ["warning"]
     mq.run("DROP SCHEMA pgmq CASCADE")
     assert troubles() == ["problem"]
+
+
+def test_an_archived_message_that_is_retried_can_be_archived_again(mq):
+    message = send(mq)
+    archive = "SELECT pgmq.archive('orders', %s::bigint)"
+    assert mq.value(archive, message) and mq.call("retry", message)
+    assert read(mq) == [message] and mq.value(archive, message)
+    assert mq.column("SELECT msg_id FROM pgmq.a_orders") == [message]

@@ -41,6 +41,14 @@ impl<H: Handle> Core<H> {
         }
     }
 
+    /// For when args have spent the byte budget. No claim could then fill a chunk, and those in an
+    /// open one would hold up every queue until its wait is over.
+    pub(super) fn close_all_chunks(&mut self, now: Instant) {
+        for &index in &self.watched {
+            (self.queues[index].chunks).close_due(now + Chunking::LONGEST_WAIT, now);
+        }
+    }
+
     /// Gives back the chunks that have found no slot for too long. Returns when to look again.
     pub(super) fn give_back_late_chunks(&mut self, index: usize, now: Instant) -> Option<Instant> {
         let patience = self.chunk_patience();

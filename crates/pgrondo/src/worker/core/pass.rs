@@ -68,6 +68,9 @@ impl<H: Handle> Core<H> {
         }
         self.set_aside_sources(now);
         let solo_due = self.advance_solo(now);
+        if self.rules.byte_budget.is_some_and(|all| large_args >= all) {
+            self.close_all_chunks(now);
+        }
         let (starts, chunks) = self.start_all(now);
         let mut give_back_at = Vec::from_iter(solo_due);
         for index in self.watched.clone() {

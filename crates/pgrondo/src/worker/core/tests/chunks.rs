@@ -51,6 +51,19 @@ fn the_wait_counts_from_the_first_job_and_holds_no_slot() {
 }
 
 #[test]
+fn a_chunk_whose_args_have_spent_the_byte_budget_starts_early() {
+    let mut sim = gathering(1, 100, 60_000 * MS);
+    sim.core.rules.byte_budget = Some(1000);
+    sim.enqueue(3, row(""));
+    sim.large_args = 999;
+    sim.run(100 * MS);
+    assert!(sizes(&sim).is_empty());
+    sim.large_args = 1000;
+    sim.run(100 * MS);
+    assert_eq!(sizes(&sim), [3]);
+}
+
+#[test]
 fn a_chunk_has_the_jobs_of_one_key() {
     let mut sim = gathering(1, 10, 100 * MS);
     for _ in 0..25 {

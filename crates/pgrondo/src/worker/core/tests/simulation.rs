@@ -60,6 +60,8 @@ pub(super) struct Simulation {
     pub(super) looks: usize,
     pub(super) most_watched: usize,
     pub(super) released: usize,
+    /// The size of the large args that the worker holds.
+    pub(super) large_args: usize,
     pub(super) most_ahead: usize,
     /// Each start's job, its time, and how many jobs the worker then held.
     pub(super) starts: Vec<(i64, Instant, usize)>,
@@ -107,6 +109,7 @@ impl Simulation {
             looks: 0,
             most_watched: 0,
             released: 0,
+            large_args: 0,
             most_ahead: 0,
             starts: Vec::new(),
             jobs: Vec::new(),
@@ -190,7 +193,7 @@ impl Simulation {
     }
 
     fn pass(&mut self) -> Option<Instant> {
-        let pass = self.core.pass(self.now, 0, || {
+        let pass = self.core.pass(self.now, self.large_args, || {
             self.serial += 1;
             self.serial
         });

@@ -62,7 +62,8 @@ groups:
           description: Read the errors with `pgrondo jobs list --state retrying`.
 
       - alert: PgrondoJobsDied
-        expr: max without (instance, outcome) (increase(pgrondo_queue_ended_total{outcome="dead"}[15m])) > 0
+        # Not increase(): a restart after a replay lowers the count, which that takes for new deaths.
+        expr: max without (instance, outcome) (delta(pgrondo_queue_ended_total{outcome="dead"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Jobs in queue {{ $labels.queue }} have died

@@ -43,6 +43,7 @@ tests:
       - {series: 'pgrondo_queue_failures_total{queue="fine"}', values: '0+60x40'}
       - {series: 'pgrondo_queue_ended_total{queue="fine",outcome="completed"}', values: '0+600x40'}
       - {series: 'pgrondo_queue_ended_total{queue="fine",outcome="dead"}', values: '7x40'}
+      - {series: 'pgrondo_queue_ended_total{queue="replayed",outcome="dead"}', values: '7x35 6x5'}
       - {series: 'pgrondo_queue_rescues_total{queue="fine"}', values: '7x40'}
     promql_expr_test:
       - expr: count by (alertname, queue) (ALERTS{alertstate="firing"})

@@ -137,11 +137,13 @@ impl Sheet {
             for (state, jobs) in by_state(queue) {
                 series.add(&[name, ("state", state.as_str())], jobs as f64);
             }
+            // The alerts cannot tell which of the queues under one label are paused.
+            let is_hidden = name.1 == OTHER && queue.paused_at.is_some();
             self.gauge(
                 "queue_oldest_ready_seconds",
                 "How long the oldest ready job has waited.",
             )
-            .raise(&[name], oldest_wait(queue));
+            .raise(&[name], if is_hidden { 0.0 } else { oldest_wait(queue) });
             self.gauge("queue_workers", "Live workers that serve the queue.")
                 .raise(&[name], queue.workers as f64);
             if name.1 != OTHER {

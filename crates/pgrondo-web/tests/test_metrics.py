@@ -65,6 +65,17 @@ def test_queues_beyond_the_limit_share_one_label(db, web):
     assert ready['pgrondo_queue_jobs{queue="(other)",state="ready"}'] == 30
 
 
+def test_a_paused_queue_beyond_the_limit_is_not_counted_as_waiting(db, web):
+    db.one("SELECT count(pgrondo.enqueue('a', '{}', 'q' || n)) FROM generate_series(1, 203) n")
+    db.one("SELECT count(pgrondo.pause('q' || n)) FROM generate_series(1, 203) n")
+    wait_for(
+        lambda: db.one("SELECT max(oldest_ready_at) < now() - interval '1s' FROM pgrondo.queues")
+    )
+    waits = {name: wait for name, wait in scrape(web).items() if "oldest_ready" in name}
+    assert waits.pop('pgrondo_queue_oldest_ready_seconds{queue="(other)"}') == 0
+    assert min(waits.values()) > 0
+
+
 def test_the_alert_rules_pass_their_own_tests():
     rules = ROOT / "monitoring"
     subprocess.run(

@@ -63,6 +63,10 @@ def test_a_punctual_schedule_does_not_wait_behind_late_ones(db, missed):
         db.run("UPDATE pgrondo.schedule SET next_at = now() WHERE name = 'tick'")
         assert db.call("fire_schedules") == 0
         assert jobs_in(db, "tick") == ticks
+        # If the minute turned now, those that have caught up would be punctual too, and come first.
+        db.run(
+            "DELETE FROM pgrondo.schedule WHERE name <> 'tick' AND next_at > now() - interval '1h'"
+        )
 
 
 def test_schedules_that_catch_up_take_turns_and_are_not_starved(db):

@@ -2,6 +2,7 @@
 
 import random
 
+import psycopg
 import pytest
 from interleaving import hold_old_snapshot, impatient, patch, stopped
 from psycopg.types.json import Jsonb
@@ -143,6 +144,24 @@ def test_a_look_says_when_another_claim_has_all_that_it_saw(db, connect):
     assert look(db, ["default"]) == {1: {"more": True}}
     other.claim()
     assert look(db, ["default"]) == {1: {"more": True, "locked": True}}
+
+
+def test_a_look_does_not_call_a_partly_claimed_ticket_locked(db):
+    patch(db, "look", lambda text: text.replace(":= 0.001", ":= 99"))
+    db.run("SELECT pgrondo.enqueue_many('k', array_fill('{}'::jsonb, '{10}'))")
+    db.claim(2)
+    assert look(db, ["default"]) == {1: {"more": True}}
+
+
+def test_a_value_from_a_table_is_measured_whole_and_not_as_it_is_compressed(db):
+    db.run("""CREATE TABLE docs AS SELECT to_jsonb(repeat('x', 100000)) AS body,
+                  ('{"meta": {"m": "' || repeat('x', 2 << 20) || '"}}')::jsonb AS options""")
+    assert db.value("SELECT pg_column_size(body) FROM docs") < 2048
+    db.run("SELECT pgrondo.enqueue('k', body) FROM docs")
+    db.run("SELECT pgrondo.enqueue('k', body, options => '{\"priority\": 2}') FROM docs")
+    assert db.column("SELECT traits -> 'bytes' FROM pgrondo.ready") == [128 << 10] * 2
+    with pytest.raises(psycopg.Error, match="too large"):
+        db.run("SELECT pgrondo.enqueue('k', options => options) FROM docs")
 
 
 def test_a_look_that_was_slow_reads_no_dead_rows_again(db, connect):

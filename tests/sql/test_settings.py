@@ -27,6 +27,12 @@ def test_a_replacement_from_a_far_time_zone_leaves_the_job_readable(db, far):
     assert db.state(job) == "ready"
 
 
+def test_a_time_that_is_given_in_a_far_time_zone_can_be_read_back(db, far):
+    parent = db.enqueue()
+    child = far.enqueue(after=[parent], expires_at="2999-01-01T00:00:00Z")
+    assert db.drain() == [parent, child]
+
+
 def test_an_old_snapshot_cannot_drop_a_rate_limit_that_has_come_into_use(db, connect):
     db.call("set_rate_limit", "api", "1/s")
     operator = connect()

@@ -1,8 +1,8 @@
 -- Sending: each message becomes a job of the default priority, alone on its ticket.
 
 CREATE OR REPLACE FUNCTION pgmq._traits(message jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN NOT pgrondo._is_small(pg_column_size(message))
-                THEN '{"alone": true}' || pgrondo._size_trait(pg_column_size(message))
+    SELECT CASE WHEN NOT pgrondo._is_small(pgrondo._bytes(message))
+                THEN '{"alone": true}' || pgrondo._size_trait(pgrondo._bytes(message))
                 ELSE '{"alone": true}' END
 $$;
 
@@ -38,7 +38,7 @@ DECLARE
     rang boolean;
 BEGIN
     -- An expression is set up anew in each transaction that runs it, so these stand behind tests.
-    IF pgrondo._is_small(pg_column_size(msg)) IS NOT TRUE THEN
+    IF pgrondo._is_small(pgrondo._bytes(msg)) IS NOT TRUE THEN
         PERFORM pgrondo._check_size(msg, 'a message');
         traits := pgmq._traits(msg);
     END IF;

@@ -104,6 +104,11 @@ BEGIN
     PERFORM pgrondo._check_name(queue, 'queue');
 END $$;
 
+-- A value that comes from a table may be compressed. The empty path expands it.
+CREATE OR REPLACE FUNCTION pgrondo._bytes(value jsonb) RETURNS int LANGUAGE sql STABLE AS $$
+    SELECT pg_column_size(value #> '{}')
+$$;
+
 -- A small value counts against no budget of bytes.
 CREATE OR REPLACE FUNCTION pgrondo._is_small(bytes int) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
@@ -118,7 +123,7 @@ $$;
 
 -- The size of a large value as text, or 0 for any other, which is not worth printing to find out.
 CREATE OR REPLACE FUNCTION pgrondo._large_size(value jsonb) RETURNS int LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN pgrondo._is_large(pg_column_size(value)) THEN octet_length(value::text)
+    SELECT CASE WHEN pgrondo._is_large(pgrondo._bytes(value)) THEN octet_length(value::text)
                 ELSE 0 END
 $$;
 

@@ -80,7 +80,7 @@ END $$;
 -- A path sees no sizes, and cannot tell 5.0, which workers would not read, from 5.
 CREATE OR REPLACE FUNCTION pgrondo._suits_paths(options jsonb) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT NOT pgrondo._is_large(pg_column_size(options))
+    SELECT NOT pgrondo._is_large(pgrondo._bytes(options))
        AND strpos((options - 'meta')::text, '.') = 0
 $$;
 
@@ -112,7 +112,7 @@ BEGIN
     WHEN 'notice' THEN
         value := pgrondo._notice_option(value);
     WHEN 'time' THEN
-        value := to_jsonb(pgrondo._timestamp(value, name));
+        value := pgrondo._utc_json(pgrondo._timestamp(value, name));
     WHEN 'ids' THEN
         value := nullif(to_jsonb(pgrondo._id_list(value, name)), '[]');
     WHEN 'boolean' THEN

@@ -14,7 +14,7 @@ $$;
 -- False for the usual job, whose args are small and whose names are plainly good.
 CREATE OR REPLACE FUNCTION pgrondo._needs_checks(kind text, args jsonb, queue text) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT (pgrondo._is_small(pg_column_size(args)) AND pgrondo._is_name(kind)
+    SELECT (pgrondo._is_small(pgrondo._bytes(args)) AND pgrondo._is_name(kind)
             AND pgrondo._is_name(queue)) IS NOT TRUE
 $$;
 
@@ -37,7 +37,7 @@ BEGIN
     IF pgrondo._needs_checks(kind, args, queue) THEN
         args := coalesce(args, '{}');
         traits := pgrondo._with(traits, pgrondo._size_trait(
-            greatest(pgrondo._check_size(args, 'args'), pg_column_size(args))));
+            greatest(pgrondo._check_size(args, 'args'), pgrondo._bytes(args))));
         PERFORM pgrondo._check_names(kind, queue);
     END IF;
     duplicate := options ? 'unique_key';

@@ -43,12 +43,13 @@ BEGIN
             seen := pgrondo._look_by_bookmarks(q);
         ELSE
             -- An xmax means that a claim has the ticket and has not committed, or has rolled back.
+            -- But a row that was locked and then updated keeps its writer there.
             SELECT count(*) > 0 AS has_tickets,
                    count(*) < few AND bool_and(is_locked) AS all_locked,
                    (SELECT due FROM pgrondo.timer WHERE queue = q AND due < 'infinity'
                     ORDER BY due LIMIT 1) AS next_due
             INTO seen
-            FROM (SELECT xmax <> '0' AS is_locked FROM pgrondo.ready
+            FROM (SELECT xmax <> '0' AND xmax <> xmin AS is_locked FROM pgrondo.ready
                   WHERE queue = q LIMIT few) head;
             IF pgrondo._epoch() > began + slow_seconds THEN
                 PERFORM pgrondo._memorize('slow_until', q, pgrondo._lapses_at(began)::text);

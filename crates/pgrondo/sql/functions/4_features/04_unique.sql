@@ -72,7 +72,7 @@ CREATE OR REPLACE FUNCTION pgrondo._replace(job bigint, place text, args jsonb, 
 RETURNS boolean LANGUAGE plpgsql SET TimeZone = 'UTC' AS $$
 DECLARE
     old CONSTANT pgrondo.ticket := (pgrondo._lock_tickets(ARRAY[job], ARRAY[place]))[1];
-    size CONSTANT int := greatest(pgrondo._large_size(args), pg_column_size(args));
+    size CONSTANT int := greatest(pgrondo._large_size(args), pgrondo._bytes(args));
     t pgrondo.ticket := old;
 BEGIN
     -- Under the lock, it may turn out to have run and come back.

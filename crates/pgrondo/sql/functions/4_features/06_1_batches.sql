@@ -54,7 +54,7 @@ DECLARE
 BEGIN
     PERFORM pgrondo._check_job(job);
     options := pgrondo._options(job -> 'options');
-    size := greatest(pgrondo._check_size(args, 'args'), pg_column_size(args));
+    size := greatest(pgrondo._check_size(args, 'args'), pgrondo._bytes(args));
     IF options ?| '{after, unique_key}' THEN
         PERFORM pgrondo._refuse(format('%s cannot have the options after or unique_key', what));
     END IF;

@@ -194,7 +194,7 @@ BEGIN
         options := pgrondo._options(options);
         given := pgrondo._published_options(options, given);
     END IF;
-    IF pgrondo._is_small(pg_column_size(payload)) IS NOT TRUE THEN
+    IF pgrondo._is_small(pgrondo._bytes(payload)) IS NOT TRUE THEN
         payload := coalesce(payload, '{}');
         PERFORM pgrondo._check_size(payload, 'a payload');
     END IF;
@@ -209,7 +209,7 @@ BEGIN
     IF subscribers IS NULL THEN
         RETURN '{}';
     ELSIF are_ordinary AND pgrondo._has_only(given, pgrondo._ordinary_options())
-          AND pgrondo._is_small(pg_column_size(payload)) THEN
+          AND pgrondo._is_small(pgrondo._bytes(payload)) THEN
         RETURN pgrondo._publish_ordinary(pgrondo._open_segment(), subscribers, payload, given);
     END IF;
     RETURN pgrondo._publish_each(subscribers, payload, given);

@@ -24,7 +24,7 @@ BEGIN
         t := pgrondo._new_ticket(
             pgrondo._block_of(ended.id), pgrondo._bit(ended.id), queue => ended.queue,
             segment => ended.segment, options => ended.options, at => clock_timestamp(),
-            bytes => pg_column_size(ended.args));
+            bytes => pgrondo._bytes(ended.args));
         t.attempt := ended.attempt;
         t.outcome := ended.outcome;
         IF ended.options ? 'unique_key' THEN

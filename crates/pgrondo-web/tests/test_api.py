@@ -159,8 +159,11 @@ def test_a_change_refuses_what_it_would_ignore(db, web):
         ("POST jobs?queue=mail", {"kind": "k"}, "queue"),
         ("POST jobs?queue=default", {"kind": "k", "queue": "mail"}, "queue"),
         ("POST jobs?delay=1h", {"kind": "k"}, "delay"),
-        (f"POST jobs/{job}/cancel?state=scheduled", None, "state"),
+        (f"POST jobs/{job}/cancel?only_if[state]=scheduled", None, "only_if"),
+        (f"POST jobs/{job}/cancel", {"only_if": {"stat": "scheduled"}}, "stat"),
         (f"POST jobs/{job}/erase?dry_run=1", None, "dry_run"),
+        (f"POST jobs/{job}/cancel", {"dry_run": True}, "dry_run"),
+        ("POST schedules/s/run", {"queue": "mail"}, "queue"),
         ("POST queues/q/resume", {"key": "a"}, "key"),
         ("POST queues/q/resume?key=a", None, "key"),
         ("POST queues/default/pause?key=a", None, "key"),
@@ -192,13 +195,15 @@ def test_a_route_of_the_first_release_still_takes_what_is_harmless(db, web):
         ("jobs?utm_source=mail&queue=default&delay=", {"kind": "k"}),
         ("jobs?queue=mail&priority=1", {"kind": "k", "queue": "mail", "options": {"priority": 1}}),
         (f"jobs/{job}/signals/paid?key=a&dry_run=true", {"key": "a"}),
-        (f"jobs/{job}/cancel?trace=1", {"reason": "a duplicate"}),
+        (f"jobs/{job}/cancel?trace=1", {"reason": "a duplicate", "state": "closed"}),
         (f"jobs/{job}/retry", "again"),
         ("schedules/s/run", {"by": "ada"}),
+        ("schedules/s/run", '[{"event": "delivered"}]'),
+        ("bulk/cancel", {"filter": {"queue": None}, "dry_run": True}),
         ("bulk/cancel?dry_run=true&queue=mail", {"filter": {"queue": "mail"}, "dry_run": True}),
         ("bulk/cancel?dry_run=false", {"filter": {}}),
         ("queues/q/pause?trace=1", None),
-        ("queues/q/resume", {"reason": "deployed", "key": None}),
+        ("queues/q/resume", {"kind": "deploy", "key": None}),
         ("upkeep/release", "done"),
     ]:
         assert web.post(f"/api/{path}", body).status in (200, 201), path
@@ -243,8 +248,9 @@ def test_a_change_can_be_bound_to_what_its_caller_saw(db, web):
     assert db.one("SELECT queue FROM pgrondo.job(%s)", late) == "big"
 
     db.work(queue="big")
-    assert web.post(f"/api/jobs/{late}/retry", {"state": "scheduled"}).json == {"changed": False}
-    seen = {"as_of": web.get(f"/api/jobs/{late}").json["finished_at"]}
+    waiting = {"only_if": {"state": "scheduled"}}
+    assert web.post(f"/api/jobs/{late}/retry", waiting).json == {"changed": False}
+    seen = {"only_if": {"as_of": web.get(f"/api/jobs/{late}").json["finished_at"]}}
     assert web.post(f"/api/jobs/{late}/retry", seen).json == {"changed": True}
     db.work(queue="big")
     assert web.post(f"/api/jobs/{late}/retry", seen).json == {"changed": False}

@@ -59,7 +59,7 @@ impl Query {
         Ok(())
     }
 
-    /// The same for a route that reads no body, whose fields are refused too.
+    /// The same for names that the route does not read in its body either.
     pub fn refuse_with_fields(&self, names: &[&str], body: &Body) -> Result<(), Problem> {
         self.refuse(names, body)?;
         let asked: Value = body.parse("{}").unwrap_or_default();

@@ -179,9 +179,17 @@ pub async fn part(
 
 /// What the caller saw of a job. It is changed only if that is still so.
 #[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Expected {
     state: Option<JobState>,
     as_of: Option<jiff::Timestamp>,
+}
+
+/// The first release ignored this body, so a program may send any other field, such as `state`.
+#[derive(Default, Deserialize)]
+struct ChangeOne {
+    #[serde(default)]
+    only_if: Expected,
 }
 
 pub async fn change(
@@ -191,8 +199,9 @@ pub async fn change(
     body: Body,
 ) -> Answer {
     let (db, id) = (&site.db, whole_number("id", &id)?);
-    let Expected { state, as_of } = body.parse_if_object()?;
-    query.refuse(&["state", "as_of"], &body)?;
+    let Expected { state, as_of } = body.parse_if_object::<ChangeOne>()?.only_if;
+    query.refuse(&["only_if"], &body)?;
+    query.refuse_with_fields(&[], &body)?;
     let expects = state.is_some() || as_of.is_some();
     let if_expected = |action| {
         let mut filter = Filter::new().ids([id]);
@@ -203,7 +212,7 @@ pub async fn change(
         let changed = match action.as_str() {
             "cancel" if expects => if_expected(Action::Cancel).await?.changed > 0,
             "retry" if expects => if_expected(Action::Retry).await?.changed > 0,
-            "erase" if expects => return Err(Problem::invalid("an erase takes no body")),
+            "erase" if expects => return Err(Problem::invalid("an erase takes no only_if")),
             "cancel" => db.cancel(id).await?,
             "retry" => db.retry(id).await?,
             "erase" => db.erase(id).await?,
@@ -275,7 +284,9 @@ pub async fn change_many(
     let asked: ChangeMany = body.parse("{}")?;
     let fields = ["filter", "rate", "to", "counted", "before", "limit"];
     query.refuse(&[CHOOSING, &fields].concat(), &body)?;
-    refuse_unset(&body.parse::<Value>("{}")?["filter"])?;
+    if !asked.dry_run {
+        refuse_unset(&body.parse::<Value>("{}")?["filter"])?;
+    }
     let mut change = site
         .db
         .change_jobs(bulk::action(&name, asked.to.as_deref())?, &asked.filter);

@@ -89,9 +89,14 @@ impl<S: Send + Sync> FromRequest<S> for Body {
 }
 
 impl Body {
+    fn text(&self) -> &[u8] {
+        let text = self.0.strip_prefix("\u{feff}".as_bytes());
+        text.unwrap_or(&self.0).trim_ascii()
+    }
+
     /// For a route that read no body in the first release, and so must still take any.
     pub fn parse_if_object<'a, T: Deserialize<'a> + Default>(&'a self) -> Result<T, Problem> {
-        match self.0.contains(&b'{') {
+        match self.text().starts_with(b"{") {
             true => self.parse("{}"),
             false => Ok(T::default()),
         }
@@ -99,11 +104,7 @@ impl Body {
 
     /// An empty body stands for `empty`.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self, empty: &'static str) -> Result<T, Problem> {
-        let text = self
-            .0
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&self.0)
-            .trim_ascii();
+        let text = self.text();
         serde_json::from_slice(if text.is_empty() {
             empty.as_bytes()
         } else {

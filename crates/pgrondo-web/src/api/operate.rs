@@ -15,7 +15,7 @@ use crate::site::HOUR;
 use crate::visit::{Answer, Visit};
 
 /// What would confine a pause, a resume or a release to some jobs or to some time.
-const NARROWING: &[&str] = &["key", "kind", "duration", "until"];
+const NARROWING: &[&str] = &["key", "duration", "until"];
 
 pub async fn view(Visit { site, params, .. }: Visit, Path(view): Path<String>) -> Answer {
     match view.as_str() {
@@ -212,7 +212,8 @@ pub async fn change_schedule(
         }
         "run" => {
             let Run { last_job } = body.parse_if_object()?;
-            query.refuse(&["last_job", "args", "queue", "options"], &body)?;
+            query.refuse(&["last_job"], &body)?;
+            query.refuse_with_fields(&["args", "queue", "options"], &body)?;
             send(
                 site.change(site.db.run_schedule_once(&name, last_job))
                     .await?,

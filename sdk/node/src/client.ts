@@ -330,21 +330,21 @@ export class Client {
     return this.#do(db, "pgrondo.drop_rate_limit($1)", name);
   }
 
-  /** Save a schedule that enqueues `job` once at each instant of `spec`. False if it was so already. */
+  /** Save a schedule that enqueues `job` once at each instant of `spec`. */
   async setSchedule(
     db: Target,
     name: string,
     spec: string,
     job: T.NewJob,
     timing: T.Timing = {},
-  ): Promise<boolean> {
+  ): Promise<void> {
     const { kind, args, queue, options } = spell(job);
     const [argsText, rest] = [
       stringify(args, `the args of ${kind}`),
       stringify({ ...options, ...timing }, "the options"),
     ];
     const call = "pgrondo.set_schedule($1, $2, $3, $4::jsonb, $5, $6::jsonb)";
-    return this.#ask(db, call, name, spec, kind, argsText, queue, rest);
+    await this.#ask(db, call, name, spec, kind, argsText, queue, rest);
   }
 
   /** Every schedule, by name. */

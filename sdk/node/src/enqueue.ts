@@ -34,7 +34,7 @@ export function merge<O extends Options>(base: O, over: Options = {}): O {
     ...Object.fromEntries(Object.entries(over).filter(([, v]) => v !== undefined)),
   };
   for (const [given, rival] of RIVALS) {
-    if (over[given] != null && over[rival] === undefined) delete merged[rival];
+    if (over[given] != null && over[rival] === undefined) Reflect.deleteProperty(merged, rival);
   }
   if (base.meta && over.meta) merged.meta = { ...base.meta, ...over.meta };
   return merged;

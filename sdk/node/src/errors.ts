@@ -1,4 +1,4 @@
-import { checkOptions, warnOfOptions } from "./arguments.js";
+import { warnOfOptions } from "./arguments.js";
 
 /** Seconds, or a text such as `"250ms"` or `"1h30m"`. */
 export type Duration = number | string;
@@ -28,10 +28,10 @@ export class Snooze extends Error {
 
   constructor(
     readonly delay: Duration,
-    options: { scope?: "key" | "queue" } = {},
+    options: { scope?: "key" | "queue"; cause?: unknown } = {},
   ) {
-    super(`snoozed for ${delay}`);
-    checkOptions(options, "Snooze", ["scope"]);
+    super(`snoozed for ${delay}`, options);
+    warnOfOptions(options, "Snooze", ["scope", "cause"]);
     const { scope } = options;
     if (scope !== undefined && scope !== "key" && scope !== "queue") {
       throw new TypeError(`a snooze's scope is "key" or "queue", not ${JSON.stringify(scope)}`);

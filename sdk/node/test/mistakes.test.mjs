@@ -48,7 +48,7 @@ test("an option that would be ignored is refused", () =>
     [() => app.work({ queue: "mail" }), /\{ queues, .* no "queue"/],
     [() => app.serve({ concurency: 8 }), /no "concurency"/],
     [() => app.handler({ pool: noDatabase }), /no "pool"/],
-    [() => new Snooze("1m", "key"), /\{ scope \}, in an object/],
+    [() => new Snooze("1m", "key"), /\{ scope, cause \}, in an object/],
     [() => simulate(greet, {}, { signals: {} }), /no "signals"/],
   ]));
 
@@ -59,6 +59,13 @@ test("a call that has always ignored an unknown option warns of it", async () =>
     (await warning)[0].message,
     'pgrondo: new App takes the options { schema, name, defaults }, and no "databaseUrl"',
   );
+});
+
+test("a snooze takes a cause, and only warns of an unknown option", async () => {
+  assert.equal(new Snooze("1m", { cause: "busy" }).cause, "busy");
+  const warning = once(process, "warning");
+  assert.equal(new Snooze("1m", { why: "busy" }).scope, undefined);
+  assert.match((await warning)[0].message, /no "why"/);
 });
 
 test("a context's methods say how they are called", () =>

@@ -85,6 +85,17 @@ async fn what_a_whole_server_shares_is_examined() {
         "{healthy}"
     );
 
+    db.execute("SELECT pgrondo.enqueue('a')").await;
+    db.execute(
+        r#"SELECT pgrondo.finish(ARRAY[1::int8], ARRAY[id], ARRAY['{"outcome": "failed", "fatal": true}'::jsonb])
+           FROM pgrondo.claim('default', gen_random_uuid(), 1, 10) WHERE id IS NOT NULL"#,
+    )
+    .await;
+    db.ok("upkeep run").await;
+    assert!(db.ok("doctor --strict").await.contains("1 dead job"));
+    db.execute("SELECT pgrondo.change_jobs('discard', '{}')")
+        .await;
+
     db.execute("ALTER ROLE CURRENT_USER SET synchronous_commit = off")
         .await;
     let found = finding(&db, "durability", "").await.unwrap();

@@ -30,7 +30,7 @@ pub struct Args {
     /// Move lagging sequences past the data
     #[arg(long)]
     repair: bool,
-    /// Fail on a warning too
+    /// Fail on a warning too, unless it is of failed jobs or late schedules
     #[arg(long)]
     strict: bool,
     /// How long a transaction may stay open before it is reported
@@ -213,7 +213,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<()> {
     }
     output::for_totals(&exam.findings);
     let (problems, warnings) = (exam.count(Level::Problem), exam.count(Level::Warning));
-    if problems > 0 || (args.strict && warnings > 0) {
+    // A deploy that is gated on --strict must not stop for good over one dead job.
+    let fails_strictly =
+        |it: &Finding| it.level == Level::Warning && !matches!(it.check, "failures" | "schedules");
+    if problems > 0 || (args.strict && exam.findings.iter().any(fails_strictly)) {
         bail!(
             "found {} and {}",
             words::counted(problems, "problem"),

@@ -288,12 +288,17 @@ impl Options {
         }
     }
 
-    /// A job has one start time, so a call's `run_at` must win over the kind's default `delay`.
+    /// A job has one start time and one way to count attempts, so a call's `run_at` must win over
+    /// the kind's default `delay`, and its `max_attempts` over a default `step_attempts`.
     fn make_way_for(&mut self, name: &str) {
-        if matches!(name, "run_at" | "delay") {
-            self.values.remove("run_at");
-            self.values.remove("delay");
-        }
+        let rival = match name {
+            "run_at" => "delay",
+            "delay" => "run_at",
+            "max_attempts" => "step_attempts",
+            "step_attempts" => "max_attempts",
+            _ => return,
+        };
+        self.values.remove(rival);
     }
 
     fn fail(&mut self, error: Error) {

@@ -99,8 +99,6 @@ fn every_option_and_word_has_its_setter() {
     let job = Options::new()
         .priority(2)
         .expires_at(time("expires_at"))
-        .max_attempts(3)
-        .step_attempts(4)
         .backoff(seconds(2.5))
         .timeout(seconds(3.5))
         .unique_key("order-7")
@@ -118,12 +116,14 @@ fn every_option_and_word_has_its_setter() {
         .batch(1)
         .meta(&json!({"snake_case": 1}))
         .notify(false);
-    for (ours, rival) in [
-        (job.clone().delay(seconds(1.5)), "run_at"),
-        (job.run_at(time("run_at")), "delay"),
+    let delayed = job.clone().delay(seconds(1.5)).max_attempts(3);
+    let timed = job.run_at(time("run_at")).step_attempts(4);
+    for (ours, rivals) in [
+        (delayed, ["run_at", "step_attempts"]),
+        (timed, ["delay", "max_attempts"]),
     ] {
         let mut theirs = options["job"].clone();
-        theirs.as_object_mut().unwrap().remove(rival);
+        (theirs.as_object_mut().unwrap()).retain(|name, _| !rivals.contains(&name.as_str()));
         let theirs = Options::from_json(&theirs.to_string()).unwrap();
         assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
     }

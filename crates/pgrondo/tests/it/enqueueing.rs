@@ -69,6 +69,24 @@ async fn a_job_is_stored_with_its_kinds_defaults_unless_the_call_overrides_them(
 }
 
 #[tokio::test]
+async fn a_calls_max_attempts_replaces_a_kinds_step_attempts() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Patient;
+    impl Job for Patient {
+        const KIND: &str = "patient";
+        fn options(&self) -> pgrondo::Options {
+            pgrondo::Options::new().step_attempts(9)
+        }
+    }
+
+    let it = Installed::new().await;
+    let once = Patient.enqueue(&it.db).max_attempts(1).await.unwrap();
+    let usual = Patient.enqueue(&it.db).await.unwrap();
+    assert_eq!(it.job(once.id).await.max_attempts, 1);
+    assert_eq!(it.job(usual.id).await.max_attempts, 9);
+}
+
+#[tokio::test]
 async fn every_option_reaches_the_database() {
     let it = Installed::new().await;
     let parent = greet("parent").enqueue(&it.db).await.unwrap().id;

@@ -225,17 +225,19 @@ def test_after_going_back_to_pgmq_itself_a_migration_leaves_it_alone(original):
 
 def test_a_migration_by_a_superuser_makes_its_objects_for_the_owner(original):
     url, session = original
+    session.run("DROP SCHEMA pgmq CASCADE")
     owner = f"role_{uuid.uuid4().hex}"
     session.run(f"""CREATE ROLE {owner} LOGIN PASSWORD 'secret';
                     CREATE SCHEMA pgrondo AUTHORIZATION {owner}""")
     pgrondo(make_conninfo(url, user=owner, password="secret"), "migrate")
     # As in an upgrade, there is then something new to make.
     session.run("DROP FUNCTION pgrondo._needs_checks")
-    script, user = pgrondo(url, "migrate", "--sql").stdout, session.value("SELECT current_user")
+    script = pgrondo(url, "migrate", "--sql", "--pgmq").stdout
+    user = session.value("SELECT current_user")
     with session.conn.transaction():
         session.conn.execute(script)
         assert session.value("SELECT current_user") == user
     owners = """SELECT DISTINCT proowner::regrole::text FROM pg_proc
-                WHERE pronamespace = 'pgrondo'::regnamespace"""
+                WHERE pronamespace::regnamespace::text IN ('pgrondo', 'pgmq')"""
     assert session.column(owners) == [owner]
     assert session.value("SELECT pgrondo.enqueue('greet')") == 1

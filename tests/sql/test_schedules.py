@@ -55,6 +55,13 @@ def test_catching_up_commits_in_bounded_parts_and_misses_no_instant(db):
     assert jobs_in(db, "late") >= 3000
 
 
+def test_catching_up_counts_args_whole_and_not_as_they_are_compressed(db):
+    late_schedules(db, 1, missed="all")
+    db.run("UPDATE pgrondo.schedule SET args = to_jsonb(repeat('x', 3000000))")
+    db.call("fire_schedules")
+    assert jobs_in(db, "late") == 5
+
+
 @pytest.mark.parametrize("missed", ["all", "once"])
 def test_a_punctual_schedule_does_not_wait_behind_late_ones(db, missed):
     late_schedules(db, 150, missed=missed)

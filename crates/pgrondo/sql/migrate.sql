@@ -65,6 +65,10 @@ BEGIN
                     MESSAGE = format('the job queue belongs to the role %I', other_owner),
                     HINT = 'Migrate as that role, or as a member of it.';
             END IF;
+            -- The owner may have no right on the database.
+            IF {with_pgmq} AND to_regnamespace('pgmq') IS NULL THEN
+                EXECUTE format('CREATE SCHEMA pgmq AUTHORIZATION %I', other_owner);
+            END IF;
             PERFORM set_config('role', other_owner, true);
         END IF;
 

@@ -102,6 +102,7 @@ impl Schema {
         steps += &self.sql("\nCALL pgrondo._retire_the_rest(pgrondo._namespace());");
         let fill = |part: &str| {
             part.replace("{version}", &latest.to_string())
+                .replace("{with_pgmq}", &with_pgmq.to_string())
                 .replace("{routines}", &names_of(&["FUNCTION", "PROCEDURE"]))
                 .replace("{views}", &names_of(&["VIEW"]))
                 .replace("{schema}", self.name())

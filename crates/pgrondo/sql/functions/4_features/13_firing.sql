@@ -88,7 +88,7 @@ BEGIN
         SELECT * INTO s FROM pgrondo.schedule WHERE name = next_name;
         BEGIN
             more := pgrondo._fire_instants(s, moment, most =>
-                least(most_jobs, most_bytes / pg_column_size(s.args)) / cardinality(due.names)
+                least(most_jobs, most_bytes / pgrondo._bytes(s.args)) / cardinality(due.names)
             ) OR more;
         EXCEPTION WHEN OTHERS THEN
             IF s.error IS DISTINCT FROM SQLERRM THEN

@@ -245,7 +245,9 @@ async fn quick_jobs_around_a_crash_and_behind_a_slow_job_each_run_at_no_cost() {
 async fn output_is_logged_with_its_pool_and_job() {
     let site = Site::new().await;
     let ids = site.enqueue_many("talk", 10).await;
-    let exited = exits(site.python("-c 1 --until-empty --log-format json")).await;
+    // Output names no job while the child holds a second one that was sent ahead.
+    let command = ["python3", "child.py", r#"{"ahead": false}"#];
+    let exited = exits(site.start("-c 1 --until-empty --log-format json", &command)).await;
     let lines: Vec<Value> = site
         .whole_log(exited)
         .lines()

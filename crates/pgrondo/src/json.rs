@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most JSON text in one job's args, result or payload.
-pub(crate) const LARGEST: usize = 32 << 20;
+const LARGEST: usize = 32 << 20;
 
 const ESCAPED_NUL: &[u8] = br"\u0000";
 
@@ -48,7 +48,7 @@ pub(crate) fn refuse_nul(text: &str, what: &str) -> Result<()> {
     Ok(())
 }
 
-fn check(text: &[u8], what: &str) -> Result<()> {
+pub(crate) fn check_size(text: &[u8], what: &str) -> Result<()> {
     if text.len() > LARGEST {
         let message = format!(
             "{what}: {} bytes of JSON is over the limit of 32 MiB",
@@ -56,6 +56,11 @@ fn check(text: &[u8], what: &str) -> Result<()> {
         );
         return Err(Error::invalid(message).with_hint("store the data elsewhere and pass its id"));
     }
+    Ok(())
+}
+
+fn check(text: &[u8], what: &str) -> Result<()> {
+    check_size(text, what)?;
     if has_nul(text) {
         return Err(nul_in(what));
     }

@@ -2,12 +2,14 @@
 //!
 //! A webhook's address is often a secret itself, so nothing of it but the host is ever shown.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use sha2::Sha256;
 
@@ -60,7 +62,10 @@ impl Endpoint {
     pub fn without_secrets(&self, said: &str) -> String {
         let url = &self.url;
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let logins = [login.clone().into_bytes(), percent_decode(&login)];
+        let logins = [
+            login.as_bytes().into(),
+            Cow::from(percent_decode_str(&login)),
+        ];
         let logins = logins.map(|login| BASE64_STANDARD.encode(login));
         let mut secrets = Vec::from(logins.clone());
         secrets.extend(self.keys.iter().map(|key| BASE64_STANDARD.encode(key)));
@@ -86,23 +91,8 @@ impl Endpoint {
 
 /// As it is in the address, and as a server reads it.
 fn spellings(text: &str) -> [String; 2] {
-    let decoded = String::from_utf8_lossy(&percent_decode(text)).into_owned();
-    [text.to_owned(), decoded]
-}
-
-fn percent_decode(text: &str) -> Vec<u8> {
-    let mut pieces = text.split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        let digits = piece.get(..2).filter(|digits| !digits.starts_with('+'));
-        let (byte, rest) = match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
-            Some(byte) => (byte, &piece[2..]),
-            None => (b'%', piece),
-        };
-        bytes.push(byte);
-        bytes.extend(rest.as_bytes());
-    }
-    bytes
+    let decoded = percent_decode_str(text).decode_utf8_lossy();
+    [text.to_owned(), decoded.into_owned()]
 }
 
 /// No message repeats the name unless it is set, since it may be the secret itself, given by mistake.

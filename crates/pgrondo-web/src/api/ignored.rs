@@ -5,7 +5,8 @@
 
 use std::convert::Infallible;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::Uri;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,12 +24,16 @@ impl<S: Send + Sync> FromRequestParts<S> for Query {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        let query = parts.uri.query().unwrap_or_default().as_bytes();
-        Ok(Self(form_urlencoded::parse(query).into_owned().collect()))
+        Ok(Self::of(&parts.uri))
     }
 }
 
 impl Query {
+    fn of(uri: &Uri) -> Self {
+        let query = uri.query().unwrap_or_default().as_bytes();
+        Self(form_urlencoded::parse(query).into_owned().collect())
+    }
+
     pub fn refuse_all(&self) -> Result<(), Problem> {
         (self.0.first()).map_or(Ok(()), |(name, _)| Err(not_a_parameter(name)))
     }
@@ -74,6 +79,20 @@ impl Query {
 
     pub fn forget(&mut self, name: &str, value: &str) {
         self.0.retain(|pair| pair.0 != name || pair.1 != value);
+    }
+}
+
+/// The body of a route that takes no parameter at all.
+pub struct OnlyBody(pub Body);
+
+impl<S: Send + Sync> FromRequest<S> for OnlyBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let query = Query::of(request.uri());
+        let body = Body::from_request(request, state).await?;
+        query.refuse_all()?;
+        Ok(Self(body))
     }
 }
 

@@ -7,7 +7,7 @@ use pgrondo::Target;
 use pgrondo::admin::QueueSettings;
 use serde::Deserialize;
 
-use super::ignored::{Nothing, Query};
+use super::ignored::{Nothing, OnlyBody, Query};
 use super::{Body, Shared, cached, no_such_address, refuse_unknown, send, send_changed};
 use crate::params::whole_number;
 use crate::problem::{LOOKUP_LIMIT, Problem, within};
@@ -95,10 +95,8 @@ pub async fn batch(State(site): Shared, Path(id): Path<String>) -> Answer {
 pub async fn cancel_batch(
     State(site): Shared,
     Path(id): Path<String>,
-    query: Query,
-    body: Body,
+    OnlyBody(body): OnlyBody,
 ) -> Answer {
-    query.refuse_all()?;
     let Nothing {} = body.parse("{}")?;
     let id = whole_number("id", &id)?;
     if within(LOOKUP_LIMIT, site.db.batch(id)).await?.is_none() {

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::ignored::{Nothing, Query};
+use super::ignored::{Nothing, OnlyBody};
 use super::jobs::{empty_object, read_options};
-use super::{Body, Shared, send, send_changed};
+use super::{Shared, send, send_changed};
 use crate::guard::text;
 use crate::problem::{LOOKUP_LIMIT, within};
 use crate::visit::Answer;
@@ -24,8 +24,7 @@ struct Publish<'a> {
     options: Option<&'a RawValue>,
 }
 
-pub async fn publish(State(site): Shared, headers: HeaderMap, query: Query, body: Body) -> Answer {
-    query.refuse_all()?;
+pub async fn publish(State(site): Shared, headers: HeaderMap, OnlyBody(body): OnlyBody) -> Answer {
     let asked: Publish = body.parse("{}")?;
     let key = text(&headers, "idempotency-key");
     let mut options = read_options(asked.options, None, key)?;
@@ -52,10 +51,8 @@ struct Subscribe<'a> {
 pub async fn subscribe(
     State(site): Shared,
     Path(name): Path<String>,
-    query: Query,
-    body: Body,
+    OnlyBody(body): OnlyBody,
 ) -> Answer {
-    query.refuse_all()?;
     let asked: Subscribe = body.parse("{}")?;
     let options = read_options(asked.options, asked.queue, None)?;
     let saved = site
@@ -67,10 +64,8 @@ pub async fn subscribe(
 pub async fn unsubscribe(
     State(site): Shared,
     Path(name): Path<String>,
-    query: Query,
-    body: Body,
+    OnlyBody(body): OnlyBody,
 ) -> Answer {
-    query.refuse_all()?;
     let Nothing {} = body.parse("{}")?;
     send_changed(site.change(site.db.unsubscribe(&name)).await?)
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::failure::Failure;
-use crate::json::LARGEST;
+use crate::json::check_size;
 
 /// What a handler returned, as [middleware](crate::Worker::wrap) sees it.
 #[derive(Debug, Clone, Default)]
@@ -18,18 +18,12 @@ impl Output {
         if TypeId::of::<R>() == TypeId::of::<()>() {
             return Ok(Self(None));
         }
-        let cause = match serde_json::value::to_raw_value(result) {
-            Ok(json) if json.get().len() <= LARGEST => return Ok(Self(Some(json))),
-            Ok(json) => format!(
-                "{} bytes of JSON is over the limit of 32 MiB",
-                json.get().len()
-            ),
-            Err(cause) => cause.to_string(),
-        };
         // Fatal, since another attempt would only repeat the effects.
-        Err(Failure::fatal(format!(
-            "could not encode the job's result: {cause}"
-        )))
+        let what = "could not encode the job's result";
+        let json = serde_json::value::to_raw_value(result)
+            .map_err(|cause| Failure::fatal(format!("{what}: {cause}")))?;
+        check_size(json.get().as_bytes(), what).map_err(|it| Failure::fatal(it.to_string()))?;
+        Ok(Self(Some(json)))
     }
 
     /// The result as JSON text.

@@ -114,12 +114,14 @@ class BaseContext:
     def _spelt(self, jobs: Iterable[NewJob[Any]]) -> list[dict[str, Any]]:
         return [self._run.task._spell(job) for job in jobs]
 
+    def _result_text(self, result: object) -> str | None:
+        return None if result is None else result_text(self._run.task, result)
+
     def _fake_completion(self, result: object) -> None:
-        text = "null" if result is None else result_text(self._run.task, result)
-        flow_of(self._run).fake_result = text
+        flow_of(self._run).fake_result = self._result_text(result) or "null"
 
     def _completion(self, lease: dict[str, Any], result: object) -> Statement[None]:
-        text = None if result is None else result_text(self._run.task, result)
+        text = self._result_text(result)
         call = "pgrondo.complete($1::bigint, $2::bigint, $3::jsonb)::text"
         return Statement(lease["schema"], call, (lease["lease"], self.id, text), nothing)
 

@@ -167,6 +167,10 @@ impl<H: Handle> Chunks<H> {
         }
     }
 
+    pub fn close_all(&mut self, now: Instant) {
+        self.close_due(now + Chunking::LONGEST_WAIT, now);
+    }
+
     /// Takes out the jobs that match. What is left of a chunk keeps its time.
     pub fn remove(&mut self, is: impl Fn(&Job) -> bool) -> Vec<H> {
         let mut removed = Vec::new();

@@ -37,7 +37,7 @@ impl<H: Handle> Core<H> {
             None => queue.chunks.expect_none(),
         }
         if self.rules.until_empty && !is_full {
-            queue.chunks.close_due(now + Chunking::LONGEST_WAIT, now);
+            queue.chunks.close_all(now);
         }
     }
 
@@ -45,7 +45,7 @@ impl<H: Handle> Core<H> {
     /// open one would hold up every queue until its wait is over.
     pub(super) fn close_all_chunks(&mut self, now: Instant) {
         for &index in &self.watched {
-            (self.queues[index].chunks).close_due(now + Chunking::LONGEST_WAIT, now);
+            self.queues[index].chunks.close_all(now);
         }
     }
 

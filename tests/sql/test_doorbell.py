@@ -190,3 +190,12 @@ def test_the_control_channel_tells_of_cancels_and_changed_queues(db, listener):
     db.call("resume", "mail")
     messages = [json.loads(payload) for payload in listener.hear(listener.control)]
     assert messages == [{"cancel": [job]}, {"queue": "mail"}, {"queue": "mail"}]
+
+
+def test_an_open_cancel_is_taken_for_a_sleeper_at_no_doorbell(db, connect):
+    """A producer that cannot ask for sleepers tries for a second, and then assumes one."""
+    job, canceller = db.enqueue(), connect()
+    canceller.run("BEGIN")
+    canceller.call("cancel", job)
+    keys = "SELECT key FROM generate_series(0, 1023) key WHERE pgrondo._has_sleeper(key)"
+    assert db.column(keys) == []

@@ -57,7 +57,8 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrondo._cancel(ids bigint[], reason text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    cancelling CONSTANT regclass := 'pgrondo.running';
+    -- A class of its own, since the doorbell's keys include 0.
+    cancelling CONSTANT regclass := 'pgrondo.late_cancel';
     tried record;
     cancelled bigint;
     postponed bigint[];

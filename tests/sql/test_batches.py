@@ -226,3 +226,9 @@ def test_a_bad_batch_is_refused_with_its_cause(db):
     for function in ("close_batch", "cancel_batch"):
         with refused("batch 999 is unknown"):
             db.call(function, 999)
+
+
+def test_a_callback_keeps_the_meta_that_it_was_given(db):
+    meta = {"batch": "import-42"}
+    batch = db.call("create_batch", {"on_end": {"kind": "k", "options": {"meta": meta}}})
+    assert db.job(db.value("SELECT on_end FROM pgrondo.batches WHERE id = %s", batch)).meta == meta

@@ -59,7 +59,7 @@ BEGIN
         PERFORM pgrondo._refuse(format('%s cannot have the options after or unique_key', what));
     END IF;
     options := options || jsonb_build_object(
-        'meta', pgrondo._with(options -> 'meta', jsonb_build_object('batch', of_batch)));
+        'meta', pgrondo._with(jsonb_build_object('batch', of_batch), options -> 'meta'));
     new_id := pgrondo._insert_job(segment => segment, at => at, queue => q, kind => job ->> 'kind',
                                   args => args, options => pgrondo._stored_options(options));
     t := pgrondo._new_ticket(pgrondo._block_of(new_id), pgrondo._bit(new_id), queue => q,

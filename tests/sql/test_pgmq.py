@@ -358,5 +358,7 @@ def test_an_archived_message_that_is_retried_can_be_archived_again(mq):
     message = send(mq)
     archive = "SELECT pgmq.archive('orders', %s::bigint)"
     assert mq.value(archive, message) and mq.call("retry", message)
+    mq.run("UPDATE pgmq.q_orders SET message = '2' WHERE msg_id = %s", message)
     assert read(mq) == [message] and mq.value(archive, message)
     assert mq.column("SELECT msg_id FROM pgmq.a_orders") == [message]
+    assert mq.column("SELECT message FROM pgmq.a_orders") == [2]

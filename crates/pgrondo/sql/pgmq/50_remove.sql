@@ -77,8 +77,9 @@ BEGIN
         EXECUTE format(
             'INSERT INTO pgmq.%I (msg_id, read_ct, enqueued_at, last_read_at, vt, message, headers)'
             ' SELECT * FROM pgmq._records($1) ON CONFLICT (msg_id) DO UPDATE'
-            ' SET (read_ct, last_read_at, vt, archived_at) = (excluded.read_ct,'
-            ' excluded.last_read_at, excluded.vt, excluded.archived_at)', 'a_' || q.name)
+            ' SET (read_ct, last_read_at, vt, archived_at, message, headers) = (excluded.read_ct,'
+            ' excluded.last_read_at, excluded.vt, excluded.archived_at, excluded.message,'
+            ' excluded.headers)', 'a_' || q.name)
         USING taken;
     END IF;
     PERFORM pgmq._end(taken, 'completed');

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use pgrondo::worker::Control;
@@ -11,11 +12,15 @@ use pgrondo::worker::executor::{Served, SourceId};
 use serde_json::json;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
 
 use crate::config::{Declarations, Item, What, bad_config};
 use crate::engine::declarations::Declared;
 use crate::engine::{Inbox, Input};
 use crate::os::terminal::escape;
+
+/// How long a save may hold up the exit.
+const LAST_SAVES: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 enum Version {
@@ -116,12 +121,25 @@ impl Keeper {
 
     /// Waits until a database finds a mistake in the file as it was at the start.
     pub async fn mistake(&mut self) -> anyhow::Error {
-        while let Some(ended) = self.tasks.join_next().await {
-            if let Ok(Err(mistake)) = ended {
-                return mistake;
-            }
+        match self.join().await {
+            Err(mistake) => mistake,
+            Ok(()) => std::future::pending().await,
         }
-        std::future::pending().await
+    }
+
+    /// Lets each task act on its last answer, which a run on empty queues may only just outlast.
+    pub async fn finish(mut self) -> Result<()> {
+        for line in self.lines.values_mut() {
+            line.versions = mpsc::unbounded_channel().0;
+        }
+        (timeout(LAST_SAVES, self.join()).await).unwrap_or(Ok(()))
+    }
+
+    async fn join(&mut self) -> Result<()> {
+        while let Some(ended) = self.tasks.join_next().await {
+            ended.unwrap_or(Ok(()))?;
+        }
+        Ok(())
     }
 }
 

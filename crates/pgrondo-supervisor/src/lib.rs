@@ -176,7 +176,11 @@ impl Supervisor {
         }
         worked.transpose()?;
         supervised.transpose()?;
-        mistake.map_or(Ok(()), Err)
+        match mistake {
+            Some(mistake) => Err(mistake),
+            None if stops == 0 => keeper.finish().await,
+            None => Ok(()),
+        }
     }
 }
 

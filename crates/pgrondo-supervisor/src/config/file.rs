@@ -163,8 +163,10 @@ impl File {
     }
 }
 
+/// The parser would keep a Windows line end in a command of several lines, and a shell trips on it.
 fn read_text(here: &Path, path: &Path) -> Result<String> {
     std::fs::read_to_string(here.join(path))
+        .map(|text| text.replace("\r\n", "\n"))
         .map_err(|cause| bad_config(format!("cannot read {}: {cause}", path.display())))
 }
 

@@ -55,6 +55,38 @@ async fn a_schedule_that_the_database_refuses_is_named_by_its_line() {
 }
 
 #[tokio::test]
+async fn a_run_until_empty_waits_to_hear_of_a_bad_schedule() {
+    let site = Site::new().await;
+    let pool = "app = 'shop'\n[pools.a]\ncommand = 'true'\nexec = true";
+    let schedule = "[schedules.s]\nspec = '@daily'\nkind = 'k'\ntimezone = 'Europe/Berln'";
+    site.write("pgrondo.toml", &format!("{pool}\n{schedule}"));
+    let lock = "('pgrondo.declared_name'::regclass::int, 0)";
+    site.value(&format!("pg_advisory_lock{lock}")).await;
+    let id = site.enqueue("k", "{}", ONCE).await;
+    let supervisor = site.start("--until-empty", &[]);
+    site.ends(id, "completed", 1).await;
+    // This takes a worker longer than it does to find its queue empty and to leave.
+    let second = site.enqueue("k", "{}", r#"{"delay": 0.5}"#).await;
+    site.ends(second, "completed", 1).await;
+    site.value(&format!("pg_advisory_unlock{lock}")).await;
+    assert!(
+        site.whole_log(exits_with(2, supervisor).await)
+            .contains("Berln")
+    );
+}
+
+#[tokio::test]
+async fn a_command_of_several_lines_runs_from_a_file_with_windows_line_ends() {
+    let site = Site::new().await;
+    let file = "[pools.a]\r\nexec = true\r\ncommand = '''\r\necho one\r\necho two\r\n'''\r\n";
+    site.write("pgrondo.toml", file);
+    let id = site.enqueue("k", "{}", ONCE).await;
+    let supervisor = site.start("", &[]);
+    assert_eq!(site.ends(id, "completed", 1).await.json(), "one\ntwo\n");
+    stop(supervisor).await;
+}
+
+#[tokio::test]
 async fn a_child_that_cannot_start_says_why_and_costs_no_job_anything() {
     let site = Site::new().await;
     let id = site.enqueue("k", "{}", ONCE).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::sync::{Notify, Semaphore, oneshot, watch};
+use tokio::sync::{Notify, RwLock, Semaphore, oneshot, watch};
 use tokio::time::timeout;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, ToSql, Type};
@@ -57,6 +57,8 @@ pub struct Source {
     pub ended: CancellationToken,
     pub tasks: TaskTracker,
     chores: Semaphore,
+    /// Each declaration on its way holds a share.
+    pub(super) declaring: RwLock<()>,
     /// `LISTEN` was found not to work.
     pub polling: AtomicBool,
     pub leads_upkeep: watch::Sender<bool>,
@@ -96,6 +98,7 @@ impl Source {
             ended: shared.ended.child_token(),
             tasks: TaskTracker::new(),
             chores: Semaphore::new(1),
+            declaring: RwLock::new(()),
             polling: AtomicBool::new(false),
             leads_upkeep: watch::Sender::new(false),
             steps: Mutex::default(),
@@ -197,6 +200,7 @@ impl Source {
     /// Tells the database what an app declares. The first heartbeat comes before it, since only
     /// the declarations of live workers count.
     pub async fn declare(&self, app: Option<&str>, from: &str, declaration: &str) -> Result<Value> {
+        let _share = self.declaring.read().await;
         let sql = "SELECT pgrondo.declare($1::uuid, $2, $3, $4::jsonb)";
         let params: &Params<'_> = &[
             self.worker_param(),

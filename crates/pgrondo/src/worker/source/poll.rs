@@ -67,6 +67,8 @@ pub async fn until_empty(source: &Source) {
             .shared
             .until(|core| core.source(source.id).leases.is_empty()))
         .await;
+        // The worker's end would cut a declaration short, and hide a mistake in it.
+        drop(source.declaring.write().await);
         let queues = queue_names(source);
         let is_busy = async {
             let params: &crate::db::Params<'_> = &[(&queues, Type::TEXT_ARRAY)];

@@ -6,7 +6,8 @@ const MAX_LENGTH = 64_000;
 const MAX_ERRORS = 20;
 const FRAME = /^\s+at /;
 /** Clients repeat an address or a header in their messages. `{16,}` would use stack for each letter. */
-const SECRET = /(:\/\/[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)|(\bBearer )[\w.~+/=-]{16}[\w.~+/=-]*/g;
+const SECRET =
+  /(:\/\/[^\s/:]{0,256}:)[^\s/]{1,1024}(?=@)|(\bBearer )[\w.~+/=-]{16}[\w.~+/=-]*|(password=)[^\s&'"]+/g;
 
 /** Null in a bundle, where the application's frames share our file. */
 const OWN_FOLDER =
@@ -23,7 +24,7 @@ export function describe(error: unknown): string {
   } catch {
     text = "the task threw a value that cannot be shown";
   }
-  return clean(text.replace(SECRET, "$1$2***").slice(0, MAX_LENGTH));
+  return clean(text.replace(SECRET, "$1$2$3***").slice(0, MAX_LENGTH));
 }
 
 function withCauses(error: unknown, seen: Set<unknown>): string {

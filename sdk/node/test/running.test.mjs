@@ -151,6 +151,8 @@ test("a stored error has its name, message, stack, code and causes, and no secre
     [() => Promise.any([call()]), /^AggregateError[^]*Caused by: AxiosError/],
     [() => Promise.reject({ status: 503, headers }), /^Object with the keys status, headers$/],
     [() => assert.fail("no postgres://app:made-up@db/shop"), /postgres:\/\/app:\*\*\*@db/],
+    [() => assert.fail("no smtp://ada@example.com:made-up@mail"), /example\.com:\*\*\*@mail/],
+    [() => assert.fail("no postgres://db/x?password=made-up&user=a"), /password=\*\*\*&user=a/],
     [() => assert.fail("sent Bearer made-up.0123456789_~+/= twice"), /sent Bearer \*\*\* twice/],
     [() => assert.fail("a Bearer token is missing"), /a Bearer token is missing/],
     [() => assert.fail(`Bearer made-up${"0".repeat(20e6)} is long`), /Bearer \*\*\* is long/],

@@ -180,7 +180,7 @@ def test_a_stored_error_holds_no_secret(app, jobs):
     @app.task
     def call_out():
         cause = ConnectionError(f"https://ada:{secret}@example.com/x refused Bearer {secret}")
-        error = RuntimeError("the call failed")
+        error = RuntimeError(f"the call failed: smtp://a@b.example:{secret}@c/?password={secret}")
         error.request = cause.request = {"headers": {"x-api-key": secret}}
         raise ExceptionGroup("calls", [error]) from cause
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use pgrondo::Schema;
-use pgrondo::worker::executor::{Job, LeasedJob, Outcome};
+use pgrondo::worker::executor::{Job, LeasedJob, Outcome, without_secrets};
 use serde::Deserialize;
 use serde_json::value::to_raw_value;
 use tokio::io::AsyncWriteExt;
@@ -193,7 +193,7 @@ impl Running {
     /// The tail of its stderr.
     pub fn stderr_tail(self) -> String {
         self.stdout.finish();
-        self.stderr.finish()
+        without_secrets(&self.stderr.finish()).into_owned()
     }
 
     /// What the exit of a process that ran for one job means for that job.
@@ -205,6 +205,7 @@ impl Running {
             let result = result.and_then(|text| to_raw_value(&text).ok());
             return Outcome::Completed { result };
         }
+        let stderr = without_secrets(&stderr);
         let error = format!("the command {}\n{stderr}", describe(status));
         Outcome::Failed {
             error: error.trim_end().to_owned(),

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use pgrondo::worker::executor::without_secrets;
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::timeout;
 
@@ -38,6 +39,7 @@ impl Tag {
         // A child's text must not drive the terminal. The log's format sets later lines apart.
         let clean = |text: &str| {
             let is_unsafe = |c: char| c.is_control() && !matches!(c, '\t' | '\n');
+            let text = without_secrets(text);
             text.replace("\r\n", "\n").replace(is_unsafe, "\u{fffd}")
         };
         let fields = (!record.fields.is_empty())
@@ -236,7 +238,7 @@ impl Drain {
         let line = String::from_utf8_lossy(&self.line).into_owned();
         self.line.clear();
         if let Some(job) = self.tag.job {
-            self.last_lines.add(job, &line);
+            self.last_lines.add(job, &without_secrets(&line));
         }
         // Node and Java indent each frame of a stack, and begin it with "at".
         let is_indented = line.starts_with([' ', '\t']);

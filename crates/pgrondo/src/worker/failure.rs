@@ -4,12 +4,11 @@ use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use regex_lite::Regex;
-
 use super::core::{Outcome, Scope, Stop};
+use super::secrets::without_secrets;
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
@@ -361,14 +360,5 @@ fn describe(error: &(dyn Error + 'static)) -> String {
             text = format!("{text}: {cause}");
         }
     }
-    without_secrets(&text)
-}
-
-/// Clients repeat an address or a header in their messages.
-fn without_secrets(text: &str) -> String {
-    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(://[^\s/:@]*:)[^\s/]+(@)|(\bBearer )[\w.~+/=-]{16,}";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
-    SECRET.replace_all(text, "${1}${3}***${2}").into_owned()
+    without_secrets(&text).into_owned()
 }

@@ -27,6 +27,7 @@ mod lifecycle;
 mod metrics;
 mod output;
 mod queue;
+mod secrets;
 mod serving;
 mod source;
 mod supervised;

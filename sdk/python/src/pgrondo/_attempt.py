@@ -16,7 +16,11 @@ _ERROR_HALF = 32_000
 _LARGEST_RESULT = 32 << 20
 _LONGEST_DELAY = 36_525 * 86_400
 # Clients repeat an address or a header in their messages. The bounds keep the search linear.
-_SECRET = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)|(\bBearer )[\w.~+/=-]{16,}")
+_SECRET = re.compile(
+    r"(://[^\s/:]{0,256}:)[^\s/]{1,1024}(?=@)"
+    r"|(\bBearer )[\w.~+/=-]{16,}"
+    r"|(password=)[^\s&'\"]+"
+)
 _PACKAGE = __file__.rpartition("/")[0] + "/"
 
 Deliver = Callable[[dict[str, Any]], object]
@@ -200,7 +204,7 @@ def _first_of(error: BaseException) -> str:
 
 
 def masked(text: str) -> str:
-    return _SECRET.sub(r"\1\2***", text)
+    return _SECRET.sub(r"\1\2\3***", text)
 
 
 def line(frame: dict[str, object]) -> bytes:

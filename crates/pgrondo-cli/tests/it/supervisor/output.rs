@@ -72,3 +72,22 @@ async fn records_keep_their_level_job_and_fields_and_a_feed_keeps_its_order() {
     let lines: Vec<_> = entries[0][1].as_str().unwrap().lines().collect();
     assert_eq!((lines[0], lines[lines.len() - 1]), ("4182", "5000"));
 }
+
+#[tokio::test]
+async fn a_secret_that_a_child_prints_is_neither_logged_nor_stored() {
+    let site = Site::new().await;
+    let id = site.enqueue("k", "{}", r#"{"max_attempts": 1}"#).await;
+    let script = r#"echo '{"msg":"up","at":"http://db:1","to":"a@b","url":"x://a:hunter2@db"}'
+                    echo 'no postgres://app:hunter2@db/shop' >&2; exit 1"#;
+    let supervisor = site.exec("--log-format json", script);
+    let error = site.ends(id, "dead", 1).await.error;
+    assert!(error.ends_with("postgres://app:***@db/shop"), "{error}");
+    let log = site.whole_log(stop(supervisor).await);
+    assert!(log.contains(r#""to":"a@b""#), "{log}");
+    for text in [log, feed(&site, id).await.to_string()] {
+        assert!(
+            text.contains(":***@") && !text.contains("hunter2"),
+            "{text}"
+        );
+    }
+}

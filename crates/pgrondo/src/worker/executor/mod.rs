@@ -9,5 +9,6 @@ pub use slot::{Executor, Slot};
 pub(super) use tasks::{Handler, Tasks};
 
 pub use crate::worker::core::{Chunking, Due, Job, Outcome, RunId, Scope, SourceId, StopState};
+pub use crate::worker::secrets::without_secrets;
 pub use crate::worker::source::{LargeArgs, LeasedJob, Signal};
 pub use crate::worker::supervised::Served;

@@ -311,7 +311,8 @@ async fn a_mistake_in_the_settings_ends_the_worker_with_its_cause() {
 
 #[tokio::test]
 async fn an_error_or_a_panic_is_stored_and_logged_without_its_secrets() {
-    const TEXT: &str = "redis://app:s3@cret@cache/0 refused Bearer sk_live_0123456789abcdef";
+    const TEXT: &str =
+        "redis://a@b:s3@cret@cache/0?password=s3 refused Bearer sk_live_0123456789abcdef";
     let log = Log::capture();
     let rig = Rig::new().await;
     let ids = rig.enqueue_many(2, job().max_attempts(1)).await;
@@ -320,7 +321,7 @@ async fn an_error_or_a_panic_is_stored_and_logged_without_its_secrets() {
         assert!(ctx.id() != panics, "{TEXT}");
         Err::<(), _>(TEXT.into())
     }));
-    let masked = "redis://app:***@cache/0 refused Bearer ***";
+    let masked = "redis://a@b:***@cache/0?password=*** refused Bearer ***";
     for id in ids {
         let error = rig.reaches(id, Dead).await.error.unwrap();
         assert!(error.ends_with(masked), "{error}");

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use pgrondo::worker::Control;
-use pgrondo::{Client, Context, Failure, Worker};
+use pgrondo::{Client, Context, Failure, Job, Worker};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -52,15 +52,17 @@ impl Consumer {
     ) -> Result<Self> {
         let runs = Arc::new(Runs::default());
         let counted = runs.clone();
-        let handler = move |job: Noop, context: Context| {
-            std::future::ready(work(&job, &context).map(|()| {
-                counted.checksum.fetch_add(fingerprint(job.n), Relaxed);
-                counted.count.fetch_add(1, Relaxed);
-            }))
+        let run = move |context: Context| {
+            let job: Noop = context.args()?;
+            work(&job, &context)?;
+            counted.checksum.fetch_add(fingerprint(job.n), Relaxed);
+            counted.count.fetch_add(1, Relaxed);
+            Ok(())
         };
+        // By its kind, since a typed handler warns when the type's own queue is not served.
         let worker = Worker::new(scratch.builder().build()?)
             .concurrency(slots)
-            .handle(handler);
+            .handle_kind(Noop::KIND, move |context| std::future::ready(run(context)));
         let worker = queues
             .iter()
             .fold(worker, |worker, queue| worker.queue(queue.as_str()));

@@ -21,7 +21,9 @@ async fn it_reports_each_figure_beside_its_floor_and_leaves_nothing() {
     // The WAL is the whole server's, so other tests would count as ours.
     let server = OwnServer::new().await;
     let db = Installation::at(server.url()).await;
-    let report = db.json("bench --scale 0.01 --rounds 2").await;
+    let finished = db.run("bench --scale 0.01 --rounds 2 --json").await;
+    assert!(!finished.stderr.contains("does not serve"), "{finished:#?}");
+    let report: Value = serde_json::from_str(&finished.ok()).unwrap();
     for name in [
         "bulk_per_s",
         "single_per_s",

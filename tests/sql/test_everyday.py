@@ -146,6 +146,20 @@ def test_a_look_says_when_another_claim_has_all_that_it_saw(db, connect):
     assert look(db, ["default"]) == {1: {"more": True, "locked": True}}
 
 
+@pytest.mark.parametrize("is_newest", [True, False])
+@pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
+def test_a_look_calls_a_ticket_locked_only_while_it_is(db, connect, end, is_newest):
+    patch(db, "look", lambda text: text.replace(":= 0.001", ":= 99"))
+    job, other = db.enqueue(unique_key="hot"), connect()
+    other.run("BEGIN")
+    assert other.enqueue(unique_key="hot") == job
+    if not is_newest:
+        db.enqueue(queue="other")
+    assert look(db, ["default"]) == {1: {"more": True, "locked": True}}
+    other.run(end)
+    assert look(db, ["default"]) == {1: {"more": True}}
+
+
 def test_a_look_does_not_call_a_partly_claimed_ticket_locked(db):
     patch(db, "look", lambda text: text.replace(":= 0.001", ":= 99"))
     db.run("SELECT pgrondo.enqueue_many('k', array_fill('{}'::jsonb, '{10}'))")

@@ -19,6 +19,16 @@ BEGIN
     next_due := timers.next_due;
 END $$;
 
+-- A row keeps its xmax after that transaction has ended, whether it rolled back or only held a lock.
+-- The id of a subtransaction or of several lockers gives false, which costs only a needless claim.
+CREATE OR REPLACE FUNCTION pgrondo._is_open(locker xid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    snapshot CONSTANT pg_snapshot := pg_current_snapshot();
+BEGIN
+    RETURN age(locker) BETWEEN 0 AND age(pg_snapshot_xmax(snapshot)::xid)
+        OR locker IN (SELECT pg_snapshot_xip(snapshot)::xid);
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrondo.look(queues text[]) RETURNS TABLE (nth int, status jsonb)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -42,14 +52,12 @@ BEGIN
         IF pgrondo._recall('slow_until', q)::float8 > began THEN
             seen := pgrondo._look_by_bookmarks(q);
         ELSE
-            -- An xmax means that a claim has the ticket and has not committed, or has rolled back.
-            -- But a row that was locked and then updated keeps its writer there.
             SELECT count(*) > 0 AS has_tickets,
                    count(*) < few AND bool_and(is_locked) AS all_locked,
                    (SELECT due FROM pgrondo.timer WHERE queue = q AND due < 'infinity'
                     ORDER BY due LIMIT 1) AS next_due
             INTO seen
-            FROM (SELECT xmax <> '0' AND xmax <> xmin AS is_locked FROM pgrondo.ready
+            FROM (SELECT xmax <> '0' AND pgrondo._is_open(xmax) AS is_locked FROM pgrondo.ready
                   WHERE queue = q LIMIT few) head;
             IF pgrondo._epoch() > began + slow_seconds THEN
                 PERFORM pgrondo._memorize('slow_until', q, pgrondo._lapses_at(began)::text);

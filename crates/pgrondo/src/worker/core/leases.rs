@@ -97,7 +97,7 @@ impl<H: Handle> Core<H> {
         for (index, event) in news {
             let queue = &mut self.queues[index];
             queue.is_looked_at = false;
-            // A ticket also seems locked after a rollback, and only a claim can tell.
+            // A look only guesses at locks, and a claim can tell.
             let seems_locked = matches!(event, Event::Claimed(seen) if seen.more);
             let must_claim = seems_locked && !(1..=MOST_LOOKS_AT_LOCKS).contains(&queue.outrun);
             self.tell(index, now, if must_claim { Event::Sighted } else { event });

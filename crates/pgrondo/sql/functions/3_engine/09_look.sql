@@ -19,9 +19,10 @@ BEGIN
     next_due := timers.next_due;
 END $$;
 
--- A row keeps its xmax after that transaction has ended, whether it rolled back or only held a lock.
+-- A row keeps its xmax after that transaction has ended, if it rolled back or only held a lock.
 -- The id of a subtransaction or of several lockers gives false, which costs only a needless claim.
-CREATE OR REPLACE FUNCTION pgrondo._is_open(locker xid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgrondo._is_open(locker xid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     snapshot CONSTANT pg_snapshot := pg_current_snapshot();
 BEGIN

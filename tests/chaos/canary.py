@@ -12,6 +12,8 @@ from .ledger import Job, Probe, Transaction
 from .workload import Producer
 
 OPTIONS = {"slow": {"timeout": "200ms"}}
+# Longer than one outage of ten default leases can account for.
+SUSPICIOUS = 45
 
 
 class Canary:
@@ -49,7 +51,12 @@ class Canary:
 
     def await_service(self, when: str) -> None:
         """Waits until a new job has completed in each language."""
-        late = self.wait_for(self.enqueue(self.producer.languages))
+        slow = self.wait_for(self.enqueue(self.producer.languages), SUSPICIOUS)
+        # A run that passes keeps no logs, so this is all that will be known of the delay.
+        for job in slow:
+            why = self.producer.caller.rows("SELECT * FROM pgrondo.explain(%s::bigint)", job.id)
+            print(f"job {job.id} has waited {SUSPICIOUS} s {when}: {why}", flush=True)
+        late = self.wait_for(slow, PATIENCE - SUSPICIOUS)
         assert not late, f"these jobs have not run {when}: {late}"
 
     def probe(

@@ -1,7 +1,9 @@
 """Jobs that show whether the queue, or one worker, is in service."""
 
 import contextlib
+import time
 from collections.abc import Iterable
+from functools import partial
 
 from engine import Session
 from kit.waiting import GaveUp, wait_until
@@ -51,12 +53,14 @@ class Canary:
 
     def await_service(self, when: str) -> None:
         """Waits until a new job has completed in each language."""
-        slow = self.wait_for(self.enqueue(self.producer.languages), SUSPICIOUS)
+        jobs = self.enqueue(self.producer.languages)
+        deadline = time.monotonic() + PATIENCE
+        slow = self.wait_for(jobs, SUSPICIOUS)
         # A run that passes keeps no logs, so this is all that will be known of the delay.
         for job in slow:
-            why = self.producer.caller.rows("SELECT * FROM pgrondo.explain(%s::bigint)", job.id)
+            why = self.producer.caller.insist(partial(Session.explain, job_id=job.id))
             print(f"job {job.id} has waited {SUSPICIOUS} s {when}: {why}", flush=True)
-        late = self.wait_for(slow, PATIENCE - SUSPICIOUS)
+        late = self.wait_for(slow, deadline - time.monotonic())
         assert not late, f"these jobs have not run {when}: {late}"
 
     def probe(
